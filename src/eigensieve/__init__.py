@@ -1,0 +1,45 @@
+"""Fit on plenty of slightly wrong rows and a few trusted ones, with an honest error estimate."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from eigensieve.errors import InputError
+
+if TYPE_CHECKING:
+    from eigensieve.estimators.classifier import SieveClassifier
+    from eigensieve.estimators.model_file import load, save
+    from eigensieve.estimators.regressor import SieveRegressor
+    from eigensieve.kernel import tangent_kernel
+    from eigensieve.tables.reading import read_table
+
+__all__ = [
+    "InputError",
+    "SieveClassifier",
+    "SieveRegressor",
+    "load",
+    "read_table",
+    "save",
+    "tangent_kernel",
+]
+
+# Imported on first use, so that `eigensieve --help` loads neither torch nor scikit-learn.
+_HOMES = {
+    "SieveClassifier": "estimators.classifier",
+    "SieveRegressor": "estimators.regressor",
+    "load": "estimators.model_file",
+    "read_table": "tables.reading",
+    "save": "estimators.model_file",
+    "tangent_kernel": "kernel",
+}
+
+
+def __dir__() -> list[str]:
+    return __all__
+
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'eigensieve' has no attribute {name!r}")
+        return getattr(import_module(f"eigensieve.{_HOMES[name]}"), name)

@@ -1,0 +1,47 @@
+"""Writing a file so that it is either whole or untouched."""
+
+import os
+import secrets
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+from eigensieve.errors import InputError
+
+PathLike = str | os.PathLike[str]
+
+
+def check_writable(path: PathLike) -> None:
+    """Raise now what `replacing` would raise later, so that no work is lost to a bad path."""
+    path = Path(path)
+    folder = path.resolve().parent
+    if path.is_dir():
+        raise InputError(f"Cannot write {path}: it is a folder. Give the name of a file.")
+    if path.exists() and not path.is_file():
+        raise InputError(f"Cannot write {path}: it is a device or a pipe. Give the name of an ordinary file.")
+    if not folder.is_dir():
+        raise InputError(f"Cannot write {path}: there is no folder {folder}. Create it, or choose another path.")
+    if not os.access(folder, os.W_OK) or (path.exists() and not os.access(path, os.W_OK)):
+        raise InputError(f"Cannot write {path}: permission denied. Choose another path.")
+
+
+@contextmanager
+def replacing(path: PathLike) -> Iterator[BinaryIO]:
+    """Yield a stream whose bytes take the place of `path` only once the block has ended well."""
+    check_writable(path)
+    final = Path(path).resolve()
+    partial = final.with_name(f".eigensieve-{secrets.token_hex(6)}.partial")
+    try:
+        with partial.open("xb") as stream:
+            if final.exists():
+                shutil.copymode(final, partial)
+            yield stream
+            stream.flush()
+            os.fsync(stream.fileno())
+        partial.replace(final)
+    except OSError as error:
+        raise InputError(f"Cannot write {path}: {error.strerror}. It is left as it was.") from error
+    finally:
+        partial.unlink(missing_ok=True)
