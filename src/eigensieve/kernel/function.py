@@ -1,0 +1,75 @@
+"""A module as a pure function from parameters and rows to a (rows, outputs) matrix."""
+
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.func import functional_call
+
+from eigensieve.errors import InputError
+from eigensieve.kernel.rows import Inputs, count_rows, map_tensors
+
+Readout = Callable[[Any], Tensor]
+"""Picks the tensor to differentiate from whatever the module returns."""
+
+# functional_call swaps a module's tensors while it runs, so two threads must not be inside it at once.
+_SWAP_LOCK = threading.RLock()
+
+
+class RowFunction:
+    """Runs a module in evaluation mode and in `dtype`, leaving the module as it was."""
+
+    def __init__(self, net: nn.Module, readout: Readout | None, dtype: torch.dtype) -> None:
+        self._net, self._readout, self.dtype = net, readout, dtype
+        with _SWAP_LOCK:
+            named = dict(net.named_parameters())
+            self._constants = {name: self._cast(buffer).clone() for name, buffer in net.named_buffers()}
+        self._constants |= {name: self._cast(tensor) for name, tensor in named.items() if not tensor.requires_grad}
+        self.parameters = {name: self._cast(tensor) for name, tensor in named.items() if tensor.requires_grad}
+        if not self.parameters:
+            raise InputError("The module has no parameter with requires_grad=True. Unfreeze at least one.")
+        self.device = next(iter(self.parameters.values())).device
+
+    def __call__(self, x: Inputs, replaced: Mapping[str, Tensor] | None = None) -> Tensor:
+        rows = count_rows(x)
+        # The copy keeps a module that works in place off the caller's data.
+        x = map_tensors(lambda tensor: self._cast(tensor).to(self.device, copy=True), x)
+        args, kwargs = ((), dict(x)) if isinstance(x, Mapping) else (x, {})
+        with _SWAP_LOCK, _evaluation_mode(self._net):
+            output = functional_call(
+                self._net, {**self._constants, **self.parameters, **(replaced or {})}, args, kwargs
+            )
+        return _as_matrix(output if self._readout is None else self._readout(output), rows)
+
+    def _cast(self, tensor: Tensor) -> Tensor:
+        return tensor.detach().to(self.dtype) if tensor.is_floating_point() else tensor.detach()
+
+
+@contextmanager
+def _evaluation_mode(net: nn.Module) -> Iterator[None]:
+    training = [module for module in net.modules() if module.training]
+    for module in training:
+        module.training = False
+    try:
+        yield
+    finally:
+        for module in training:
+            module.training = True
+
+
+def _as_matrix(output: object, rows: int) -> Tensor:
+    if not isinstance(output, Tensor):
+        raise InputError(
+            f"The module returned a {type(output).__name__}, not a tensor. "
+            "Pass a readout that picks the outputs, such as readout=lambda output: output.logits."
+        )
+    # A module that ends in squeeze() drops the row dimension of a single row.
+    if rows > 1 and output.shape[:1] != (rows,):
+        raise InputError(
+            f"The module returned shape {tuple(output.shape)} for {rows} rows. "
+            "Its output needs one row per input row, along the first dimension."
+        )
+    return output.reshape(rows, -1)

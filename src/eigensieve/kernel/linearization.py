@@ -1,0 +1,49 @@
+"""A module at its current weights, ready to be differentiated on any rows."""
+
+from dataclasses import replace
+
+import torch
+from torch import Tensor, nn
+
+from eigensieve.kernel.block import Block
+from eigensieve.kernel.function import Readout, RowFunction
+from eigensieve.kernel.general import general_blocks
+from eigensieve.kernel.guard import disputed_parameters
+from eigensieve.kernel.jacobian import Jacobian
+from eigensieve.kernel.rows import Inputs, check_finite
+from eigensieve.kernel.trace import trace
+
+
+class Linearization:
+    """Differentiates with respect to the parameters that require gradients, in evaluation mode."""
+
+    @torch.inference_mode(False)
+    def __init__(self, net: nn.Module, readout: Readout | None = None, dtype: torch.dtype = torch.float64) -> None:
+        self._function = RowFunction(net, readout, dtype)
+
+    @torch.no_grad()
+    def outputs(self, x: Inputs) -> Tensor:
+        """The module's (rows, outputs) matrix."""
+        check_finite(x, "The inputs")
+        return self._function(x)
+
+    @torch.inference_mode(False)
+    @torch.enable_grad()
+    def jacobian(self, x: Inputs) -> Jacobian:
+        """The Jacobian on one batch. It holds every layer's activations, so pass large data in chunks."""
+        check_finite(x, "The inputs")
+        function = self._function
+        traced = trace(function, x)
+        check_finite(traced.outputs, "The module's outputs")
+        outputs = traced.outputs.shape[1]
+        shapes = {name: tensor.shape for name, tensor in function.parameters.items()}
+        blocks: tuple[Block, ...] = (*traced.blocks, *general_blocks(function, x, traced.uncovered, outputs))
+        jacobian = Jacobian(traced.outputs, blocks, shapes)
+
+        disputed = disputed_parameters(function, x, jacobian)
+        if not disputed:
+            return jacobian
+        sound = [block for block in blocks if disputed.isdisjoint(block.names)]
+        covered = {name for block in sound for name in block.names}
+        redone = general_blocks(function, x, [name for name in shapes if name not in covered], outputs)
+        return replace(jacobian, blocks=(*sound, *redone))

@@ -1,0 +1,54 @@
+"""A module's inputs as rows: a tensor, or a tuple or dict of tensors that share their first dimension."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+
+import torch
+from torch import Tensor
+
+from eigensieve.errors import InputError
+
+Inputs = Tensor | Sequence[Tensor] | Mapping[str, Tensor]
+Rows = slice | Tensor
+
+
+def tensors_of(x: Inputs) -> list[Tensor]:
+    tensors = list(x.values()) if isinstance(x, Mapping) else list(x) if isinstance(x, tuple | list) else [x]
+    if not tensors or not all(isinstance(tensor, Tensor) and tensor.dim() > 0 for tensor in tensors):
+        raise InputError(
+            f"Inputs must be a tensor with one row per example, or a tuple or dict of such tensors; got a "
+            f"{type(x).__name__} that is not. Convert arrays with torch.as_tensor."
+        )
+    return [tensor for tensor in tensors if isinstance(tensor, Tensor)]
+
+
+def map_tensors(change: Callable[[Tensor], Tensor], x: Inputs) -> Inputs:
+    if isinstance(x, Tensor):
+        return change(x)
+    if isinstance(x, Mapping):
+        return {name: change(tensor) for name, tensor in x.items()}
+    return tuple(change(tensor) for tensor in x)
+
+
+def count_rows(x: Inputs) -> int:
+    counts = sorted({len(tensor) for tensor in tensors_of(x)})
+    if len(counts) > 1:
+        raise InputError(f"The input tensors have {counts} rows. Give each the same first dimension.")
+    if counts == [0]:
+        raise InputError("The inputs have no rows. Pass at least one.")
+    return counts[0]
+
+
+def take_rows(x: Inputs, rows: Rows) -> Inputs:
+    return map_tensors(lambda tensor: tensor[rows], x)
+
+
+def row_slices(rows: int, size: int) -> Iterator[slice]:
+    return (slice(start, min(start + size, rows)) for start in range(0, rows, size))
+
+
+def check_finite(x: Inputs, what: str) -> None:
+    for tensor in tensors_of(x):
+        # A finite sum proves every entry finite, and is far cheaper than a mask.
+        if tensor.is_floating_point() and not tensor.detach().sum().isfinite() and not tensor.isfinite().all():
+            bad = int(torch.count_nonzero(~tensor.isfinite()))
+            raise InputError(f"{what} hold {bad} NaN or infinite values. Remove or fill them first.")
