@@ -1,0 +1,1 @@
+"""Training along the modes, and the models that it returns."""

@@ -1,0 +1,77 @@
+import pytest
+import torch
+
+from eigensieve.kernel import Linearization, row_slices
+from eigensieve.modes.landmarks import find_modes
+from eigensieve.modes.likelihoods import Gaussian, Softmax, at_outputs
+from eigensieve.modes.ridge import ScoredRows, fit_ridge
+from eigensieve.modes.spectrum import decompose
+from kernel_cases import mlp
+from oracle import assert_close, dense_jacobian
+
+ROWS, RIDGE = 24, 0.05
+
+
+class Problem:
+    """Two outputs that share one kernel, with the Newton step's terms written out by hand."""
+
+    def __init__(self, likelihood, landmarks):
+        self.net, self.x = mlp(outputs=1), torch.randn(ROWS, 4)
+        self.outputs = torch.randn(ROWS, 2).double()
+        if likelihood.is_gaussian:
+            self.targets = torch.randn(ROWS, 2).double()
+            self.gradient, self.curvature = self.targets - self.outputs, torch.ones(ROWS, 1).double()
+        else:
+            self.targets, p = torch.eye(2).double()[torch.randint(2, (ROWS,))], self.outputs.softmax(1)
+            self.gradient, self.curvature = self.targets - p, 2 * p.prod(1, keepdim=True)
+        self.dense = dense_jacobian(self.net, self.x)
+
+        jacobian = Linearization(self.net).jacobian(self.x)
+        chunks = (
+            (jacobian.take(rows), at_outputs(likelihood, self.outputs[rows], self.targets[rows]))
+            for rows in row_slices(ROWS, 7)
+        )
+        self.modes = find_modes(jacobian.take(slice(landmarks)), dict.fromkeys(jacobian.shapes, 1.0), chunks)
+        scored = ScoredRows(self.modes.features(jacobian), self.outputs, self.targets)
+        self.fit = fit_ridge(self.modes, scored, likelihood, RIDGE)
+
+    def solve(self, design, rows=slice(None)):
+        hessian = design[rows].T @ (self.curvature[rows] * design[rows]) + RIDGE * torch.eye(design.shape[1]).double()
+        return torch.linalg.solve(hessian, design[rows].T @ self.gradient[rows])
+
+    def folded(self):
+        return torch.cat([each.flatten(1) for each in self.modes.fold(self.fit.coefficients).values()], dim=1).T
+
+
+each_likelihood = pytest.mark.parametrize("likelihood", [Gaussian(), Softmax()], ids=["gaussian", "softmax"])
+
+
+@each_likelihood
+def test_with_every_row_a_landmark_the_fit_is_the_dense_solve(likelihood):
+    problem = Problem(likelihood, landmarks=ROWS)
+    assert_close(problem.folded(), problem.solve(problem.dense))
+    fisher = problem.dense.T @ (problem.curvature * problem.dense)
+    assert_close(problem.modes.eigenvalues, torch.linalg.eigvalsh(fisher).flip(0)[:ROWS])
+
+
+@each_likelihood
+def test_with_few_landmarks_every_row_still_counts(likelihood):
+    problem = Problem(likelihood, landmarks=6)
+    span = torch.linalg.qr(problem.dense[:6].T).Q
+    assert_close(problem.folded(), span @ problem.solve(problem.dense @ span))
+
+
+@each_likelihood
+@pytest.mark.parametrize("landmarks", [6, ROWS])
+def test_leave_one_out_equals_refitting(likelihood, landmarks):
+    problem = Problem(likelihood, landmarks)
+    design = problem.dense @ torch.linalg.qr(problem.dense[:landmarks].T).Q
+    refits = [design[row] @ problem.solve(design, torch.arange(ROWS) != row) for row in range(ROWS)]
+    assert_close(problem.fit.left_out, problem.outputs + torch.stack(refits))
+
+
+def test_the_cutoff_drops_exactly_the_null_space():
+    factor = torch.randn(9, 4).double()
+    spectrum = decompose(factor @ factor.T)
+    assert_close(spectrum.eigenvalues, torch.linalg.svdvals(factor).square())
+    assert decompose(torch.zeros(3, 3).double()).eigenvalues.shape == (0,)

@@ -1,0 +1,38 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from eigensieve.modes.uncertainty import expected_brier_score, expected_squared_error, interval_half_width
+
+
+@pytest.mark.parametrize("rows", [2, 8, 32, 128])
+def test_the_loss_interval_covers_the_true_mean(rows):
+    draws = np.random.default_rng(0).normal(size=(300, rows))
+    left_out = (draws - draws.mean(axis=1, keepdims=True)) * rows / (rows - 1)  # the errors of a fitted mean
+    covered = [each.low <= rows / (rows - 1) <= each.high for each in map(expected_squared_error, left_out**2)]
+    assert 0.87 <= np.mean(covered) <= 0.99
+
+
+def test_a_perfect_score_on_few_rows_does_not_promise_perfection():
+    assert expected_brier_score(np.zeros(30)).high == pytest.approx(3 / 30, rel=0.01)  # the rule of three
+
+
+@given(st.lists(st.floats(0, 2, allow_subnormal=False), min_size=1, max_size=40))
+def test_intervals_are_finite_and_hold_their_value(losses):
+    for estimate in (expected_squared_error(np.array(losses)), expected_brier_score(np.array(losses))):
+        assert 0 <= estimate.low <= estimate.value <= estimate.high < np.inf
+
+
+@pytest.mark.parametrize("rows", [2, 3, 8, 9, 50])
+def test_prediction_intervals_cover_nine_in_ten(rows):
+    draws = np.random.default_rng(0).normal(size=(2000, rows + 1))
+    errors = draws - draws[:, 1:].mean(axis=1, keepdims=True)  # a fitted mean, and one new row in column 0
+    covered = [abs(error[0]) <= interval_half_width(error[1:] * rows / (rows - 1), 0.9) for error in errors]
+    assert 0.88 <= np.mean(covered) <= 0.94
+
+
+def test_more_coverage_is_never_narrower():
+    residuals = np.random.default_rng(0).normal(size=6)
+    widths = [interval_half_width(residuals, coverage) for coverage in np.linspace(0.01, 0.999, 50)]
+    assert np.all(np.diff(widths) >= 0)
