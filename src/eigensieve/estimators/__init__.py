@@ -1,0 +1,1 @@
+"""The scikit-learn estimators, their default network and their file."""

@@ -1,0 +1,26 @@
+"""Whether a label column holds quantities or classes."""
+
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+
+from eigensieve.tables.cells import as_numbers, holds_numbers
+from eigensieve.tables.reading import source_of
+
+_MOST_NUMBERED_CLASSES = 10
+
+
+def infer_task(labels: pd.Series) -> tuple[Literal["regression", "classification"], str]:
+    """The task, and the reason for it."""
+    if not holds_numbers(labels):
+        return "classification", f"{labels.name!r} holds text"
+    values = as_numbers(labels, source_of(labels, "The table"))
+    values = values[~np.isnan(values)]
+    distinct = np.unique(values)
+    if len(distinct) == 2:
+        return "classification", f"{labels.name!r} has two values"
+    repeated = len(values) >= 3 * len(distinct)
+    if 2 < len(distinct) <= _MOST_NUMBERED_CLASSES and repeated and (distinct % 1 == 0).all():
+        return "classification", f"{labels.name!r} holds only {len(distinct)} different whole numbers"
+    return "regression", f"{labels.name!r} holds {len(distinct):,} different numbers"

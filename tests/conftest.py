@@ -1,0 +1,20 @@
+import pytest
+import torch
+from hypothesis import settings
+
+from eigensieve.estimators.base import SieveEstimator
+from samples import QUICK
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def seeded_torch():
+    torch.manual_seed(0)
+
+
+@pytest.fixture
+def quick_fits(monkeypatch):
+    """Shrinks the estimators' defaults, for code that does not let a test choose them."""
+    monkeypatch.setattr(SieveEstimator.__init__, "__kwdefaults__", QUICK)

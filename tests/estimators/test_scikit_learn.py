@@ -1,0 +1,59 @@
+import joblib
+import numpy as np
+import pytest
+import sklearn
+from sklearn.base import clone
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import Pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+from samples import classifier, graded, regressor, table
+
+SMALL = {"width": 8, "max_steps": 10, "n_landmarks": 40}
+
+
+@parametrize_with_checks([regressor(**SMALL), classifier(**SMALL)])
+def test_estimator_contract(estimator, check):
+    check(estimator)
+
+
+def test_a_pipeline_transforms_the_trusted_rows_when_asked_to():
+    (X, y), (X_trusted, y_trusted) = table(150), table(20, seed=1, shift=1)
+    X, X_trusted = 100 + 10 * X[["a", "b"]], 100 + 10 * X_trusted[["a", "b"]]
+    with sklearn.config_context(enable_metadata_routing=True):
+        sieve = regressor().set_fit_request(X_trusted=True, y_trusted=True)
+        pipeline = Pipeline([("scale", StandardScaler()), ("sieve", sieve)], transform_input=["X_trusted"])
+        predictions = pipeline.fit(X, y, X_trusted=X_trusted, y_trusted=y_trusted).predict(X_trusted)
+    scale = StandardScaler().fit(X).transform
+    direct = regressor().fit(scale(X), y, scale(X_trusted), y_trusted)
+    np.testing.assert_array_equal(predictions, direct.predict(scale(X_trusted)))
+
+
+def test_grid_search_hands_every_fit_all_the_trusted_rows():
+    (X, y), (X_trusted, y_trusted) = table(120), table(20, seed=1)
+    search = GridSearchCV(
+        classifier(**SMALL),
+        {"width": [4, 8]},
+        cv=2,
+        scoring=lambda model, X, y: model.report_.trusted_rows,
+        error_score="raise",
+    )
+    search.fit(X, graded(y), X_trusted=X_trusted, y_trusted=graded(y_trusted))
+    assert list(search.cv_results_["mean_test_score"]) == [20, 20]
+
+
+def test_clone_forgets_the_fit_and_joblib_keeps_it(tmp_path):
+    X, y = table(80)
+    model = regressor().fit(X, y)
+    assert not hasattr(clone(model), "report_")
+    joblib.dump(model, tmp_path / "model.joblib")
+    restored = joblib.load(tmp_path / "model.joblib", mmap_mode="r")
+    np.testing.assert_array_equal(restored.predict_interval(X), model.predict_interval(X))
+
+
+def test_threads_can_share_one_model():
+    X, y = table(80)
+    model = regressor().fit(X, y)
+    results = joblib.Parallel(4, prefer="threads")(joblib.delayed(model.predict)(X) for _ in range(12))
+    assert all(result == pytest.approx(model.predict(X), abs=1e-12) for result in results)
