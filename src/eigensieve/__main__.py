@@ -1,0 +1,5 @@
+import sys
+
+from eigensieve.cli import main
+
+sys.exit(main())

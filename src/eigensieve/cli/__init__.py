@@ -1,0 +1,44 @@
+"""Arguments in, text out. Each command imports the library when it runs, which keeps `--help` quick."""
+
+import os
+import sys
+from collections.abc import Callable, Sequence
+
+from cyclopts import App, CycloptsError, Parameter
+
+from eigensieve.cli.demo import demo
+from eigensieve.cli.evaluate import evaluate
+from eigensieve.cli.fit import fit
+from eigensieve.cli.predict import predict
+from eigensieve.cli.terminal import notify
+from eigensieve.errors import InputError
+
+app = App(
+    name="eigensieve",
+    help="Fit on plenty of slightly wrong rows and a few trusted ones, with an honest error estimate.",
+    default_parameter=Parameter(negative=()),
+    result_action="return_value",
+)
+_COMMANDS: tuple[Callable[..., None], ...] = (demo, fit, predict, evaluate)
+for position, command in enumerate(_COMMANDS):
+    app.command(command, sort_key=position)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run one command and return the exit status: 2 for a mistake that the user can put right."""
+    try:
+        app(arguments, exit_on_error=False, print_error=False)
+        sys.stdout.flush()
+    except CycloptsError as error:
+        notify(f"Error: {str(error).strip()} See eigensieve --help.")
+        return 2
+    except InputError as error:
+        notify(f"Error: {error}")
+        return 2
+    except KeyboardInterrupt:
+        notify("Interrupted.")
+        return 130
+    except BrokenPipeError:  # the reader, such as `head`, has had enough; Python must not flush to it again
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    return 0

@@ -1,0 +1,54 @@
+"""`eigensieve demo`."""
+
+import shlex
+from pathlib import Path
+
+from eigensieve.cli.evaluate import evaluate
+from eigensieve.cli.fit import fit
+from eigensieve.cli.terminal import show
+from eigensieve.errors import InputError
+from eigensieve.files import replacing
+
+_MARKER = "SIMULATED.txt"
+
+
+def demo(folder: Path = Path("eigensieve-demo"), /) -> None:
+    """Write simulated tables, then run fit and evaluate on them.
+
+    Args:
+        folder: Where to put the tables and the model.
+    """
+    from eigensieve.tables.simulated import DESCRIPTION, TARGET, simulated_rents
+    from eigensieve.tables.writing import to_csv
+
+    train, trusted, test = (folder / f"simulated-{part}.csv" for part in ("train", "trusted", "test"))
+    model = folder / "simulated-model.safetensors"
+    texts = {
+        folder / _MARKER: DESCRIPTION,
+        **dict(zip((train, trusted, test), map(to_csv, simulated_rents()), strict=True)),
+    }
+    _make_room(folder, [*texts, model])
+    for path, text in texts.items():
+        with replacing(path) as stream:
+            stream.write(text.encode())
+    show(DESCRIPTION)
+
+    _show_command("fit", train, "--trusted", trusted, "--target", TARGET, "--out", model)
+    fit(train, trusted=trusted, target=TARGET, out=model)
+    show()
+    _show_command("evaluate", model, test)
+    evaluate(model, test)
+
+
+def _make_room(folder: Path, paths: list[Path]) -> None:
+    """Only an earlier demo's files may be replaced."""
+    if not (folder / _MARKER).exists() and (taken := [path for path in paths if path.exists()]):
+        raise InputError(f"{taken[0]} exists, and the demo would overwrite it. Give another folder.")
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"Cannot make the folder {folder}: {error.strerror}. Give another folder.") from error
+
+
+def _show_command(*words: object) -> None:
+    show("$ " + shlex.join(["eigensieve", *map(str, words)]))

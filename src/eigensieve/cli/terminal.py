@@ -1,0 +1,48 @@
+"""Results go to standard output; notices and progress go to standard error. Nothing is read as markup."""
+
+import json
+import re
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+
+from eigensieve.progress import Progress
+
+_CONTROL_CHARACTERS = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
+
+
+def show(text: str = "") -> None:
+    sys.stdout.write(_printable(text) + "\n")
+    sys.stdout.flush()
+
+
+def show_json(record: Mapping[str, object]) -> None:
+    show(json.dumps(record, indent=2))
+
+
+def notify(text: str) -> None:
+    sys.stderr.write(_printable(text) + "\n")
+
+
+@contextmanager
+def progress_bar() -> Iterator[Progress]:
+    """One line per stage, shown only on a terminal and cleared at the end."""
+    from rich.console import Console
+    from rich.progress import Progress as Bars
+    from rich.progress import TaskID
+
+    console = Console(stderr=True)
+    stages: dict[str, TaskID] = {}
+    with Bars(console=console, transient=True, disable=not console.is_terminal, redirect_stdout=False) as bars:
+
+        def report(stage: str, done: int, total: int) -> None:
+            if stage not in stages:
+                stages[stage] = bars.add_task(stage)
+            bars.update(stages[stage], completed=done, total=total)
+
+        yield report
+
+
+def _printable(text: str) -> str:
+    """A name from a file must not be able to steer the terminal."""
+    return _CONTROL_CHARACTERS.sub(lambda match: match[0].encode("unicode_escape").decode(), text)

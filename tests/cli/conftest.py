@@ -1,0 +1,19 @@
+import shlex
+from typing import NamedTuple
+
+import pytest
+
+from eigensieve.cli import main
+
+
+class Result(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+
+@pytest.fixture
+def run(capsys, tmp_path, monkeypatch):
+    """Runs a command line in an empty folder."""
+    monkeypatch.chdir(tmp_path)
+    return lambda line: Result(main(shlex.split(line)), *capsys.readouterr())
