@@ -7,7 +7,7 @@ from eigensieve.estimators.network import Architecture, TableNetwork, read_outpu
 from eigensieve.kernel.linear import LinearBlock
 from eigensieve.modes.likelihoods import Gaussian, Softmax
 from eigensieve.progress import silent
-from eigensieve.training import sieve
+from eigensieve.training import sieve, update
 from eigensieve.training.linearized import LinearizedModel
 from oracle import assert_close, dense_jacobian, flat
 
@@ -37,9 +37,9 @@ def test_the_estimators_network_needs_no_per_row_gradients():
 @pytest.mark.parametrize(("likelihood", "outputs"), [(Gaussian(), 1), (Softmax(), 3)], ids=["gaussian", "softmax"])
 def test_the_folded_model_is_the_dense_posterior_mean(likelihood, outputs, monkeypatch):
     net, train, trusted, fit = fitted(likelihood, outputs)
-    seen, infer = {}, sieve.infer
-    monkeypatch.setattr(sieve, "infer", lambda *arguments: seen.setdefault("posterior", infer(*arguments)))
-    fold = sieve.update_from_trusted_rows(fit, trusted, torch.Generator()).fold
+    seen, infer = {}, update.infer
+    monkeypatch.setattr(update, "infer", lambda *arguments: seen.setdefault("posterior", infer(*arguments)))
+    fold = update.update_from_trusted_rows(fit, trusted, torch.Generator()).fold
     posterior = seen["posterior"]
 
     def columns(weights):
@@ -60,7 +60,7 @@ def test_the_folded_model_is_the_dense_posterior_mean(likelihood, outputs, monke
     fisher, identity = (on_train * root).T @ (curvature(f_train) * on_train * root), torch.eye(len(root)).double()
     pull = (on_train * root).T @ (train.targets - likelihood.predict(f_train))
     step = on_x * root @ torch.linalg.solve(fisher + fit.ridge.ridge * identity, pull)
-    assert_close(LinearizedModel(net, fit.fold(), read_outputs, read_probe)(x), f_x + step, 1e-8)
+    assert_close(LinearizedModel(net, fit.fold(), read_outputs, read_probe).outputs(x), f_x + step, 1e-8)
 
     base, weights = f_x + step, curvature((f_x + step)[:9])
     expected = posterior.base_scale * base + posterior.duals[-2].sum(0)
@@ -70,4 +70,4 @@ def test_the_folded_model_is_the_dense_posterior_mean(likelihood, outputs, monke
     kernels += [on_x * columns(each) @ on_x[:9].T for each in fit.kernels]
     for kernel, duals in zip(kernels, posterior.duals, strict=False):
         expected += kernel @ duals / (kernel[:9].diag().mean() - 0.9 * kernel[:9].mean())
-    assert_close(LinearizedModel(net, fold, read_outputs, read_probe)(x), expected, 1e-8)
+    assert_close(LinearizedModel(net, fold, read_outputs, read_probe).outputs(x), expected, 1e-8)

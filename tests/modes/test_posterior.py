@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch.distributions import MultivariateNormal
 
-from eigensieve.modes.conditioning import Process, condition, first_sites, refined_sites
+from eigensieve.modes.conditioning import Process, condition, first_sites, leave_groups_out, refined_sites
 from eigensieve.modes.likelihoods import Gaussian, LogDensity, Softmax
 from eigensieve.modes.posterior import Hypothesis, Shift, evidence_derivatives, infer
 from oracle import assert_close
@@ -45,6 +45,29 @@ def test_leave_one_out_equals_refitting_at_fixed_settings_and_sites(likelihood):
         assert_close(state.left_out_variance[row, 0], variance)
 
 
+@pytest.mark.parametrize("shared", [True, False], ids=["shared kernel", "full kernel"])
+@pytest.mark.parametrize("likelihood", [Gaussian(), Softmax()], ids=["gaussian", "softmax"])
+def test_leaving_groups_out_equals_refitting(likelihood, shared):
+    shift, settings, targets = problem(likelihood)
+    process, groups = shift.process(settings), torch.tensor([5, 1, 5, 9, 1, 1, 7, 3, 3, 5, 8, 9])
+    full = torch.kron(process.covariance, torch.eye(3)) if shared else random_shift(1, 3 * ROWS).kernels.sum(0)
+    state = converged(process if shared else Process(process.mean, full), targets, likelihood)
+    mean, log_density = leave_groups_out(state, groups)
+
+    observed, residuals = (
+        full + state.sites.variances.repeat_interleave(3).diag(),
+        (state.sites.values - process.mean).flatten(),
+    )
+    for group in groups.unique():
+        own = (groups == group).repeat_interleave(3)
+        gain = torch.linalg.solve(observed[~own][:, ~own], full[~own][:, own]).T
+        assert_close(mean.flatten()[own], process.mean.flatten()[own] + gain @ residuals[~own], 1e-8)
+        if likelihood.is_gaussian and shared:
+            exact = MultivariateNormal(gain @ residuals[~own], observed[own][:, own] - gain @ full[~own][:, own])
+            expected = exact.log_prob(residuals[own]) + own.sum().double() * math.log(math.tau) / 2
+            assert_close(log_density[groups == group][0], expected, 1e-8)
+
+
 def test_gaussian_evidence_and_its_gradient():
     shift, settings, targets = problem(Gaussian())
     live = settings.clone().requires_grad_()
@@ -52,7 +75,7 @@ def test_gaussian_evidence_and_its_gradient():
     exact = MultivariateNormal((shift.base + live[0] * shift.trends[0]).T, covariance).log_prob(targets.T).sum()
     state = converged(shift.process(settings), targets, Gaussian())
     assert_close(state.log_evidence - targets.numel() * math.log(math.tau) / 2, exact.detach(), 1e-8)
-    assert_close(evidence_derivatives(shift, settings, state, Gaussian())[0], torch.autograd.grad(exact, live)[0], 1e-8)
+    assert_close(evidence_derivatives(shift, settings, state)[0], torch.autograd.grad(exact, live)[0], 1e-8)
 
 
 class Probit(Softmax):

@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from eigensieve.kernel import Linearization, row_slices
-from eigensieve.modes.landmarks import find_modes
+from eigensieve.modes.landmarks import Chunk, find_modes
 from eigensieve.modes.likelihoods import Gaussian, Softmax, at_outputs
 from eigensieve.modes.ridge import ScoredRows, fit_ridge
 from eigensieve.modes.spectrum import decompose
@@ -24,15 +24,18 @@ class Problem:
         else:
             self.targets, p = torch.eye(2).double()[torch.randint(2, (ROWS,))], self.outputs.softmax(1)
             self.gradient, self.curvature = self.targets - p, 2 * p.prod(1, keepdim=True)
+        weights = 0.5 + torch.rand(ROWS).double()
+        self.gradient, self.curvature = self.gradient * weights[:, None], self.curvature * weights[:, None]
         self.dense = dense_jacobian(self.net, self.x)
 
         jacobian = Linearization(self.net).jacobian(self.x)
+        density = at_outputs(likelihood, self.outputs, self.targets, weights)
         chunks = (
-            (jacobian.take(rows), at_outputs(likelihood, self.outputs[rows], self.targets[rows]))
+            Chunk(jacobian.take(rows), density.gradient[rows], density.curvature[rows, None])
             for rows in row_slices(ROWS, 7)
         )
         self.modes = find_modes(jacobian.take(slice(landmarks)), dict.fromkeys(jacobian.shapes, 1.0), chunks)
-        scored = ScoredRows(self.modes.features(jacobian), self.outputs, self.targets)
+        scored = ScoredRows(self.modes.features(jacobian), self.outputs, self.targets, weights)
         self.fit = fit_ridge(self.modes, scored, likelihood, RIDGE)
 
     def solve(self, design, rows=slice(None)):

@@ -36,3 +36,10 @@ def test_more_coverage_is_never_narrower():
     residuals = np.random.default_rng(0).normal(size=6)
     widths = [interval_half_width(residuals, coverage) for coverage in np.linspace(0.01, 0.999, 50)]
     assert np.all(np.diff(widths) >= 0)
+
+
+def test_copies_within_a_group_add_no_certainty():
+    losses = np.random.default_rng(0).normal(size=12) ** 2
+    alone, copied = expected_squared_error(losses), expected_squared_error(losses.repeat(10), np.arange(12).repeat(10))
+    assert (copied.value, copied.high) == pytest.approx((alone.value, alone.high), rel=0.2)
+    assert copied.high > 1.4 * expected_squared_error(losses.repeat(10)).high

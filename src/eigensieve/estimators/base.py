@@ -96,7 +96,7 @@ class SieveEstimator(BaseEstimator, Generic[Labels]):
     def _expected_targets(self, X: Any) -> Floats:
         check_is_fitted(self)
         table = self._aligned(as_table(X, "X"), self._names, self.n_features_in_, "X")
-        outputs = self._model(torch.from_numpy(self._encoding.encode(table, source_of(table, "X"))))
+        outputs = self._model.outputs(torch.from_numpy(self._encoding.encode(table, source_of(table, "X"))))
         return self._labels.likelihood.predict(outputs).numpy()
 
     def _check_parameters(self) -> None:

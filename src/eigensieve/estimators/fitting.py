@@ -1,6 +1,6 @@
 """The estimators' fit, on encoded rows."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -10,7 +10,8 @@ from eigensieve.estimators.warm_up import warm_up
 from eigensieve.modes.likelihoods import Likelihood
 from eigensieve.progress import Progress
 from eigensieve.training.linearized import Fold, LinearizedModel
-from eigensieve.training.sieve import Labelled, fit_training_rows, update_from_trusted_rows
+from eigensieve.training.sieve import Labelled, fit_training_rows
+from eigensieve.training.update import Update, update_from_trusted_rows
 
 _HELD_OUT_SHARE = 0.15
 _ENOUGH_HELD_OUT = 100  # a small table holds out a larger share, up to a quarter, to come near this
@@ -30,8 +31,13 @@ class Fitted:
     model: LinearizedModel
     left_out: Tensor  # leave-one-out outputs on the scored rows: the trusted ones, if there are any
     targets: Tensor  # of the scored rows
-    before_update: Tensor | None
+    weights: Tensor | None  # of the scored rows
     training_error: float  # leave-one-out, per output
+    update: Update | None
+
+    @property
+    def before_update(self) -> Tensor | None:
+        return None if self.update is None else self.update.alternatives["training"]
 
 
 @torch.inference_mode(False)
@@ -39,6 +45,8 @@ def fit_network(
     train: Labelled, trusted: Labelled | None, likelihood: Likelihood, settings: Settings, progress: Progress
 ) -> Fitted:
     generator = torch.Generator().manual_seed(settings.seed)
+    if train.weights is not None:
+        train = replace(train, weights=train.weights / train.weights.mean())
     net = TableNetwork(settings.architecture, generator).float()
 
     # The network fits its own rows too well to be judged on them. The rows held out here still count in the modes.
@@ -52,12 +60,13 @@ def fit_network(
         landmarks = torch.cat([landmarks, trusted.x[: settings.landmarks]])
     fit = fit_training_rows(net.probed(), train, unseen, landmarks, likelihood, progress)
     if trusted is None:
-        return Fitted(_model(net, fit.fold()), fit.ridge.left_out, train.targets[unseen], None, fit.error)
+        scored = train.take(unseen)
+        return Fitted(_model(net, fit.fold()), fit.ridge.left_out, scored.targets, scored.weights, fit.error, None)
 
     progress("Weighing the trusted rows", 0, 1)
-    update = update_from_trusted_rows(fit, trusted, generator)
+    fold, left_out, update = update_from_trusted_rows(fit, trusted, generator)
     progress("Weighing the trusted rows", 1, 1)
-    return Fitted(_model(net, update.fold), update.left_out, trusted.targets, update.before, fit.error)
+    return Fitted(_model(net, fold), left_out, trusted.targets, None, fit.error, update)
 
 
 def blank_model(architecture: Architecture) -> LinearizedModel:

@@ -8,7 +8,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from eigensieve.training.sieve import Layer, Probed
+from eigensieve.modes.kernels import Layer
+from eigensieve.training.sieve import Probed
 
 _MOST_WAVE_COLUMNS = 64  # past this, periodic features would crowd out the columns themselves
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.func import functional_call, vmap
 
-from eigensieve.modes.likelihoods import Likelihood, at_outputs, squared_errors
+from eigensieve.modes.likelihoods import Likelihood, at_outputs, mean_squared_error
 from eigensieve.progress import Progress
 from eigensieve.training.sieve import Labelled
 
@@ -52,10 +52,13 @@ def warm_up(
         optimizer, lambda step: min((step + 1) / 20, 1, 2.01 - 2 * step / steps)
     )
     targets = train.targets.to(train.x)
+    # Drawing rows by weight, not scaling their losses, keeps heavy rows from making the steps erratic.
+    cumulative = (torch.ones(len(train)) if train.weights is None else train.weights).double().cumsum(0)
 
     best = _Checkpoint(math.inf, 0, average)
     for step in range(1, steps + 1):
-        rows = torch.randint(len(train), (len(members), min(_BATCH_ROWS, len(train))), generator=generator)
+        draws = torch.rand(len(members), min(_BATCH_ROWS, len(train)), generator=generator, dtype=torch.float64)
+        rows = torch.searchsorted(cumulative, draws * cumulative[-1])
         outputs = run(live, train.x[rows])
         optimizer.zero_grad()
         outputs.backward(-at_outputs(likelihood, outputs.detach(), targets[rows]).gradient / rows.shape[1])
@@ -68,7 +71,7 @@ def warm_up(
 
         progress(_STAGE, step, steps)
         outputs = run(average, held_out.x.expand(len(members), -1, -1)).mean(0)
-        error = float(squared_errors(likelihood, outputs, held_out.targets).mean())
+        error = mean_squared_error(likelihood, outputs, held_out.targets, held_out.weights)
         if error < best.error:
             best = _Checkpoint(error, step, {name: tensor.clone() for name, tensor in average.items()})
         elif step > best.step + _PATIENCE_STEPS and error > 1.03 * best.error:

@@ -31,6 +31,8 @@ class RowFunction:
         self.parameters = {name: self._cast(tensor) for name, tensor in named.items() if tensor.requires_grad}
         if not self.parameters:
             raise InputError("The module has no parameter with requires_grad=True. Unfreeze at least one.")
+        self.module_dtype = named[next(iter(self.parameters))].dtype
+        self.row_shape = torch.Size()  # of the latest output
         self.device = next(iter(self.parameters.values())).device
 
     def __call__(self, x: Inputs, replaced: Mapping[str, Tensor] | None = None) -> Tensor:
@@ -42,7 +44,9 @@ class RowFunction:
             output = functional_call(
                 self._net, {**self._constants, **self.parameters, **(replaced or {})}, args, kwargs
             )
-        return _as_matrix(output if self._readout is None else self._readout(output), rows)
+        output = _checked(output if self._readout is None else self._readout(output), rows)
+        self.row_shape = output.shape[1:]
+        return output.reshape(rows, -1)
 
     def _cast(self, tensor: Tensor) -> Tensor:
         return tensor.detach().to(self.dtype) if tensor.is_floating_point() else tensor.detach()
@@ -60,16 +64,17 @@ def _evaluation_mode(net: nn.Module) -> Iterator[None]:
             module.training = True
 
 
-def _as_matrix(output: object, rows: int) -> Tensor:
+def _checked(output: object, rows: int) -> Tensor:
     if not isinstance(output, Tensor):
         raise InputError(
             f"The module returned a {type(output).__name__}, not a tensor. "
             "Pass a readout that picks the outputs, such as readout=lambda output: output.logits."
         )
-    # A module that ends in squeeze() drops the row dimension of a single row.
-    if rows > 1 and output.shape[:1] != (rows,):
+    if output.shape[:1] != (rows,):
+        if rows == 1:  # a module that ends in squeeze() drops the dimension of a single row
+            return output.unsqueeze(0)
         raise InputError(
             f"The module returned shape {tuple(output.shape)} for {rows} rows. "
             "Its output needs one row per input row, along the first dimension."
         )
-    return output.reshape(rows, -1)
+    return output

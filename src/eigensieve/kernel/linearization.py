@@ -27,6 +27,10 @@ class Linearization:
         check_finite(x, "The inputs")
         return self._function(x)
 
+    def as_the_module_would(self, outputs: Tensor) -> Tensor:
+        """A (rows, outputs) matrix in the shape that the module last gave, and in the dtype of its parameters."""
+        return outputs.reshape(-1, *self._function.row_shape).to(self._function.module_dtype)
+
     @torch.inference_mode(False)
     @torch.enable_grad()
     def jacobian(self, x: Inputs) -> Jacobian:

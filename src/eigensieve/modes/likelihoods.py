@@ -1,4 +1,4 @@
-"""How labels depend on a network's outputs: Gaussian for numbers, softmax for classes.
+"""How labels depend on a network's outputs: Gaussian for numbers, softmax or Bernoulli for classes.
 
 Targets are (rows, outputs) matrices, one-hot for classes. A row's curvature is one number, the mean over its
 outputs, so that all outputs can share one kernel. That is exact for regression and for two classes.
@@ -87,10 +87,41 @@ class Softmax:
         return outputs.softmax(-1)
 
 
-def at_outputs(likelihood: Likelihood, outputs: Tensor, targets: Tensor) -> LogDensity:
-    """The log density at known outputs, taking Gaussian noise to have unit variance."""
+class Bernoulli:
+    """One logit, treated as a softmax over it and zero."""
+
+    is_gaussian = False
+
+    def free_outputs(self, outputs: int) -> int:
+        return 1
+
+    def log_density(self, mean: Tensor, variance: Tensor, targets: Tensor) -> LogDensity:
+        both = Softmax().log_density(
+            torch.cat([mean, 0 * mean], -1), variance / 2, torch.cat([targets, 1 - targets], -1)
+        )
+        return LogDensity(both.value, both.gradient[..., :1], both.curvature / 2)
+
+    def temperature(self, variance: Tensor) -> Tensor:
+        return Softmax().temperature(variance / 2)
+
+    def predict(self, outputs: Tensor) -> Tensor:
+        return outputs.sigmoid()
+
+
+def at_outputs(likelihood: Likelihood, outputs: Tensor, targets: Tensor, weights: Tensor | None = None) -> LogDensity:
+    """The log density at known outputs, taking Gaussian noise to have unit variance. A row counts `weights` times."""
     variance = torch.full_like(outputs[..., :1], 1.0 if likelihood.is_gaussian else 0.0)
-    return likelihood.log_density(outputs, variance, targets)
+    density = likelihood.log_density(outputs, variance, targets)
+    if weights is None:
+        return density
+    return LogDensity(
+        density.value * weights, density.gradient * weights[:, None], density.curvature * weights[:, None]
+    )
+
+
+def mean_squared_error(likelihood: Likelihood, outputs: Tensor, targets: Tensor, weights: Tensor | None) -> float:
+    errors = squared_errors(likelihood, outputs, targets)
+    return float(errors.mean() if weights is None else errors @ weights / weights.sum())
 
 
 def squared_errors(likelihood: Likelihood, outputs: Tensor, targets: Tensor) -> Tensor:

@@ -12,14 +12,22 @@ from dataclasses import dataclass, fields
 import torch
 from torch import Tensor
 
-from eigensieve.modes.conditioning import Conditioned, Process, Sites, condition, first_sites, refined_sites
+from eigensieve.modes.conditioning import (
+    Conditioned,
+    Process,
+    Sites,
+    condition,
+    first_sites,
+    leave_groups_out,
+    refined_sites,
+)
 from eigensieve.modes.likelihoods import Likelihood
 
 _SCORING_STEPS = 30
 _SITE_ROUNDS = 3
 _MOST_DRAWS = 128
 _WIDENING = 1.6
-_DRAWS_TIMES_CUBED_ROWS = _MOST_DRAWS * 200**3  # more rows cost more per draw, and need fewer draws
+_DRAWS_TIMES_CUBED_ROWS = _MOST_DRAWS * 320**3  # more rows cost more per draw, and need fewer draws
 _LEAST_RELATIVE_NOISE = 1e-10  # keeps the covariance factorable when labels are exact or rows repeat
 
 
@@ -33,7 +41,8 @@ class Shift:
 
     base: Tensor  # (rows, outputs)
     trends: Tensor  # (trends, rows, outputs)
-    kernels: Tensor  # (kernels, rows, rows)
+    kernels: Tensor  # (kernels, rows, rows), or over rows * outputs
+    groups: Tensor | None = None  # (rows,): rows with one code are left out together
 
     def split(self, settings: Tensor) -> tuple[Tensor, Tensor]:
         return settings[..., : len(self.trends)], settings[..., len(self.trends) :].exp()
@@ -63,8 +72,8 @@ class Posterior:
 
     base_scale: Tensor  # ()
     scales: Tensor  # (trends,)
-    duals: Tensor  # (kernels, rows, outputs)
-    left_out: Tensor  # (rows, outputs): each trusted row's outputs under the posterior that lacks it
+    duals: Tensor  # (kernels, *the shape of a `Conditioned`'s duals)
+    left_out: Tensor  # (rows, outputs): each trusted row's outputs under the posterior that lacks its group
 
 
 @dataclass(frozen=True)
@@ -98,7 +107,7 @@ def _draw(
 ) -> _Draws:
     """Importance sampling from the Laplace approximation to the settings' posterior."""
     peak, information, sites = _most_probable(shift, hypothesis, targets, likelihood)
-    count = min(_MOST_DRAWS, _DRAWS_TIMES_CUBED_ROWS // len(targets) ** 3)
+    count = min(_MOST_DRAWS, _DRAWS_TIMES_CUBED_ROWS // shift.kernels.shape[1] ** 3)
     noise, log_proposal = (each.to(peak) for each in _proposal(count, len(peak), generator))
     factor = torch.linalg.cholesky(information)
     z = peak + torch.linalg.solve_triangular(factor, noise, upper=False, left=False)
@@ -109,13 +118,14 @@ def _draw(
     state = condition(process, sites, targets, likelihood)
     for _ in range(0 if likelihood.is_gaussian else _SITE_ROUNDS):
         state = condition(process, refined_sites(state, targets, likelihood), targets, likelihood)
+    left_out_mean, left_out_log_density = leave_groups_out(state, shift.groups)
     return _Draws(
         settings=settings,
         log_weights=state.log_evidence + log_ratio + z.new_tensor(hypothesis.probability / len(z)).log(),
         temperatures=likelihood.temperature(state.left_out_variance).mean((1, 2)),
         duals=state.duals,
-        left_out_mean=state.left_out_mean,
-        left_out_log_density=state.left_out_log_density,
+        left_out_mean=left_out_mean,
+        left_out_log_density=left_out_log_density,
     )
 
 
@@ -143,7 +153,7 @@ def _most_probable(
     for _ in range(_SCORING_STEPS):
         settings = hypothesis.settings(z)
         state = condition(shift.process(settings), sites, targets, likelihood)
-        score, information = evidence_derivatives(shift, settings, state, likelihood)
+        score, information = evidence_derivatives(shift, settings, state)
         information = spread.T @ information @ spread + torch.eye(len(z)).to(z)
         step = torch.linalg.solve(information, spread.T @ score - z)
         z = z + 0.7 * step / (spread @ step).abs().max().clamp(min=1)
@@ -153,18 +163,16 @@ def _most_probable(
     return z, information, sites
 
 
-def evidence_derivatives(
-    shift: Shift, settings: Tensor, state: Conditioned, likelihood: Likelihood
-) -> tuple[Tensor, Tensor]:
+def evidence_derivatives(shift: Shift, settings: Tensor, state: Conditioned) -> tuple[Tensor, Tensor]:
     """The log evidence's gradient in the settings, and its average information, which needs no cubic work."""
     _, variances = shift.split(settings)
     moves = variances[:, None, None] * (shift.kernels @ state.duals)
     traces = variances * torch.tensordot(shift.kernels, state.precision, dims=2)
-    free = likelihood.free_outputs(state.duals.shape[1])
-    on_variances = (torch.tensordot(moves, state.duals, dims=2) - free * traces) / 2
+    on_variances = (torch.tensordot(moves, state.duals, dims=2) - state.copies * traces) / 2
+    trends = shift.trends.reshape(len(shift.trends), *state.duals.shape)
 
     def overlaps(directions: Tensor) -> Tensor:
         return directions.flatten(1) @ (state.precision @ directions).flatten(1).T
 
-    score = torch.cat([torch.tensordot(shift.trends, state.duals, dims=2), on_variances])
-    return score, torch.block_diag(overlaps(shift.trends), overlaps(moves) / 2)
+    score = torch.cat([torch.tensordot(trends, state.duals, dims=2), on_variances])
+    return score, torch.block_diag(overlaps(trends), overlaps(moves) / 2)

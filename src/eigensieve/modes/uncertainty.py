@@ -6,6 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import stats
 
+Floats = NDArray[np.float64]
+Codes = NDArray[np.int64]
+
 _TAIL = 0.05
 _BRIER_OF_A_MISS = 1.0
 _WORST_BRIER = 2.0
@@ -20,27 +23,34 @@ class Estimate:
     high: float
 
 
-def expected_squared_error(losses: NDArray[np.float64]) -> Estimate:
+def expected_squared_error(losses: Floats, groups: Codes | None = None, weights: Floats | None = None) -> Estimate:
     """The mean loss. The interval is never narrower than Gaussian errors would make it."""
-    estimate, freedom = _skewed_mean(losses, unseen=float(losses.max())), _freedom(len(losses))
+    estimate, freedom = _skewed_mean(losses, float(losses.max()), groups, weights), _freedom(len(losses))
     low, high = estimate.value * freedom / stats.chi2.ppf([1 - _TAIL, _TAIL], freedom)
     return Estimate(estimate.value, min(estimate.low, float(low)), max(estimate.high, float(high)))
 
 
-def expected_brier_score(losses: NDArray[np.float64]) -> Estimate:
+def expected_brier_score(losses: Floats, groups: Codes | None = None, weights: Floats | None = None) -> Estimate:
     """The mean loss. The interval allows for mistakes even when every scored row was right."""
-    estimate = _skewed_mean(losses, unseen=_BRIER_OF_A_MISS)
+    estimate = _skewed_mean(losses, _BRIER_OF_A_MISS, groups, weights)
     return Estimate(estimate.value, estimate.low, min(estimate.high, _WORST_BRIER))
 
 
-def _skewed_mean(losses: NDArray[np.float64], unseen: float) -> Estimate:
-    """A gamma interval whose upper end counts one more large loss, since small samples tend to miss those."""
-    rows, mean = len(losses), float(losses.mean())
+def _skewed_mean(losses: Floats, unseen: float, groups: Codes | None, weights: Floats | None) -> Estimate:
+    """A gamma interval whose upper end counts one more large loss, since small samples tend to miss those.
+
+    Only whole groups are independent, so the variance comes from their totals, and the extra loss is a group's.
+    """
+    shares = np.full(len(losses), 1 / len(losses)) if weights is None else weights / weights.sum()
+    mean = float(shares @ losses)
     unit = max(mean, unseen)
     if unit == 0:
         return Estimate(0.0, 0.0, 0.0)
-    scaled, extra = losses / unit, unseen / unit / rows
-    variance = float(scaled.var(ddof=1) / rows if rows > 1 else scaled[0] ** 2)
+    codes = np.arange(len(losses)) if groups is None else np.unique(groups, return_inverse=True)[1]
+    sizes, totals = np.bincount(codes, shares), np.bincount(codes, shares * losses / unit)
+    departures, count = totals - sizes * mean / unit, len(sizes)
+    variance = float(departures @ departures * count / (count - 1) if count > 1 else totals[0] ** 2)
+    extra = max(unseen / unit * float(shares @ shares), float(totals.max()) * (groups is not None))
     low = _gamma_quantile(_TAIL, mean / unit, variance)
     high = _gamma_quantile(1 - _TAIL, mean / unit + extra, variance + extra**2)
     return Estimate(mean, min(low * unit, mean), max(high * unit, mean))
@@ -50,7 +60,7 @@ def _gamma_quantile(level: float, mean: float, variance: float) -> float:
     return float(stats.gamma.ppf(level, mean**2 / variance, scale=variance / mean)) if variance > 0 else mean
 
 
-def interval_half_width(residuals: NDArray[np.float64], coverage: float) -> float:
+def interval_half_width(residuals: Floats, coverage: float) -> float:
     """The conformal quantile of the absolute residuals, or Student's t where there are too few to reach it."""
     sizes, rows = np.sort(np.abs(residuals)), len(residuals)
     rank = coverage * (rows + 1)

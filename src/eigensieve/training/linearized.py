@@ -41,9 +41,22 @@ class LinearizedModel(nn.Module):
         self.register_buffer("intercept", fold.intercept)
 
     def forward(self, x: Inputs) -> Tensor:
+        """The outputs, in the shape and dtype that the network gives them."""
         plain = Linearization(self.net, self._readout)
-        probed = None if self._probe is None else Linearization(self.net, self._probe)
+        return plain.as_the_module_would(self._evaluate(plain, x))
+
+    def outputs(self, x: Inputs) -> Tensor:
+        """The outputs as a float64 (rows, outputs) matrix."""
+        return self._evaluate(Linearization(self.net, self._readout), x)
+
+    @property
+    def fold(self) -> Fold:
         tangent = {name: self.tangent.get_buffer(_buffer_name(name)).double() for name in self._names}
+        return Fold(self.scale.double(), tangent, self.intercept.double())
+
+    def _evaluate(self, plain: Linearization, x: Inputs) -> Tensor:
+        probed = None if self._probe is None else Linearization(self.net, self._probe)
+        tangent = self.fold.tangent
 
         def evaluate(chunk: Inputs) -> Tensor:
             if probed is not None:

@@ -1,0 +1,49 @@
+import pytest
+import torch
+
+from eigensieve.estimators.fitting import Settings, fit_network
+from eigensieve.estimators.network import Architecture
+from eigensieve.modes.likelihoods import Gaussian
+from eigensieve.progress import silent
+from eigensieve.training.sieve import Labelled
+
+
+def draw(rows, factor=1.0, **extras):
+    x = torch.randn(rows, 3)
+    return Labelled(x, factor * x.sum(1, keepdim=True).double().sin() + 0.1 * torch.randn(rows, 1), **extras)
+
+
+def fit(train, trusted=None):
+    return fit_network(train, trusted, Gaussian(), Settings(Architecture(3, 3, 1, 16), 100, 80, 0), silent)
+
+
+def error(outputs, rows):
+    return (outputs - rows.targets).square().mean().item()
+
+
+def test_rows_count_by_their_weight():
+    good, wrong, test = draw(200), draw(200, factor=-1), draw(300)
+    x, targets = torch.cat([good.x, wrong.x]), torch.cat([good.targets, wrong.targets])
+    weights = torch.tensor([1, 1e-4]).double().repeat_interleave(200)
+    weighted, unweighted, alone = (
+        error(fit(rows).model.outputs(test.x), test)
+        for rows in (Labelled(x, targets, weights), Labelled(x, targets), good)
+    )
+    assert weighted < 2 * alone < unweighted / 4
+
+
+def test_groups_stop_near_copies_from_flattering():
+    train, patients = draw(200), draw(12)
+    groups = torch.arange(12).repeat(4)
+    trusted = Labelled(patients.x[groups] + 0.01 * torch.randn(48, 3), (patients.targets + torch.randn(12, 1))[groups])
+    assert error(fit(train, trusted).left_out, trusted) < 0.1
+    assert error(fit(train, Labelled(trusted.x, trusted.targets, groups=groups)).left_out, trusted) > 0.4
+
+
+def test_a_doubled_label_doubles_the_strong_modes_and_beats_the_alternatives():
+    trusted = draw(40, factor=2)
+    fitted = fit(draw(300), trusted)
+    assert fitted.update.gains[:10].median().item() == pytest.approx(2, abs=0.3)
+    errors = {name: error(outputs, trusted) for name, outputs in fitted.update.alternatives.items()}
+    assert error(fitted.left_out, trusted) < min(errors.values())
+    assert errors["pooled"] < errors["training"]
