@@ -11,11 +11,13 @@ if TYPE_CHECKING:
     from eigensieve.estimators.regressor import SieveRegressor
     from eigensieve.kernel import tangent_kernel
     from eigensieve.tables.reading import read_table
+    from eigensieve.training.adaptation import adapt
 
 __all__ = [
     "InputError",
     "SieveClassifier",
     "SieveRegressor",
+    "adapt",
     "load",
     "read_table",
     "save",
@@ -26,6 +28,7 @@ __all__ = [
 _HOMES = {
     "SieveClassifier": "estimators.classifier",
     "SieveRegressor": "estimators.regressor",
+    "adapt": "training.adaptation",
     "load": "estimators.model_file",
     "read_table": "tables.reading",
     "save": "estimators.model_file",
