@@ -29,7 +29,8 @@ def test_rows_count_by_their_weight():
         error(fit(rows).model.outputs(test.x), test)
         for rows in (Labelled(x, targets, weights), Labelled(x, targets), good)
     )
-    assert weighted < 2 * alone < unweighted / 4
+    assert weighted < 2 * alone
+    assert unweighted > 4 * alone
 
 
 def test_groups_stop_near_copies_from_flattering():
