@@ -1,11 +1,13 @@
 """One table of modules, each with a way to draw its inputs."""
 
+import copy
 from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
 from torch import nn
 from torch.nn import functional
+from torch.nn.utils.parametrizations import weight_norm
 
 
 @dataclass(frozen=True)
@@ -66,6 +68,69 @@ def batch_norm():
     return net
 
 
+def randomised(net):
+    """Normalisation layers start at weight 1 and bias 0, which would hide a rule that forgot either."""
+    for tensor in net.state_dict().values():
+        if tensor.is_floating_point():
+            tensor += 0.3 * torch.rand_like(tensor)
+    return net
+
+
+def flat_after(*layers):
+    return lambda: randomised(nn.Sequential(*copy.deepcopy(layers), nn.Tanh(), nn.Flatten(), TwoSums()))
+
+
+class TwoSums(nn.Module):
+    """Two outputs that depend on every input, with no parameter."""
+
+    def forward(self, x):
+        return torch.stack([x.sin().sum(1), (x * torch.linspace(-1, 1, x.shape[1])).square().sum(1)], dim=1)
+
+
+def normal(*shape):
+    return lambda rows: torch.randn(rows, *shape)
+
+
+def tokens(length, entries=9):
+    return lambda rows: torch.randint(entries, (rows, length))
+
+
+def tied_embedding():
+    net = nn.Sequential(nn.Embedding(9, 3), nn.Tanh(), nn.Linear(3, 9), nn.Flatten(), TwoSums())
+    net[2].weight = net[0].weight
+    return net
+
+
+def transformer(batch_first=True):
+    def run(net, x, padding=None):
+        encoded = net.encoder(x if batch_first else x.transpose(0, 1), src_key_padding_mask=padding)
+        return net.head(encoded.mean(int(batch_first)))
+
+    layer = nn.TransformerEncoderLayer(4, 2, 24, batch_first=batch_first)
+    encoder = nn.TransformerEncoder(layer, 2, enable_nested_tensor=batch_first)
+    return randomised(Custom(run, encoder=encoder, head=nn.Linear(4, 2)))
+
+
+def padded(rows):
+    return {"x": torch.randn(rows, 3, 4), "padding": torch.arange(3) > torch.randint(3, (rows, 1))}
+
+
+def attention(run):
+    return lambda: Custom(
+        lambda net, x: run(net.layer, x)[0][:, 0], layer=nn.MultiheadAttention(4, 2, batch_first=True)
+    )
+
+
+def recurrent(kind):
+    return lambda: Custom(
+        lambda net, x: net.head(net.cell(x)[0][:, -1]), cell=kind(4, 3, batch_first=True), head=nn.Linear(3, 2)
+    )
+
+
+def with_positions(net, x):
+    return net.head((net.words(x) + net.places(torch.arange(x.shape[1]))).tanh().mean(1))
+
+
 CASES = {
     "perceptron": Case(mlp),
     "float64": Case(lambda: mlp().double()),
@@ -117,4 +182,45 @@ CASES = {
         two_layers(lambda net, x, gate: net.b(net.a(x) * gate)),
         lambda rows: {"gate": torch.rand(rows, 4), "x": torch.randn(rows, 4)},
     ),
+    "wide layer on a short sequence": Case(flat_after(nn.Linear(20, 24)), normal(2, 20)),
+    "wide layer on a longer sequence": Case(flat_after(nn.Linear(20, 24)), normal(6, 20)),
+    "sequence as long as the batch": Case(lambda: nn.Sequential(mlp(2), nn.Flatten(), TwoSums()), normal(7, 4)),
+    "in-place activation on a sequence": Case(flat_after(nn.Linear(4, 5), nn.ReLU(inplace=True)), normal(3, 4)),
+    "sequence folded into the batch": Case(
+        two_layers(lambda net, x: net.b(net.a(x.flatten(0, 1)).tanh().view(len(x), -1, 4).sum(1))), normal(3, 4)
+    ),
+    "conv1d": Case(flat_after(nn.Conv1d(2, 3, 3, stride=2, padding=1, dilation=2)), normal(2, 9)),
+    "conv1d, same padding": Case(flat_after(nn.Conv1d(2, 3, 4, padding="same")), normal(2, 6)),
+    "conv2d, uneven": Case(flat_after(nn.Conv2d(2, 3, (2, 3), (2, 1), (1, 2), (1, 2))), normal(2, 5, 6)),
+    "conv2d, reflected": Case(flat_after(nn.Conv2d(2, 3, 3, padding=1, padding_mode="reflect")), normal(2, 4, 4)),
+    "conv2d, few positions": Case(flat_after(nn.Conv2d(6, 20, 3, padding="valid")), normal(6, 3, 4)),
+    "conv2d, one position": Case(flat_after(nn.Conv2d(2, 3, 3)), normal(2, 3, 3)),
+    "conv2d, grouped": Case(flat_after(nn.Conv2d(4, 6, 2, groups=2, bias=False)), normal(4, 3, 3)),
+    "conv3d": Case(flat_after(nn.Conv3d(1, 2, 2)), normal(1, 3, 3, 3)),
+    "transposed convolution": Case(flat_after(nn.ConvTranspose1d(2, 3, 2)), normal(2, 4)),
+    "embedding, long rows": Case(flat_after(nn.Embedding(9, 3, padding_idx=2)), tokens(6)),
+    "embedding, one index a row": Case(flat_after(nn.Embedding(3, 3)), lambda rows: torch.randint(3, (rows,))),
+    "embedding, sparse": Case(flat_after(nn.Embedding(9, 3, sparse=True)), tokens(2)),
+    "embedding, max norm": Case(flat_after(nn.Embedding(9, 3, max_norm=1.0).double()), tokens(2)),
+    "embedding tied to the head": Case(tied_embedding, tokens(2)),
+    "position embedding": Case(
+        lambda: Custom(with_positions, words=nn.Embedding(9, 3), places=nn.Embedding(7, 3), head=nn.Linear(3, 2)),
+        tokens(7),
+    ),
+    "layer norm on a sequence": Case(flat_after(nn.LayerNorm((2, 4))), normal(3, 2, 4)),
+    "rms norm": Case(flat_after(nn.RMSNorm(4, eps=1e-3)), normal(3, 4)),
+    "group norm": Case(flat_after(nn.GroupNorm(2, 4)), normal(4, 3, 2)),
+    "batch norm on images": Case(flat_after(nn.BatchNorm2d(3), nn.ReLU(inplace=True)), normal(3, 2, 2)),
+    "instance norm": Case(flat_after(nn.InstanceNorm1d(3, affine=True)), normal(3, 5)),
+    "tracking instance norm": Case(
+        flat_after(nn.InstanceNorm1d(3, affine=True, track_running_stats=True)), normal(3, 5)
+    ),
+    "weight norm": Case(lambda: nn.Sequential(weight_norm(nn.Linear(4, 3)), nn.Tanh(), nn.Linear(3, 2))),
+    "self-attention": Case(attention(lambda layer, x: layer(x, x, x)), normal(7, 4)),
+    "cross-attention": Case(attention(lambda layer, x: layer(x[:, :1], x, x)), normal(3, 4)),
+    "transformer": Case(transformer, normal(3, 4)),
+    "transformer, sequence first": Case(lambda: transformer(batch_first=False), normal(7, 4)),
+    "transformer, padded": Case(transformer, padded),
+    "lstm": Case(recurrent(nn.LSTM), normal(3, 4)),
+    "gru": Case(recurrent(nn.GRU), normal(3, 4)),
 }

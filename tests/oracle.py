@@ -28,7 +28,7 @@ def dense_jacobian(net, x, readout=lambda output: output):
     for row in single_rows(x):
         for output in readout(call(net, row)).flatten():
             gradients = torch.autograd.grad(output, parameters, retain_graph=True, materialize_grads=True)
-            rows.append(torch.cat([gradient.flatten() for gradient in gradients]))
+            rows.append(torch.cat([gradient.to_dense().flatten() for gradient in gradients]))
     return torch.stack(rows)
 
 

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from eigensieve.estimators.network import Architecture, TableNetwork, read_outputs, read_probe
-from eigensieve.kernel.linear import LinearBlock
+from eigensieve.kernel.rules.linear import LinearBlock
 from eigensieve.modes.likelihoods import Gaussian, Softmax
 from eigensieve.progress import silent
 from eigensieve.training import sieve, update

@@ -6,7 +6,7 @@ from torch import nn
 
 import eigensieve as es
 from eigensieve.kernel import Linearization
-from eigensieve.kernel.linear import LinearBlock
+from eigensieve.kernel.rules.linear import LinearBlock
 from kernel_cases import Custom, batch_norm, mlp
 from oracle import assert_close
 

@@ -5,6 +5,7 @@ from typing import Protocol, Self
 
 from torch import Tensor
 
+from eigensieve.kernel.contraction import Total
 from eigensieve.kernel.rows import Rows
 
 Tangent = dict[str, Tensor]
@@ -22,8 +23,8 @@ class Block(Protocol):
     def take(self, rows: Rows) -> Self:
         """The same columns on some of the rows."""
 
-    def add_gram(self, other: Self, weights: Weights, total: Tensor) -> None:
-        """Add this block's share of `J J2^T` to `total`, of shape (rows, outputs, rows2, outputs)."""
+    def add_gram(self, other: Self, weights: Weights, total: Total) -> None:
+        """Add this block's share of `J J2^T`."""
 
     def matvec(self, tangent: Tangent) -> Tensor:
         """`J v`, of shape (..., rows, outputs)."""

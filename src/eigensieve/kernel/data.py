@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils.data import DataLoader, RandomSampler, SequentialSampler
 
 from eigensieve.errors import InputError
 from eigensieve.kernel.rows import Inputs, count_rows, tensors_of
@@ -14,9 +15,9 @@ Data = tuple[Inputs, Tensor] | Iterable[Any]
 
 
 def gather(data: Data, what: str = "data") -> tuple[Inputs, Tensor]:
-    """All the rows at once. A loader is read a single time, so one that shuffles keeps rows with their labels."""
+    """All the rows at once. A loader is read a single time, and one that shuffles in its data set's own order."""
     batches: list[Any] = (
-        [data] if _is_pair(data) or isinstance(data, Tensor) or not isinstance(data, Iterable) else list(data)
+        [data] if _is_pair(data) or isinstance(data, Tensor) or not isinstance(data, Iterable) else _read(data)
     )
     pairs = [batch for batch in batches if _is_pair(batch)]
     if not pairs or len(pairs) < len(batches):
@@ -26,6 +27,16 @@ def gather(data: Data, what: str = "data") -> tuple[Inputs, Tensor]:
     if count_rows(x) != len(y):
         raise InputError(f"{what} has {count_rows(x)} rows but {len(y)} labels. Give one label per row.")
     return x, y
+
+
+def gather_inputs(x: Inputs | DataLoader[Any]) -> Inputs:
+    """`x` itself, or all of a loader's inputs without any labels."""
+    if not isinstance(x, DataLoader):
+        return x
+    batches = [batch[0] if isinstance(batch, tuple | list) and len(batch) <= 2 else batch for batch in _read(x)]
+    if not batches:
+        raise InputError("The DataLoader yields no batch. Check its data set and drop_last.")
+    return join_rows(batches)
 
 
 def join_rows(parts: Sequence[Inputs]) -> Inputs:
@@ -43,3 +54,17 @@ def join_rows(parts: Sequence[Inputs]) -> Inputs:
 
 def _is_pair(data: object) -> bool:
     return isinstance(data, tuple | list) and len(data) == 2 and isinstance(data[1], Tensor)
+
+
+def _read(data: Iterable[Any]) -> list[Any]:
+    if isinstance(data, DataLoader) and data.batch_size is not None and _only_reorders(data):
+        # The order then means something to the caller, and no random state is used up.
+        data = DataLoader(data.dataset, data.batch_size, collate_fn=data.collate_fn, generator=torch.Generator())
+    return list(data)
+
+
+def _only_reorders(loader: DataLoader[Any]) -> bool:
+    sampler = loader.sampler
+    if type(sampler) is RandomSampler:
+        return not sampler.replacement and sampler.num_samples == len(sampler.data_source)
+    return type(sampler) is SequentialSampler

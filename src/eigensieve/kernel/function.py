@@ -1,9 +1,10 @@
 """A module as a pure function from parameters and rows to a (rows, outputs) matrix."""
 
+import copy
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
@@ -29,6 +30,9 @@ class RowFunction:
             self._constants = {name: self._cast(buffer).clone() for name, buffer in net.named_buffers()}
         self._constants |= {name: self._cast(tensor) for name, tensor in named.items() if not tensor.requires_grad}
         self.parameters = {name: self._cast(tensor) for name, tensor in named.items() if tensor.requires_grad}
+        for module in net.modules():
+            if getattr(module, "max_norm", None) is not None:  # such an Embedding rewrites its weight as it runs
+                self._own_copy(next(name for name, tensor in named.items() if tensor is module.weight))
         if not self.parameters:
             raise InputError("The module has no parameter with requires_grad=True. Unfreeze at least one.")
         self.module_dtype = named[next(iter(self.parameters))].dtype
@@ -48,6 +52,19 @@ class RowFunction:
         self.row_shape = output.shape[1:]
         return output.reshape(rows, -1)
 
+    def snapshot(self) -> Self:
+        """The same function, no longer sharing memory with weights that an optimiser may go on to change."""
+        twin = copy.copy(self)
+        twin.parameters = {name: tensor.clone() for name, tensor in self.parameters.items()}
+        return twin
+
+    def live_parameters(self) -> dict[str, Tensor]:
+        return {name: tensor.detach().requires_grad_() for name, tensor in self.parameters.items()}
+
+    def _own_copy(self, name: str) -> None:
+        tensors = self.parameters if name in self.parameters else self._constants
+        tensors[name] = tensors[name].clone()
+
     def _cast(self, tensor: Tensor) -> Tensor:
         return tensor.detach().to(self.dtype) if tensor.is_floating_point() else tensor.detach()
 
@@ -57,9 +74,13 @@ def _evaluation_mode(net: nn.Module) -> Iterator[None]:
     training = [module for module in net.modules() if module.training]
     for module in training:
         module.training = False
+    # Attention's fused path is taken only without gradients, and treats padding differently.
+    fused = torch.backends.mha.get_fastpath_enabled()
+    torch.backends.mha.set_fastpath_enabled(False)
     try:
         yield
     finally:
+        torch.backends.mha.set_fastpath_enabled(fused)
         for module in training:
             module.training = True
 

@@ -1,7 +1,7 @@
 """The general rule: exact per-row gradients, for any parameter that no layer rule covers."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -9,48 +9,81 @@ import torch
 from torch import Tensor
 from torch.func import grad, vmap
 
-from eigensieve.kernel.block import Tangent, Weights
+from eigensieve.kernel import memory
+from eigensieve.kernel.block import Block, Tangent, Weights
+from eigensieve.kernel.contraction import Total
+from eigensieve.kernel.dense import DenseBlock
 from eigensieve.kernel.function import RowFunction
 from eigensieve.kernel.rows import Inputs, Rows, count_rows, map_tensors, row_slices, take_rows
 
 
 @dataclass(frozen=True)
-class DenseBlock:
-    name: str
-    gradients: Tensor  # (rows, outputs, *parameter shape)
+class StreamedBlock:
+    """Per-row gradients too large to keep. Each use computes them again, a few rows at a time."""
 
-    @property
-    def names(self) -> tuple[str, ...]:
-        return (self.name,)
-
-    @property
-    def _matrix(self) -> Tensor:
-        return self.gradients.reshape(self.gradients.shape[:2].numel(), -1)
+    function: RowFunction
+    x: Inputs
+    names: tuple[str, ...]
+    outputs: int
+    chunk_rows: int
 
     def take(self, rows: Rows) -> Self:
-        return replace(self, gradients=self.gradients[rows])
+        return replace(self, x=take_rows(self.x, rows))
 
-    def add_gram(self, other: Self, weights: Weights, total: Tensor) -> None:
-        total.add_((self._matrix @ other._matrix.T).view(total.shape), alpha=weights[self.name])
+    def add_gram(self, other: Self, weights: Weights, total: Total) -> None:
+        for rows, windows in total.windows(self.chunk_rows):
+            mine = self._blocks(rows)
+            for columns in windows:
+                window = total.window(rows, columns)
+                for left, right in zip(mine, mine if window.symmetric else other._blocks(columns), strict=True):
+                    left.add_gram(right, weights, window)
 
     def matvec(self, tangent: Tangent) -> Tensor:
-        direction = tangent[self.name]
-        leading = direction.shape[: direction.dim() - (self.gradients.dim() - 2)]
-        return (direction.reshape(*leading, -1) @ self._matrix.T).unflatten(-1, self.gradients.shape[:2])
+        parts = [torch.stack([block.matvec(tangent) for block in self._blocks(rows)]).sum(0) for rows in self._chunks()]
+        return torch.cat(parts, dim=-2)
 
     def rmatvec(self, cotangent: Tensor) -> Tangent:
-        return {self.name: torch.tensordot(cotangent, self.gradients, dims=2)}
+        total: Tangent = {}
+        for rows in self._chunks():
+            for block in self._blocks(rows):
+                total[block.name] = block.rmatvec(cotangent[..., rows, :])[block.name] + total.get(block.name, 0)
+        return total
 
     def squared_norms(self) -> dict[str, Tensor]:
-        return {self.name: self._matrix.square().sum(1).view(self.gradients.shape[:2])}
+        parts = [[block.squared_norms()[block.name] for block in self._blocks(rows)] for rows in self._chunks()]
+        return dict(zip(self.names, map(torch.cat, zip(*parts, strict=True)), strict=True))
 
     def dense(self, name: str) -> Tensor:
-        return self.gradients
+        return _dense_blocks(self.function, self.x, [name], self.outputs)[0].gradients
+
+    def _chunks(self) -> Iterator[slice]:
+        return row_slices(count_rows(self.x), self.chunk_rows)
+
+    def _blocks(self, rows: slice) -> list[DenseBlock]:
+        return _dense_blocks(self.function, take_rows(self.x, rows), self.names, self.outputs)
 
 
-def general_blocks(function: RowFunction, x: Inputs, names: Sequence[str], outputs: int) -> list[DenseBlock]:
-    if not names:
-        return []
+def general_blocks(function: RowFunction, x: Inputs, names: Sequence[str], outputs: int) -> Sequence[Block]:
+    """Kept in memory if they fit the budget. Otherwise streamed, in packs of parameters that fit it for all rows."""
+    rows, row_bytes = count_rows(x), {name: function.parameters[name].nbytes * outputs for name in names}
+    if rows * sum(row_bytes.values()) <= memory.BUDGET:
+        return _dense_blocks(function, x, names, outputs) if names else []
+
+    packs: list[list[str]] = []
+    for name in names:
+        if not packs or rows * sum(row_bytes[each] for each in [*packs[-1], name]) > memory.BUDGET:
+            packs.append([])
+        packs[-1].append(name)
+    function, x = function.snapshot(), map_tensors(torch.clone, x)
+    return [
+        StreamedBlock(function, x, tuple(pack), outputs, max(memory.BUDGET // sum(map(row_bytes.__getitem__, pack)), 1))
+        for pack in packs
+    ]
+
+
+@torch.inference_mode(False)
+@torch.enable_grad()
+def _dense_blocks(function: RowFunction, x: Inputs, names: Sequence[str], outputs: int) -> list[DenseBlock]:
     parameters = {name: function.parameters[name] for name in names}
     try:
         gradients = _vectorised(function, x, parameters, outputs)
@@ -87,4 +120,4 @@ def pull_back(scalar: Tensor, live: Tangent) -> Tangent:
     if not scalar.requires_grad:
         return {name: torch.zeros_like(tensor) for name, tensor in live.items()}
     gradients = torch.autograd.grad(scalar, list(live.values()), retain_graph=True, materialize_grads=True)
-    return dict(zip(live, gradients, strict=True))
+    return {name: gradient.to_dense() for name, gradient in zip(live, gradients, strict=True)}

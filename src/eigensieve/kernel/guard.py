@@ -16,7 +16,7 @@ def disputed_parameters(function: RowFunction, x: Inputs, jacobian: Jacobian) ->
     generator = torch.Generator().manual_seed(len(jacobian))
     rows = torch.randperm(len(jacobian), generator=generator)[: max(1, min(_PROBED_ROWS, len(jacobian) - 1))]
     probed = jacobian.take(rows)
-    live = {name: tensor.detach().requires_grad_() for name, tensor in function.parameters.items()}
+    live = function.live_parameters()
     alone = function(take_rows(x, rows), live)
 
     tolerance = torch.finfo(function.dtype).eps ** 0.5 * 4

@@ -1,5 +1,6 @@
 """The Jacobian on a batch of rows, held as blocks and never multiplied out."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -7,11 +8,9 @@ import torch
 from torch import Tensor
 
 from eigensieve.kernel.block import Block, Tangent, Weights
-from eigensieve.kernel.general import DenseBlock
-from eigensieve.kernel.rows import Rows, row_slices
-
-# Thin enough to skip nearly all of the lower triangle, thick enough for matrix multiplies to run at full rate.
-_STRIP = 128
+from eigensieve.kernel.contraction import Total
+from eigensieve.kernel.dense import DenseBlock
+from eigensieve.kernel.rows import Rows
 
 
 @dataclass(frozen=True)
@@ -29,15 +28,14 @@ class Jacobian:
     def gram(self, other: Self | None = None, weights: Weights | None = None) -> Tensor:
         """`J diag(weights) J2^T`, output fastest. Without `other`, only one triangle is computed."""
         right = self if other is None else other
+        total = Total.zeros(self.outputs, right.outputs, symmetric=other is None)
+        self.add_gram(right, weights, total)
+        return total.finished()
+
+    def add_gram(self, other: Self, weights: Weights | None, total: Total) -> None:
         weights = dict.fromkeys(self.shapes, 1.0) if weights is None else weights
-        pairs = _paired(self.blocks, right.blocks, weights)
-        total = self.outputs.new_zeros(*self.outputs.shape, *right.outputs.shape)
-        for rows in row_slices(len(self), max(_STRIP // self.outputs.shape[1], 16)):
-            columns = slice(rows.start if other is None else 0, None)
-            for mine, theirs in pairs:
-                mine.take(rows).add_gram(theirs.take(columns), weights, total[rows, :, columns])
-        kernel = total.view(self.outputs.numel(), -1)
-        return _mirror_upper(kernel) if other is None else kernel
+        for mine, theirs in _paired(self.blocks, other.blocks, weights):
+            mine.add_gram(theirs, weights, total)
 
     def matvec(self, tangent: Tangent) -> Tensor:
         """`J v`, of shape (..., rows, outputs)."""
@@ -62,22 +60,12 @@ class Jacobian:
         return {name: norms for block in self.blocks for name, norms in block.squared_norms().items()}
 
 
-def _paired(left: tuple[Block, ...], right: tuple[Block, ...], weights: Weights) -> list[tuple[Block, Block]]:
+def _paired(left: tuple[Block, ...], right: tuple[Block, ...], weights: Weights) -> Iterator[tuple[Block, Block]]:
     """Match blocks by parameter. Two batches may have taken different rules; those meet as dense gradients."""
     owners = {name: block for block in right for name in block.names}
-    pairs: list[tuple[Block, Block]] = []
     for block in left:
         names = [name for name in block.names if name in owners and weights.get(name)]
         if names and type(twin := owners[names[0]]) is type(block) and twin.names == block.names:
-            pairs.append((block, twin))
+            yield block, twin
         else:
-            pairs += [(DenseBlock(n, block.dense(n)), DenseBlock(n, owners[n].dense(n))) for n in names]
-    return pairs
-
-
-def _mirror_upper(kernel: Tensor) -> Tensor:
-    for rows in row_slices(len(kernel), _STRIP):
-        corner = kernel[rows, rows]
-        corner.copy_(corner.triu() + corner.triu(1).T)
-        kernel[rows.stop :, rows] = kernel[rows, rows.stop :].T
-    return kernel
+            yield from ((DenseBlock(n, block.dense(n)), DenseBlock(n, owners[n].dense(n))) for n in names)

@@ -5,12 +5,14 @@ from dataclasses import replace
 import torch
 from torch import Tensor, nn
 
+from eigensieve.errors import InputError
 from eigensieve.kernel.block import Block
 from eigensieve.kernel.function import Readout, RowFunction
 from eigensieve.kernel.general import general_blocks
 from eigensieve.kernel.guard import disputed_parameters
 from eigensieve.kernel.jacobian import Jacobian
-from eigensieve.kernel.rows import Inputs, check_finite
+from eigensieve.kernel.memory import RowSize, measure_rows
+from eigensieve.kernel.rows import Inputs, check_finite, count_rows
 from eigensieve.kernel.trace import trace
 
 
@@ -20,12 +22,18 @@ class Linearization:
     @torch.inference_mode(False)
     def __init__(self, net: nn.Module, readout: Readout | None = None, dtype: torch.dtype = torch.float64) -> None:
         self._function = RowFunction(net, readout, dtype)
+        self.device = self._function.device
 
     @torch.no_grad()
     def outputs(self, x: Inputs) -> Tensor:
         """The module's (rows, outputs) matrix."""
         check_finite(x, "The inputs")
         return self._function(x)
+
+    def measure(self, x: Inputs) -> RowSize:
+        """How many outputs a row has, and how many rows to pass to `jacobian` at a time."""
+        count_rows(x)
+        return measure_rows(self._function, x)
 
     def as_the_module_would(self, outputs: Tensor) -> Tensor:
         """A (rows, outputs) matrix in the shape that the module last gave, and in the dtype of its parameters."""
@@ -50,4 +58,10 @@ class Linearization:
         sound = [block for block in blocks if disputed.isdisjoint(block.names)]
         covered = {name for block in sound for name in block.names}
         redone = general_blocks(function, x, [name for name in shapes if name not in covered], outputs)
-        return replace(jacobian, blocks=(*sound, *redone))
+        jacobian = replace(jacobian, blocks=(*sound, *redone))
+        if disputed := disputed_parameters(function, x, jacobian):
+            raise InputError(
+                f"A row's gradient in {min(disputed)!r} changes with the other rows in its batch, so the module has "
+                "no per-row Jacobian. Look for a backward pass that mixes rows, or freeze that parameter."
+            )
+        return jacobian

@@ -1,42 +1,60 @@
 """The tangent kernel as a matrix."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
+from torch.utils.data import DataLoader
 
+from eigensieve.errors import InputError
+from eigensieve.kernel.contraction import Total
+from eigensieve.kernel.data import gather_inputs
 from eigensieve.kernel.function import Readout
 from eigensieve.kernel.linearization import Linearization
-from eigensieve.kernel.rows import Inputs, count_rows, row_slices, take_rows
+from eigensieve.kernel.memory import require_memory
+from eigensieve.kernel.rows import Inputs, check_finite, count_rows, take_rows
 
 
 def tangent_kernel(
     net: nn.Module,
-    x: Inputs,
-    x2: Inputs | None = None,
+    x: Inputs | DataLoader[Any],
+    x2: Inputs | DataLoader[Any] | None = None,
     dtype: torch.dtype = torch.float64,
     *,
     readout: Readout | None = None,
-    chunk_rows: int = 1024,
+    chunk_rows: int | None = None,
 ) -> Tensor:
     """The kernel `J(x) J(x2)^T`, of shape (rows * outputs, rows2 * outputs) with the output running fastest.
 
     Args:
         net: Any module. It runs in evaluation mode and in `dtype`, and is left as it was.
-        x: A tensor, or a tuple (positional arguments) or dict (keyword arguments) of tensors.
+        x: A tensor, or a tuple (positional arguments) or dict (keyword arguments) of tensors, or a DataLoader.
         x2: Other rows; `x` itself by default.
         dtype: float32 is faster, but resolves far fewer of the small eigenvalues.
         readout: Picks the outputs from what the module returns.
-        chunk_rows: How many rows are differentiated at a time.
+        chunk_rows: How many rows are differentiated at a time. By default, as many as fit the memory budget.
     """
-    linearization = Linearization(net, readout, dtype)
-    right = x if x2 is None else x2
-    blocks: dict[tuple[int, int], Tensor] = {}
-    row_chunks, column_chunks = (list(row_slices(count_rows(each), chunk_rows)) for each in (x, right))
-    for i, rows in enumerate(row_chunks):
-        jacobian = linearization.jacobian(take_rows(x, rows))
-        for j, columns in enumerate(column_chunks):
-            if x2 is None and j <= i:
-                blocks[i, j] = jacobian.gram() if i == j else blocks[j, i].T
-            else:
-                blocks[i, j] = jacobian.gram(linearization.jacobian(take_rows(right, columns)))
-    strips = ([blocks[i, j] for j in range(len(column_chunks))] for i in range(len(row_chunks)))
-    return torch.cat([torch.cat(strip, dim=1) for strip in strips])
+    if chunk_rows is not None and chunk_rows < 1:
+        raise InputError(f"chunk_rows is {chunk_rows}. Make it at least 1, or leave it out.")
+    linearization, left = Linearization(net, readout, dtype), gather_inputs(x)
+    right = left if x2 is None else gather_inputs(x2)
+    size = linearization.measure(left)
+    shape = torch.Size([count_rows(left), size.outputs, count_rows(right), size.outputs])
+    require_memory(
+        shape.numel() * dtype.itemsize,
+        linearization.device,
+        f"A kernel of {shape[:2].numel():,} x {shape[2:].numel():,}",
+        "Pass a subset of the rows as x2, or a readout that picks fewer outputs. adapt needs no full kernel.",
+    )
+
+    total = Total(torch.zeros(shape, dtype=dtype, device=linearization.device), symmetric=x2 is None)
+    for rows, windows in total.windows(chunk_rows or size.chunk_rows):
+        jacobian = linearization.jacobian(take_rows(left, rows))
+        for columns in windows:
+            window = total.window(rows, columns)
+            jacobian.add_gram(
+                jacobian if window.symmetric else linearization.jacobian(take_rows(right, columns)), None, window
+            )
+    kernel = total.finished()
+    check_finite(kernel, "The module's gradients overflow or are undefined: the kernel's entries")
+    return kernel

@@ -1,96 +1,104 @@
-"""Finds the parameters for which the Linear rule provably holds, and records its factors.
+"""One forward pass and one backward pass per output, turned into blocks for the parameters that the rules cover."""
 
-A recorded call runs on stand-ins for its parameters. If the autograd graph of the output still reaches the
-parameter itself, it is used somewhere else as well, and it is left to the general rule.
-"""
-
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
-from torch.autograd.graph import GradientEdge, get_gradient_edge
-from torch.nn import functional
-from torch.overrides import TorchFunctionMode
 
+from eigensieve.kernel.block import Block
 from eigensieve.kernel.function import RowFunction
-from eigensieve.kernel.linear import LinearBlock
-from eigensieve.kernel.rows import Inputs, count_rows
+from eigensieve.kernel.layout import Layout, possible_layouts
+from eigensieve.kernel.recorder import Recorded, Recorder, graph_of
+from eigensieve.kernel.rows import Inputs
+from eigensieve.kernel.rules.call import Keeper, Weight, dense_keeper
+from eigensieve.kernel.rules.linear import LinearBlock
 
 
 @dataclass(frozen=True)
 class Trace:
     outputs: Tensor
-    blocks: list[LinearBlock]
+    blocks: list[Block]
     uncovered: list[str]
 
 
-@dataclass(frozen=True)
-class _Call:
-    weight: str | None
-    bias: str | None
-    inputs: Tensor
-    output: GradientEdge  # an edge, unlike the tensor, is not moved by a later in-place operation
-
-
-class _Recorder(TorchFunctionMode):
-    def __init__(self, live: Mapping[str, Tensor], rows: int) -> None:
-        super().__init__()
-        self._unclaimed = {id(tensor): name for name, tensor in live.items()}
-        self._rows = rows
-        self.calls: list[_Call] = []
-
-    def __torch_function__(
-        self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
-    ) -> Any:
-        return (self._linear if func is functional.linear else func)(*args, **(kwargs or {}))
-
-    def _linear(self, input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-        on_rows = input.shape[:-1] == (self._rows,) and weight.dim() == 2
-        if not (on_rows and torch.is_grad_enabled() and (bias is None or bias.shape == weight.shape[:1])):
-            return functional.linear(input, weight, bias)
-        weight_name, bias_name = self._unclaimed.pop(id(weight), None), self._unclaimed.pop(id(bias), None)
-        if weight_name is not None:
-            weight = weight.detach().requires_grad_()
-        if bias_name is not None and bias is not None:
-            bias = bias.detach().requires_grad_()
-        output = functional.linear(input, weight, bias)
-        if weight_name or bias_name:
-            self.calls.append(_Call(weight_name, bias_name, input.detach().clone(), get_gradient_edge(output)))
-        return output
-
-
 def trace(function: RowFunction, x: Inputs) -> Trace:
-    live = {name: tensor.detach().requires_grad_() for name, tensor in function.parameters.items()}
-    with _Recorder(live, count_rows(x)) as recorder:
+    live = function.live_parameters()
+    with Recorder(live) as recorder:
         outputs = function(x, live)
-    reached = _reached_leaves(outputs)
-    uncovered = [name for name, tensor in live.items() if id(tensor) in reached]
+    graph = graph_of(outputs)
+    calls = [call for call in recorder.calls if call.output.node in graph]
+    layouts = _layouts(outputs, calls)
 
-    blocks = []
-    for call, gradients in zip(recorder.calls, _output_gradients(outputs, recorder.calls), strict=True):
-        weight, bias = (None if name in uncovered else name for name in (call.weight, call.bias))
-        if gradients is not None and (weight or bias):
-            blocks.append(LinearBlock(weight, bias, call.inputs, gradients))
-    return Trace(outputs.detach(), blocks, uncovered)
+    used_otherwise = {id(node.variable) for node in graph if hasattr(node, "variable")}
+    uses: dict[str, list[Recorded]] = {}
+    uncovered = []
+    for name, tensor in live.items():
+        own = [call for call in calls if name in (call.weight, call.bias)]
+        forms = {call.form if name == call.weight else None for call in own}
+        if id(tensor) in used_otherwise or len(forms) > 1 or any(call not in layouts for call in own):
+            uncovered.append(name)
+        elif own:
+            uses[name] = own
+
+    keepers = {name: _keeper(name, live[name].shape, own, layouts, outputs.shape[1]) for name, own in uses.items()}
+    kept = _backward_passes(outputs, uses, keepers, layouts)
+    blocks = {name: keeper.block(kept[name]) for name, keeper in keepers.items()}
+    return Trace(outputs.detach(), _with_biases_joined(blocks, uses), uncovered)
 
 
-def _output_gradients(outputs: Tensor, calls: Sequence[_Call]) -> list[Tensor | None]:
-    """Per call, the (rows, outputs, out) gradient; rows are independent, so one pass per output gives them all."""
-    if not calls or not outputs.requires_grad:
-        return [None] * len(calls)
-    edges = [call.output for call in calls]
-    passes = [torch.autograd.grad(total, edges, retain_graph=True, allow_unused=True) for total in outputs.sum(0)]
-    return [None if each[0] is None else torch.stack(each, dim=1) for each in zip(*passes, strict=True)]
+def _layouts(outputs: Tensor, calls: Sequence[Recorded]) -> dict[Recorded, Layout]:
+    """Where shapes leave a choice, a backward pass from half of the rows shows which positions are theirs."""
+    options = {call: possible_layouts(call.positions, len(outputs)) for call in calls}
+    if unsure := [call for call in calls if len(options[call]) > 1]:
+        silent = torch.randperm(len(outputs), generator=torch.Generator().manual_seed(0))[: len(outputs) // 2]
+        cotangent = torch.linspace(1, 2, outputs.shape[1]).to(outputs).repeat(len(outputs), 1)
+        cotangent[silent] = 0
+        for call, gradient in _gradients(outputs, cotangent, unsure).items():
+            moved = gradient.abs().sum(-1, keepdim=True)
+            options[call] = [layout for layout in options[call] if not layout.by_row(moved)[silent].any()]
+    return {call: each[0] for call, each in options.items() if each}
 
 
-def _reached_leaves(outputs: Tensor) -> set[int]:
-    pending = [get_gradient_edge(outputs).node] if outputs.requires_grad else []
-    seen = set(pending)
-    while pending:
-        for node, _ in pending.pop().next_functions:
-            if node is not None and node not in seen:
-                seen.add(node)
-                pending.append(node)
-    return {id(node.variable) for node in seen if hasattr(node, "variable")}
+def _keeper(
+    name: str, shape: torch.Size, calls: Sequence[Recorded], layouts: Mapping[Recorded, Layout], outputs: int
+) -> Keeper:
+    if name == calls[0].bias:
+        return dense_keeper(name, shape, lambda gradients: gradients.sum(1) if gradients.shape[1] > 1 else gradients)
+    inputs = [layouts[call].by_row(call.inputs) for call in calls if call.inputs is not None]
+    return calls[0].form(Weight(name, shape, _joined(inputs), outputs))
+
+
+def _backward_passes(
+    outputs: Tensor,
+    uses: Mapping[str, Sequence[Recorded]],
+    keepers: Mapping[str, Keeper],
+    layouts: Mapping[Recorded, Layout],
+) -> dict[str, Tensor]:
+    """Rows are independent, so one pass gives an output's gradients for all of them."""
+    calls = list(dict.fromkeys(call for own in uses.values() for call in own))
+    kept: dict[str, list[Tensor]] = {name: [] for name in uses}
+    for unit in torch.eye(outputs.shape[1]).to(outputs) if calls else ():
+        gradients = _gradients(outputs, unit.expand_as(outputs), calls)
+        gradients = {call: layouts[call].by_row(gradient) for call, gradient in gradients.items()}
+        for name, own in uses.items():
+            kept[name].append(keepers[name].keep(_joined([gradients[call] for call in own])).unsqueeze(1))
+    return {name: _joined(kept.pop(name)) for name in uses}
+
+
+def _gradients(outputs: Tensor, cotangent: Tensor, calls: Sequence[Recorded]) -> dict[Recorded, Tensor]:
+    gradients = torch.autograd.grad(outputs, [call.output for call in calls], cotangent, retain_graph=True)
+    return {call: call.by_position(gradient) for call, gradient in zip(calls, gradients, strict=True)}
+
+
+def _joined(tensors: list[Tensor]) -> Tensor:
+    return tensors[0] if len(tensors) == 1 else torch.cat(tensors, dim=1)
+
+
+def _with_biases_joined(blocks: dict[str, Block], uses: Mapping[str, Sequence[Recorded]]) -> list[Block]:
+    for name, block in list(blocks.items()):
+        bias = uses[name][0].bias
+        if isinstance(block, LinearBlock) and block.inputs.shape[1] == 1 and bias and uses.get(bias) == uses[name]:
+            blocks[name] = replace(block, bias=bias)
+            del blocks[bias]
+    return list(blocks.values())

@@ -56,7 +56,7 @@ def adapt(
         raise InputError(f"n_landmarks is {n_landmarks}. Make it at least 1.")
     (x, y), (x_trusted, y_trusted) = gather(train, "train"), gather(trusted, "trusted")
     linearization, generator = Linearization(net, readout), torch.Generator().manual_seed(seed)
-    outputs = linearization.outputs(take_rows(x_trusted, slice(2))).shape[1]
+    outputs = linearization.measure(x_trusted).outputs
     if len(y_trusted) * outputs > MOST_TRUSTED_SLOTS:
         raise InputError(
             f"{len(y_trusted):,} trusted rows times {outputs:,} outputs is over the limit of {MOST_TRUSTED_SLOTS:,}. "
@@ -69,7 +69,8 @@ def adapt(
     chosen = take_rows(x, torch.randperm(len(y), generator=generator)[:count])
     landmarks = linearization.jacobian(join_rows([chosen, take_rows(x_trusted, slice(2 * count))]))
     (weights,) = unit_diagonal(landmarks, [_layers(landmarks)])
-    training = _TrainingRows(linearization, x, y, objective, max(_CHUNK_SLOTS // outputs, 1))
+    chunk_rows = min(math.ceil(_CHUNK_SLOTS / outputs), linearization.measure(x).chunk_rows)
+    training = _TrainingRows(linearization, x, y, objective, chunk_rows)
     shapes = shapes_at(on_trusted, find_modes(landmarks, weights, training), [weights])
 
     # A softmax label speaks of all its row's outputs at once. Otherwise each output has a label of its own.

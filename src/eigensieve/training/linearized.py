@@ -7,8 +7,6 @@ from torch import Tensor, nn
 
 from eigensieve.kernel import Inputs, Linearization, Readout, Tangent, count_rows, row_slices, take_rows
 
-_CHUNK_ROWS = 1024
-
 
 @dataclass(frozen=True)
 class Fold:
@@ -64,7 +62,7 @@ class LinearizedModel(nn.Module):
             jacobian = plain.jacobian(chunk)
             return self.scale * jacobian.outputs + jacobian.matvec(tangent)
 
-        chunks = row_slices(count_rows(x), _CHUNK_ROWS)
+        chunks = row_slices(count_rows(x), (probed or plain).measure(x).chunk_rows)
         return torch.cat([evaluate(take_rows(x, rows)) for rows in chunks]) + self.intercept
 
 

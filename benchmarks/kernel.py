@@ -1,0 +1,123 @@
+"""Time the tangent kernel beside its peers, in float64, checking every answer. Each runs in a process of its own.
+
+pip install --no-deps --target PEERS --requirement benchmarks/kernel-peers.txt
+python benchmarks/kernel.py PEERS
+"""
+
+import argparse
+import copy
+import multiprocessing
+import resource
+import sys
+import time
+import warnings
+from concurrent.futures import ProcessPoolExecutor
+from itertools import pairwise
+
+import torch
+from kernel_peers import METHODS
+from torch import Tensor, nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.utils.flop_counter import FlopCounterMode
+
+SECONDS_PER_METHOD = 2.0
+
+
+class MeanOverTokens(nn.Module):
+    def forward(self, x: Tensor) -> Tensor:
+        return x.mean(1)
+
+
+def perceptron(*sizes: int) -> nn.Module:
+    return nn.Sequential(*(part for pair in pairwise(sizes) for part in (nn.Linear(*pair), nn.ReLU())))[:-1]
+
+
+def convolutional() -> nn.Module:
+    stages = [part for pair in ((1, 8), (8, 16)) for part in (nn.Conv2d(*pair, 3), nn.ReLU(), nn.MaxPool2d(2))]
+    return nn.Sequential(*stages, nn.Flatten(), *perceptron(400, 64, 10))
+
+
+def transformer() -> nn.Module:
+    layers = [nn.TransformerEncoderLayer(128, 4, 512, dropout=0.0, batch_first=True) for _ in range(2)]
+    return nn.Sequential(*layers, MeanOverTokens(), nn.Linear(128, 1))
+
+
+CASES = {
+    "a": (lambda: perceptron(8, 256, 2, 4096, 1), (512, 8)),
+    "b": (lambda: perceptron(64, 1024, 1024, 1), (1024, 64)),
+    "c": (convolutional, (128, 1, 28, 28)),
+    "d": (transformer, (256, 16, 128)),
+}
+
+
+def relative_error(kernel: Tensor, net: nn.Module, x: Tensor) -> float:
+    """Of `K v` against `J (J^T v)` by plain autograd."""
+    with sdpa_kernel(SDPBackend.MATH):  # the fused attention has no second derivative
+        outputs = net(x).flatten()
+    v = torch.randn_like(outputs, requires_grad=True)
+    pulled = torch.autograd.grad(outputs, list(net.parameters()), v, create_graph=True)
+    (expected,) = torch.autograd.grad(pulled, v, [each.detach() for each in pulled])
+    return float((kernel.detach() @ v.detach() - expected).norm() / expected.norm())
+
+
+def matrix_multiply_rate() -> float:
+    matrix, seconds = torch.randn(2048, 2048, dtype=torch.float64), []
+    for _ in range(5):
+        start = time.perf_counter()
+        matrix @ matrix
+        seconds.append(time.perf_counter() - start)
+    return 2 * 2048**3 / min(seconds)
+
+
+def measure(case: str, method: str, peers: str) -> dict[str, float]:
+    sys.path.append(peers)
+    warnings.simplefilter("ignore")
+    torch.manual_seed(0)
+    build, shape = CASES[case]
+    net, x, run = build().double(), torch.randn(shape).double(), METHODS[method]
+    reference = copy.deepcopy(net)
+    run(net, x[:2])
+
+    before, seconds, kernel = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, [], None
+    while sum(seconds) < SECONDS_PER_METHOD or (len(seconds) < 3 and seconds[0] < 5):
+        del kernel
+        start = time.perf_counter()
+        kernel = run(net, x)
+        seconds.append(time.perf_counter() - start)
+        if len(seconds) == 1:
+            peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before
+    result = {"seconds": min(seconds), "megabytes": peak / 1024, "error": relative_error(kernel, reference, x)}
+    if method == "eigensieve":
+        in_place = {torch.ops.aten.addmm_: lambda _, left, right, **__: 2 * left.numel() * right[1]}
+        with FlopCounterMode(display=False, custom_mapping=in_place) as counter:
+            run(net, x)
+        result["share"] = counter.get_total_flops() / min(seconds) / matrix_multiply_rate()
+    return result
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("peers", help="the folder that the peers are installed in")
+    parser.add_argument("--cases", default="".join(CASES))
+    parser.add_argument("--methods", nargs="+", default=list(METHODS), choices=list(METHODS))
+    arguments = parser.parse_args()
+
+    print(f"{torch.get_num_threads()} threads\n\n| Case | Library | ms | Peak MB | Error | Note |\n{'|---' * 6}|")
+    for case in arguments.cases:
+        ours = None
+        for method in arguments.methods:
+            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+                try:
+                    result = pool.submit(measure, case, method, arguments.peers).result()
+                except Exception as error:  # a peer that cannot run a case is a result too
+                    print(f"| {case} | {method} | | | | fails: {type(error).__name__} {str(error)[:60]!r} |")
+                    continue
+            ours = ours or result["seconds"]
+            note = f"{result['share']:.0%} of the matrix-multiply rate" if "share" in result else None
+            note = "wrong" if result["error"] > 1e-9 else note or f"{result['seconds'] / ours:.2f}x our time"
+            figures = f"{1000 * result['seconds']:.0f} | {result['megabytes']:.0f} | {result['error']:.0e}"
+            print(f"| {case} | {method} | {figures} | {note} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()

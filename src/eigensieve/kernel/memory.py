@@ -1,0 +1,67 @@
+"""How much memory a job will take, and whether the machine has it."""
+
+import os
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+from eigensieve.errors import InputError
+from eigensieve.kernel.function import RowFunction
+from eigensieve.kernel.rows import Inputs, take_rows
+
+BUDGET = 2**30
+"""Bytes for one chunk's activations, and as many for its per-row gradients."""
+
+_MOST_CHUNK_ROWS = 2048
+_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+
+
+@dataclass(frozen=True)
+class RowSize:
+    outputs: int
+    chunk_rows: int  # how many rows can be differentiated at once within the budget
+
+
+class _Counter(TorchFunctionMode):
+    bytes = 0
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        result = func(*args, **(kwargs or {}))
+        for each in result if isinstance(result, tuple) else (result,):
+            if isinstance(each, Tensor) and each._base is None and each.layout == torch.strided:
+                self.bytes += each.nbytes
+        return result
+
+
+def measure_rows(function: RowFunction, x: Inputs) -> RowSize:
+    """From a forward pass on two rows. Differentiating keeps each activation, and its gradient for every output."""
+    sample = take_rows(x, slice(2))
+    with torch.no_grad(), _Counter() as counter:
+        rows, outputs = function(sample).shape
+    return RowSize(outputs, min(max(BUDGET * rows // (counter.bytes * (2 + outputs)), 1), _MOST_CHUNK_ROWS))
+
+
+def require_memory(size: float, device: torch.device, what: str, alternative: str) -> None:
+    """Refuse a job of `size` bytes before the system has to kill it."""
+    if size > (capacity := _capacity(device)):
+        raise InputError(f"{what} needs {size / 1e9:,.1f} GB, and {device} has {capacity / 1e9:,.1f} GB. {alternative}")
+
+
+def _capacity(device: torch.device) -> float:
+    if device.type == "cuda":
+        return torch.cuda.get_device_properties(device).total_memory
+    limits = [float("inf")]
+    with suppress(AttributeError, ValueError, OSError):  # Windows has no sysconf, and raises when memory runs out
+        limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
+    for path in _CONTAINER_LIMITS:
+        with suppress(OSError, ValueError):
+            limits.append(int(Path(path).read_text()))
+    return min(limits)

@@ -1,0 +1,83 @@
+"""Records the layer calls of a forward pass, at the level of torch's functions.
+
+Watching functions, not modules, sees through subclasses, tied weights and functional use alike. A recorded call runs
+on stand-ins for its parameters, so a parameter that the output still depends on has been used in some other way too.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd.graph import GradientEdge, Node, get_gradient_edge
+from torch.nn import functional
+from torch.overrides import TorchFunctionMode
+
+from eigensieve.kernel.rules import RULES
+from eigensieve.kernel.rules.call import Form
+
+# Older versions of torch cannot show the calls inside attention, which then takes the general rule.
+_REDISPATCH = getattr(torch.overrides, "redispatch_function", None)
+
+
+@dataclass(frozen=True, eq=False)
+class Recorded:
+    weight: str | None
+    bias: str | None
+    form: Form
+    inputs: Tensor | None
+    by_position: Callable[[Tensor], Tensor]
+    positions: torch.Size
+    output: GradientEdge  # an edge, unlike the tensor, is not moved by a later in-place operation
+
+
+class Recorder(TorchFunctionMode):
+    def __init__(self, live: Mapping[str, Tensor]) -> None:
+        super().__init__()
+        self._names = {id(tensor): name for name, tensor in live.items()}
+        self.calls: list[Recorded] = []
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        if func is functional.multi_head_attention_forward and _REDISPATCH is not None:
+            with self:
+                return _REDISPATCH(func, types, args, kwargs)
+        call = RULES[func](*args, **kwargs) if func in RULES and torch.is_grad_enabled() else None
+        if call is None:
+            return func(*args, **kwargs)
+
+        given = [id(each) for each in (*args, *kwargs.values())]
+        stand_ins = {
+            id(each): each.detach().requires_grad_()
+            for each in (call.weight, call.bias)
+            if each is not None and id(each) in self._names and given.count(id(each)) == 1
+        }
+        output = func(
+            *(stand_ins.get(id(v), v) for v in args), **{k: stand_ins.get(id(v), v) for k, v in kwargs.items()}
+        )
+        if not stand_ins:
+            return output
+        # Changing a view in place would reroute its history around the edge.
+        output = output if output._base is None else output.clone()
+        weight, bias = (self._names[id(each)] if id(each) in stand_ins else None for each in (call.weight, call.bias))
+        with torch.no_grad():
+            inputs, positions = None if weight is None else call.inputs(), call.by_position(output).shape[:-1]
+        self.calls.append(
+            Recorded(weight, bias, call.form, inputs, call.by_position, positions, get_gradient_edge(output))
+        )
+        return output
+
+
+def graph_of(outputs: Tensor) -> set[Node]:
+    """Every node of the autograd graph that `outputs` depends on."""
+    pending = [get_gradient_edge(outputs).node] if outputs.requires_grad else []
+    seen = set(pending)
+    while pending:
+        for node, _ in pending.pop().next_functions:
+            if node is not None and node not in seen:
+                seen.add(node)
+                pending.append(node)
+    return seen

@@ -1,0 +1,92 @@
+"""The rule for Linear: with inputs A and output gradients G, the kernel is `(A A^T + 1) * (G G^T)`.
+
+On a sequence that is summed over every pair of positions. Forming each row's gradient `G^T A` may then be cheaper.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from eigensieve.kernel.block import Tangent, Weights
+from eigensieve.kernel.contraction import TILE_ENTRIES, Total
+from eigensieve.kernel.rows import Rows, row_slices
+from eigensieve.kernel.rules.call import Call, Keeper, Weight, dense_keeper
+
+
+def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Call | None:
+    if weight.dim() != 2 or (bias is not None and bias.shape != weight.shape[:1]):
+        return None
+    return Call(weight, bias, outer_product, input.detach)
+
+
+def outer_product(weight: Weight) -> Keeper:
+    """Keeps the two factors, unless a row's gradients are smaller."""
+    _, positions, features = weight.inputs.shape
+    factors = positions * (features + weight.outputs * weight.shape[0])
+    if positions > 1 and weight.outputs * weight.shape.numel() <= factors:
+        return dense_keeper(weight.name, weight.shape, lambda gradients: gradients.mT @ weight.inputs)
+    return Keeper(lambda gradients: gradients, lambda kept: LinearBlock(weight.name, weight.shape, weight.inputs, kept))
+
+
+@dataclass(frozen=True)
+class LinearBlock:
+    weight: str
+    shape: torch.Size
+    inputs: Tensor  # (rows, positions, in)
+    gradients: Tensor  # (rows, outputs, positions, out)
+    bias: str | None = None  # with one position, the bias shares G G^T and comes free
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return (self.weight,) if self.bias is None else (self.weight, self.bias)
+
+    def take(self, rows: Rows) -> Self:
+        return replace(self, inputs=self.inputs[rows], gradients=self.gradients[rows])
+
+    def add_gram(self, other: Self, weights: Weights, total: Total) -> None:
+        on_weight, on_bias = weights.get(self.weight, 0.0), weights.get(self.bias, 0.0) if self.bias else 0.0
+
+        def inputs(rows: slice, columns: slice) -> Tensor:
+            mine, theirs = self.inputs[rows].flatten(0, 1), other.inputs[columns].flatten(0, 1)
+            return torch.addmm(mine.new_full((), on_bias), mine, theirs.T, alpha=on_weight)
+
+        if self._factors_are_cheaper(other):
+            total.add_factored(self.gradients, other.gradients, inputs)
+            return
+        per_unit = max(len(self.inputs), len(other.inputs)) * self.gradients.shape[1] * self.inputs.shape[2]
+        for units in row_slices(self.shape[0], max(TILE_ENTRIES // per_unit, 8)):
+            mine = self._per_row(units)
+            total.add_dense(mine, mine if other is self else other._per_row(units), on_weight)
+
+    def matvec(self, tangent: Tangent) -> Tensor:
+        change = self.inputs.flatten(0, 1) @ tangent[self.weight].flatten(1 - len(self.shape)).mT
+        if self.bias is not None:
+            change += tangent[self.bias].unsqueeze(-2)
+        return torch.einsum("...nto,ncto->...nc", change.unflatten(-2, self.inputs.shape[:2]), self.gradients)
+
+    def rmatvec(self, cotangent: Tensor) -> Tangent:
+        pulled = torch.einsum("...nc,ncto->...nto", cotangent, self.gradients).flatten(-3, -2)
+        on_weight = {self.weight: (pulled.mT @ self.inputs.flatten(0, 1)).unflatten(-1, self.shape[1:])}
+        return on_weight if self.bias is None else on_weight | {self.bias: pulled.sum(-2)}
+
+    def squared_norms(self) -> dict[str, Tensor]:
+        gradients = self.gradients @ self.gradients.mT
+        on_weight = {self.weight: (gradients * (self.inputs @ self.inputs.mT).unsqueeze(1)).sum((2, 3))}
+        return on_weight if self.bias is None else on_weight | {self.bias: gradients.sum((2, 3))}
+
+    def dense(self, name: str) -> Tensor:
+        return (
+            self._per_row(slice(None)).unflatten(-1, self.shape[1:]) if name == self.weight else self.gradients.sum(2)
+        )
+
+    def _per_row(self, units: slice) -> Tensor:
+        return self.gradients[..., units].mT @ self.inputs.unsqueeze(1)
+
+    def _factors_are_cheaper(self, other: Self) -> bool:
+        """Multiplications per entry of the kernel; dense gradients must also be formed, once per row."""
+        (rows, outputs, positions, out), features = self.gradients.shape, self.inputs.shape[2]
+        pairs = positions * other.inputs.shape[1]
+        forming = (positions / len(other.inputs) + other.inputs.shape[1] / rows) / outputs
+        return pairs == 1 or pairs * (out + features / outputs**2) <= out * features * (1 + forming)
