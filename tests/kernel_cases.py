@@ -224,3 +224,20 @@ CASES = {
     "lstm": Case(recurrent(nn.LSTM), normal(3, 4)),
     "gru": Case(recurrent(nn.GRU), normal(3, 4)),
 }
+
+# Every other parameter must take a layer rule, so that the fallback cannot hide a broken one.
+GENERAL = {
+    "prelu": ("1.weight", "3.weight"),
+    "weight used functionally": ("a.weight",),
+    "bare parameters": ("gain", "scalar"),
+    "linear on a table as long as the batch": ("a.",),
+    "rows reordered inside": ("a.",),
+    "control flow on values": ("a.", "b."),
+    "transposed convolution": ("0.",),
+    "embedding tied to the head": ("0.weight",),
+    "position embedding": ("places.",),
+    "weight norm": ("0.parametrizations.",),
+    "cross-attention": ("layer.in_proj",),
+    "lstm": ("cell.",),
+    "gru": ("cell.",),
+}

@@ -12,6 +12,8 @@ from eigensieve.kernel.rows import row_slices
 _STRIP = 128
 _THIN_STRIP = 64
 _TILE_COLUMNS = 4096
+_DEAD_UNITS_FROM = 256  # rows and units; below this, looking costs more than it saves
+_MOSTLY_LIVE = 0.75
 TILE_ENTRIES = 2**20
 """Per-row gradients are formed this many at a time, so that they are still in cache when they are multiplied."""
 
@@ -77,3 +79,18 @@ class Total:
         for each in row_slices(rows, max(strip // height, 1)):
             for start in range(each.start if self.symmetric else 0, columns, step):
                 yield each, slice(start, start + step)
+
+
+def without_dead_units(left: Tensor, right: Tensor) -> tuple[Tensor, Tensor]:
+    """Both factors without the last dimension's entries that are zero on all of `left`, where that repays a copy.
+
+    Many ReLU units are off for every row of a batch, above all after a narrow layer.
+    """
+    lines = left.flatten(0, -2)
+    if min(len(left), len(right), left.shape[-1]) < _DEAD_UNITS_FROM or lines[:32].any(0).float().mean() > _MOSTLY_LIVE:
+        return left, right
+    live = ((lines.amax(0) != 0) | (lines.amin(0) != 0)).nonzero().squeeze(1)
+    if not 0 < len(live) <= _MOSTLY_LIVE * left.shape[-1]:
+        return left, right
+    trimmed = left.gather(-1, live.expand(*left.shape[:-1], -1))
+    return trimmed, trimmed if right is left else right.gather(-1, live.expand(*right.shape[:-1], -1))

@@ -3,7 +3,7 @@
 import copy
 import threading
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any, Self
 
 import torch
@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.func import functional_call
 
 from eigensieve.errors import InputError
+from eigensieve.kernel.precision import InDoublePrecision
 from eigensieve.kernel.rows import Inputs, count_rows, map_tensors
 
 Readout = Callable[[Any], Tensor]
@@ -44,7 +45,8 @@ class RowFunction:
         # The copy keeps a module that works in place off the caller's data.
         x = map_tensors(lambda tensor: self._cast(tensor).to(self.device, copy=True), x)
         args, kwargs = ((), dict(x)) if isinstance(x, Mapping) else (x, {})
-        with _SWAP_LOCK, _evaluation_mode(self._net):
+        precision = InDoublePrecision() if self.dtype == torch.float64 else nullcontext()
+        with _SWAP_LOCK, _evaluation_mode(self._net), precision:
             output = functional_call(
                 self._net, {**self._constants, **self.parameters, **(replaced or {})}, args, kwargs
             )

@@ -60,14 +60,21 @@ class Recorder(TorchFunctionMode):
         )
         if not stand_ins:
             return output
-        # Changing a view in place would reroute its history around the edge.
-        output = output if output._base is None else output.clone()
+        # Changing a view in place would reroute its history around its edge, so take that of its base.
+        source = output if output._base is None else output._base
+        if source is not output and not (
+            source.numel() == output.numel() and source.is_contiguous() and output.is_contiguous()
+        ):
+            source = output = output.clone()
+        shape = output.shape
+
+        def by_position(gradient: Tensor) -> Tensor:
+            return call.by_position(gradient.reshape(shape))
+
         weight, bias = (self._names[id(each)] if id(each) in stand_ins else None for each in (call.weight, call.bias))
         with torch.no_grad():
             inputs, positions = None if weight is None else call.inputs(), call.by_position(output).shape[:-1]
-        self.calls.append(
-            Recorded(weight, bias, call.form, inputs, call.by_position, positions, get_gradient_edge(output))
-        )
+        self.calls.append(Recorded(weight, bias, call.form, inputs, by_position, positions, get_gradient_edge(source)))
         return output
 
 

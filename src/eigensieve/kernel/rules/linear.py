@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from eigensieve.kernel.block import Tangent, Weights
-from eigensieve.kernel.contraction import TILE_ENTRIES, Total
+from eigensieve.kernel.contraction import TILE_ENTRIES, Total, without_dead_units
 from eigensieve.kernel.rows import Rows, row_slices
 from eigensieve.kernel.rules.call import Call, Keeper, Weight, dense_keeper
 
@@ -48,12 +48,14 @@ class LinearBlock:
     def add_gram(self, other: Self, weights: Weights, total: Total) -> None:
         on_weight, on_bias = weights.get(self.weight, 0.0), weights.get(self.bias, 0.0) if self.bias else 0.0
 
-        def inputs(rows: slice, columns: slice) -> Tensor:
-            mine, theirs = self.inputs[rows].flatten(0, 1), other.inputs[columns].flatten(0, 1)
-            return torch.addmm(mine.new_full((), on_bias), mine, theirs.T, alpha=on_weight)
-
         if self._factors_are_cheaper(other):
-            total.add_factored(self.gradients, other.gradients, inputs)
+            left, right = without_dead_units(self.inputs, other.inputs)
+
+            def inputs(rows: slice, columns: slice) -> Tensor:
+                mine, theirs = left[rows].flatten(0, 1), right[columns].flatten(0, 1)
+                return torch.addmm(mine.new_full((), on_bias), mine, theirs.T, alpha=on_weight)
+
+            total.add_factored(*without_dead_units(self.gradients, other.gradients), inputs)
             return
         per_unit = max(len(self.inputs), len(other.inputs)) * self.gradients.shape[1] * self.inputs.shape[2]
         for units in row_slices(self.shape[0], max(TILE_ENTRIES // per_unit, 8)):
