@@ -45,13 +45,12 @@ def test_leave_one_out_equals_refitting_at_fixed_settings_and_sites(likelihood):
         assert_close(state.left_out_variance[row, 0], variance)
 
 
-@pytest.mark.parametrize("shared", [True, False], ids=["shared kernel", "full kernel"])
 @pytest.mark.parametrize("likelihood", [Gaussian(), Softmax()], ids=["gaussian", "softmax"])
-def test_leaving_groups_out_equals_refitting(likelihood, shared):
+def test_leaving_groups_out_equals_refitting(likelihood):
     shift, settings, targets = problem(likelihood)
     process, groups = shift.process(settings), torch.tensor([5, 1, 5, 9, 1, 1, 7, 3, 3, 5, 8, 9])
-    full = torch.kron(process.covariance, torch.eye(3)) if shared else random_shift(1, 3 * ROWS).kernels.sum(0)
-    state = converged(process if shared else Process(process.mean, full), targets, likelihood)
+    full = torch.kron(process.covariance, torch.eye(3))
+    state = converged(process, targets, likelihood)
     mean, log_density = leave_groups_out(state, groups)
 
     observed, residuals = (
@@ -62,7 +61,7 @@ def test_leaving_groups_out_equals_refitting(likelihood, shared):
         own = (groups == group).repeat_interleave(3)
         gain = torch.linalg.solve(observed[~own][:, ~own], full[~own][:, own]).T
         assert_close(mean.flatten()[own], process.mean.flatten()[own] + gain @ residuals[~own], 1e-8)
-        if likelihood.is_gaussian and shared:
+        if likelihood.is_gaussian:
             exact = MultivariateNormal(gain @ residuals[~own], observed[own][:, own] - gain @ full[~own][:, own])
             expected = exact.log_prob(residuals[own]) + own.sum().double() * math.log(math.tau) / 2
             assert_close(log_density[groups == group][0], expected, 1e-8)

@@ -55,8 +55,9 @@ def test_it_corrects_a_shift_and_knows_its_error(loss, outputs):
 @each_task
 def test_the_model_is_the_dense_posterior_mean(loss, outputs, monkeypatch):
     net, train, trusted = mlp(outputs), draw(8, loss, outputs), draw(6, loss, outputs, shift=1)
-    seen, infer = {}, adaptation.infer
-    monkeypatch.setattr(adaptation, "infer", lambda *arguments: seen.setdefault("posterior", infer(*arguments)))
+    seen, name = {}, "infer" if loss == "mse" else "infer_logits"
+    infer = getattr(adaptation, name)
+    monkeypatch.setattr(adaptation, name, lambda *arguments: seen.setdefault("posterior", infer(*arguments)))
     fit, posterior = es.adapt(net, train, trusted, loss), seen["posterior"]
 
     x = torch.cat([trusted[0], torch.randn(5, 4)])
@@ -71,7 +72,9 @@ def test_the_model_is_the_dense_posterior_mean(loss, outputs, monkeypatch):
 
     pivot = f_x[:6].mean(0) if loss == "mse" else 0
     expected = posterior.base_scale * f_x + posterior.scales * (f_x - pivot) + posterior.duals[2].view(6, -1).sum(0)
-    priors = [torch.linalg.inv(fisher + torch.eye(len(root))), torch.eye(len(root)).double()]
+    identity = torch.eye(len(root)).double()
+    priors = [torch.linalg.inv(fisher + ridge * identity) for ridge in ([1] if loss == "mse" else [0.1, 0.003])]
+    priors += [identity] * (loss == "mse")
     for prior, duals in zip(priors, posterior.duals, strict=False):
         kernel = features @ prior @ features[:slots].T
         constant = sum(kernel[output:slots:outputs, output::outputs].mean() for output in range(outputs)) / outputs

@@ -1,4 +1,4 @@
-"""How labels depend on a network's outputs: Gaussian for numbers, softmax or Bernoulli for classes.
+"""How labels depend on a network's outputs: Gaussian for numbers, softmax for classes.
 
 Targets are (rows, outputs) matrices, one-hot for classes. A row's curvature is one number, the mean over its
 outputs, so that all outputs can share one kernel. That is exact for regression and for two classes.
@@ -85,27 +85,6 @@ class Softmax:
 
     def predict(self, outputs: Tensor) -> Tensor:
         return outputs.softmax(-1)
-
-
-class Bernoulli:
-    """One logit, treated as a softmax over it and zero."""
-
-    is_gaussian = False
-
-    def free_outputs(self, outputs: int) -> int:
-        return 1
-
-    def log_density(self, mean: Tensor, variance: Tensor, targets: Tensor) -> LogDensity:
-        both = Softmax().log_density(
-            torch.cat([mean, 0 * mean], -1), variance / 2, torch.cat([targets, 1 - targets], -1)
-        )
-        return LogDensity(both.value, both.gradient[..., :1], both.curvature / 2)
-
-    def temperature(self, variance: Tensor) -> Tensor:
-        return Softmax().temperature(variance / 2)
-
-    def predict(self, outputs: Tensor) -> Tensor:
-        return outputs.sigmoid()
 
 
 def at_outputs(likelihood: Likelihood, outputs: Tensor, targets: Tensor, weights: Tensor | None = None) -> LogDensity:

@@ -41,7 +41,7 @@ class Shift:
 
     base: Tensor  # (rows, outputs)
     trends: Tensor  # (trends, rows, outputs)
-    kernels: Tensor  # (kernels, rows, rows), or over rows * outputs
+    kernels: Tensor  # (kernels, rows, rows)
     groups: Tensor | None = None  # (rows,): rows with one code are left out together
 
     def split(self, settings: Tensor) -> tuple[Tensor, Tensor]:
@@ -72,7 +72,7 @@ class Posterior:
 
     base_scale: Tensor  # ()
     scales: Tensor  # (trends,)
-    duals: Tensor  # (kernels, *the shape of a `Conditioned`'s duals)
+    duals: Tensor  # (kernels, rows, outputs)
     left_out: Tensor  # (rows, outputs): each trusted row's outputs under the posterior that lacks its group
 
 
@@ -168,11 +168,10 @@ def evidence_derivatives(shift: Shift, settings: Tensor, state: Conditioned) -> 
     _, variances = shift.split(settings)
     moves = variances[:, None, None] * (shift.kernels @ state.duals)
     traces = variances * torch.tensordot(shift.kernels, state.precision, dims=2)
-    on_variances = (torch.tensordot(moves, state.duals, dims=2) - state.copies * traces) / 2
-    trends = shift.trends.reshape(len(shift.trends), *state.duals.shape)
+    on_variances = (torch.tensordot(moves, state.duals, dims=2) - state.free_outputs * traces) / 2
 
     def overlaps(directions: Tensor) -> Tensor:
         return directions.flatten(1) @ (state.precision @ directions).flatten(1).T
 
-    score = torch.cat([torch.tensordot(trends, state.duals, dims=2), on_variances])
-    return score, torch.block_diag(overlaps(trends), overlaps(moves) / 2)
+    score = torch.cat([torch.tensordot(shift.trends, state.duals, dims=2), on_variances])
+    return score, torch.block_diag(overlaps(shift.trends), overlaps(moves) / 2)

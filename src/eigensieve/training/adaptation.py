@@ -12,9 +12,10 @@ from eigensieve.errors import InputError
 from eigensieve.kernel import Data, Inputs, Jacobian, Linearization, Readout, gather, join_rows, row_slices, take_rows
 from eigensieve.modes.kernels import Layer, unit_diagonal
 from eigensieve.modes.landmarks import Chunk, find_modes
-from eigensieve.modes.likelihoods import Bernoulli, Gaussian, Likelihood, Softmax
+from eigensieve.modes.likelihoods import Gaussian
+from eigensieve.modes.logits import infer_logits
 from eigensieve.modes.losses import Loss, LossName, loss_named
-from eigensieve.modes.posterior import Shift, infer
+from eigensieve.modes.posterior import Posterior, Shift, infer
 from eigensieve.modes.prior import nuisance_kernels, shifted_or_not
 from eigensieve.modes.uncertainty import Estimate, expected_brier_score, expected_squared_error
 from eigensieve.training.adapted import AdaptedModel
@@ -23,11 +24,8 @@ from eigensieve.training.shapes import shapes_at
 
 MOST_TRUSTED_SLOTS = 10_000
 _CHUNK_SLOTS = 2048
-_LIKELIHOODS: dict[LossName, Likelihood] = {
-    "mse": Gaussian(),
-    "cross_entropy": Softmax(),
-    "binary_cross_entropy": Bernoulli(),
-}
+# A trained classifier is sure of most of its rows, so its Fisher matrix is far smaller than its kernel.
+_LOGIT_RIDGES = (0.1, 0.003)
 
 
 def adapt(
@@ -51,7 +49,7 @@ def adapt(
         n_landmarks: How many training rows times outputs span the modes. Every row counts regardless.
         seed: For the choice of landmarks and the averaging over the prior's settings.
     """
-    objective, likelihood = loss_named(loss), _LIKELIHOODS[loss]
+    objective = loss_named(loss)
     if n_landmarks < 1:
         raise InputError(f"n_landmarks is {n_landmarks}. Make it at least 1.")
     (x, y), (x_trusted, y_trusted) = gather(train, "train"), gather(trusted, "trusted")
@@ -71,27 +69,38 @@ def adapt(
     (weights,) = unit_diagonal(landmarks, [_layers(landmarks)])
     chunk_rows = min(math.ceil(_CHUNK_SLOTS / outputs), linearization.measure(x).chunk_rows)
     training = _TrainingRows(linearization, x, y, objective, chunk_rows)
-    shapes = shapes_at(on_trusted, find_modes(landmarks, weights, training), [weights])
+    modes = find_modes(landmarks, weights, training)
 
-    # A softmax label speaks of all its row's outputs at once. Otherwise each output has a label of its own.
-    labels = len(base) if loss == "cross_entropy" else base.numel()
-    groups = None if labels == len(base) else torch.arange(len(base), device=base.device).repeat_interleave(outputs)
-    nuisances = nuisance_kernels(shapes.kernels[0], len(base), None if groups is None else groups[::outputs])
-    pivot = base.mean(0) * likelihood.is_gaussian
+    if loss == "mse":
+        shapes, pivot = shapes_at(on_trusted, modes, [weights]), base.mean(0)
+        posterior = _infer_numbers(base, shapes.kernels, targets, training.squared_error / y.numel(), generator)
+    else:
+        shapes, pivot = shapes_at(on_trusted, modes, [], _LOGIT_RIDGES), torch.zeros_like(base[0])
+        posterior = infer_logits(base, shapes.kernels, targets, objective)
+
+    count = len(shapes.kernels)
+    tangent = {name: direction[0] for name, direction in shapes.fold(posterior.duals[:count]).items()}
+    intercept = posterior.duals[count].view(base.shape).sum(0) - posterior.scales[0] * pivot
+    fold = Fold(posterior.base_scale + posterior.scales[0], tangent, intercept)
+    expected_loss = _expected_loss(posterior.left_out.view(base.shape), targets, loss)
+    return AdaptedModel(copy.deepcopy(net), fold, readout, expected_loss)
+
+
+def _infer_numbers(
+    base: Tensor, kernels: Tensor, targets: Tensor, training_error: float, generator: torch.Generator
+) -> Posterior:
+    """Each output of each row is an observation of its own, and a row's are left out together."""
+    rows, outputs = base.shape
+    codes = None if outputs == 1 else torch.arange(rows, device=base.device)
     shift = Shift(
-        base.view(labels, -1), (base - pivot).view(1, labels, -1), torch.cat([shapes.kernels, nuisances]), groups
+        base=base.reshape(-1, 1),
+        trends=(base - base.mean(0)).reshape(1, -1, 1),
+        kernels=torch.cat([kernels, nuisance_kernels(kernels[0], rows, codes)]),
+        groups=None if codes is None else codes.repeat_interleave(outputs),
     )
     # The network has seen its training rows, so their error may be far below the noise.
-    usual = max(training.squared_error / y.numel(), 0.05 * float((targets - base).square().mean()))
-    beliefs = shifted_or_not(shift, targets.view(labels, -1), likelihood, usual)
-    posterior = infer(shift, beliefs, targets.view(labels, -1), likelihood, generator)
-
-    *on_shapes, on_intercept = posterior.duals[: len(shapes.kernels) + 1]
-    tangent = {name: direction[0] for name, direction in shapes.fold(torch.stack(on_shapes)).items()}
-    intercept = on_intercept.view(base.shape).sum(0) - posterior.scales[0] * pivot
-    fold = Fold(posterior.base_scale + posterior.scales[0], tangent, intercept)
-    errors = likelihood.predict(posterior.left_out).view(base.shape) - targets
-    return AdaptedModel(copy.deepcopy(net), fold, readout, _expected_loss(errors, loss))
+    usual, labels = max(training_error, 0.05 * float((targets - base).square().mean())), targets.reshape(-1, 1)
+    return infer(shift, shifted_or_not(shift, labels, Gaussian(), usual), labels, Gaussian(), generator)
 
 
 @dataclass
@@ -122,9 +131,10 @@ def _layers(jacobian: Jacobian) -> list[Layer]:
     return list(owners.values())
 
 
-def _expected_loss(errors: Tensor, loss: LossName) -> Estimate:
-    squares = errors.square().cpu().numpy()
+def _expected_loss(outputs: Tensor, targets: Tensor, loss: LossName) -> Estimate:
     if loss == "mse":
-        return expected_squared_error(squares.sum(1))
+        return expected_squared_error((outputs - targets).square().sum(1).cpu().numpy())
+    if loss == "cross_entropy":
+        return expected_brier_score((outputs.softmax(1) - targets).square().sum(1).cpu().numpy())
     # Each logit of the binary loss is two classes, whose errors are equal and opposite.
-    return expected_brier_score(squares.sum(1) if loss == "cross_entropy" else 2 * squares.mean(1))
+    return expected_brier_score(2 * (outputs.sigmoid() - targets).square().mean(1).cpu().numpy())

@@ -10,25 +10,23 @@ from eigensieve.kernel import Jacobian, Tangent, Weights
 from eigensieve.modes.kernels import variation
 from eigensieve.modes.landmarks import Modes
 
-# A mode counts as left open by training once it is weaker than one row of a kernel with unit diagonal.
-_OPEN_BELOW = 1.0
-
 
 @dataclass(frozen=True)
 class Shapes:
-    """First the modes that training left open, then the tangent kernel under each set of weights."""
+    """First the modes that training left open, at each ridge, then the tangent kernel under each set of weights."""
 
     jacobian: Jacobian
     modes: Modes
     weights: Sequence[Weights]
+    openness: Tensor  # (ridges, modes): near 1 for the modes weaker than the ridge
     features: Tensor
     kernels: Tensor  # (shapes, slots, slots), each divided by its size
     sizes: Tensor
 
     def fold(self, duals: Tensor, coefficients: Tensor | float = 0.0) -> Tangent:
         """The weight changes, one per column, that add `kernels @ duals` and `coefficients` on the modes."""
-        on_open, *on_kernels = duals / self.sizes
-        tangent = self.modes.fold(coefficients + _openness(self.modes)[:, None] * (self.features.T @ on_open))
+        on_open, on_kernels = (duals / self.sizes).tensor_split([len(self.openness)])
+        tangent = self.modes.fold(coefficients + (self.openness[..., None] * (self.features.T @ on_open)).sum(0))
         for weights, each in zip(self.weights, on_kernels, strict=True):
             cotangent = each.T.unflatten(1, self.jacobian.outputs.shape)
             for name, direction in self.jacobian.rmatvec(cotangent, weights).items():
@@ -36,12 +34,11 @@ class Shapes:
         return tangent
 
 
-def shapes_at(jacobian: Jacobian, modes: Modes, weights: Sequence[Weights]) -> Shapes:
-    features = modes.features(jacobian)
-    kernels = torch.stack([(features * _openness(modes)) @ features.T, *(jacobian.gram(weights=w) for w in weights)])
+def shapes_at(jacobian: Jacobian, modes: Modes, weights: Sequence[Weights], ridges: Sequence[float] = (1.0,)) -> Shapes:
+    """By default a mode counts as open once it is weaker than one row of a kernel with unit diagonal."""
+    features, openness = modes.features(jacobian), torch.stack([each / (modes.eigenvalues + each) for each in ridges])
+    kernels = torch.stack(
+        [*(features * each @ features.T for each in openness), *(jacobian.gram(weights=w) for w in weights)]
+    )
     sizes = variation(kernels, len(jacobian))
-    return Shapes(jacobian, modes, weights, features, kernels / sizes, sizes)
-
-
-def _openness(modes: Modes) -> Tensor:
-    return _OPEN_BELOW / (modes.eigenvalues + _OPEN_BELOW)
+    return Shapes(jacobian, modes, weights, openness, features, kernels / sizes, sizes)
