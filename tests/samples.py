@@ -1,11 +1,24 @@
 """Small simulated tables, and estimators that fit them quickly."""
 
+import os
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
+import pytest
 
 import eigensieve as es
 
 QUICK = {"width": 16, "max_steps": 60, "n_landmarks": 60, "random_state": 0}
+TINY = {"width": 4, "max_steps": 5, "n_landmarks": 20}
+
+
+def shared_file(name):
+    """Public data that is not part of the project, in ../shared or wherever EIGENSIEVE_SHARED says."""
+    path = Path(os.environ.get("EIGENSIEVE_SHARED", Path(__file__).parents[2] / "shared")) / name
+    if not path.exists():
+        pytest.skip(f"{path} is absent; set EIGENSIEVE_SHARED to the folder that holds {name}")
+    return path
 
 
 def table(rows, seed=0, shift=0.0, noise=0.3):

@@ -15,7 +15,13 @@ PathLike = str | os.PathLike[str]
 
 def check_writable(path: PathLike) -> None:
     """Raise now what `replacing` would raise later, so that no work is lost to a bad path."""
-    path = Path(path)
+    try:
+        _check_writable(Path(path))
+    except OSError as error:
+        raise InputError(f"Cannot write {path}: {error.strerror}. Choose another path.") from error
+
+
+def _check_writable(path: Path) -> None:
     folder = path.resolve().parent
     if path.is_dir():
         raise InputError(f"Cannot write {path}: it is a folder. Give the name of a file.")

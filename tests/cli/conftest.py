@@ -16,4 +16,12 @@ class Result(NamedTuple):
 def run(capsys, tmp_path, monkeypatch):
     """Runs a command line in an empty folder."""
     monkeypatch.chdir(tmp_path)
-    return lambda line: Result(main(shlex.split(line)), *capsys.readouterr())
+
+    def run(line):
+        try:
+            status = main(shlex.split(line))
+        except SystemExit as stop:
+            status = stop.code
+        return Result(status, *capsys.readouterr())
+
+    return run

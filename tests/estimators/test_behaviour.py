@@ -17,7 +17,7 @@ def test_trusted_rows_correct_a_regression():
     assert loss < 0.15 < 1.5 < mse(regressor().fit(*train), *test)  # the noise alone costs 0.09
     assert report.expected_loss.low < loss < report.expected_loss.high
     assert (report.scored_on, report.training_rows, report.trusted_rows) == ("trusted", 400, 40)
-    assert report.loss_before_update > 1
+    assert report.alternatives["training"].loss.value > 1
 
 
 def test_trusted_rows_correct_a_classifier():

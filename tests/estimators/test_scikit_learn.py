@@ -11,9 +11,15 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 from samples import classifier, graded, regressor, table
 
 SMALL = {"width": 8, "max_steps": 10, "n_landmarks": 40}
+EXPECTED_FAILURES = {
+    "check_sample_weight_equivalence_on_dense_data": "The warm-up is stochastic, so a weight of 2 and a repeated row "
+    "agree only on average."
+}
 
 
-@parametrize_with_checks([regressor(**SMALL), classifier(**SMALL)])
+@parametrize_with_checks(
+    [regressor(**SMALL), classifier(**SMALL)], expected_failed_checks=lambda estimator: EXPECTED_FAILURES
+)
 def test_estimator_contract(estimator, check):
     check(estimator)
 

@@ -36,6 +36,27 @@ def test_dates_count_in_days():
     np.testing.assert_allclose(encoded(dates), encoded([0, 2, np.nan, 8]), atol=1e-6)
 
 
+def test_dates_as_text_encode_as_dates_do():
+    dates = pd.Series(pd.date_range("2020-01-01", periods=60, freq="250h"))
+    assert encoded(dates).shape == (60, 7)  # the trend, and a circle each for the day, the week and the year
+    np.testing.assert_array_equal(encoded(dates.dt.strftime("%d/%m/%Y %H:%M")), encoded(dates))
+
+
+@pytest.mark.parametrize(
+    ("column", "levels"),
+    [
+        (["High", "High", "high", "High.", "\N{FULLWIDTH LATIN CAPITAL LETTER H}igh"], 1),
+        (["no", "NO", "No", "n\u00e9 ici", "ne\u0301\N{NO-BREAK SPACE}ici"], 2),
+        (["Aa", "Aa", "AA", "AA", "aa", "aa"], 3),
+        (pd.Categorical(["AaBb", "AaBb", "AABB", "AABB"]), 2),
+    ],
+)
+def test_one_category_may_be_typed_in_several_ways(column, levels):
+    matrix = encoded(column)
+    assert matrix.shape[1] == levels
+    assert (matrix.sum(axis=1) == 1).all()
+
+
 def test_one_wild_value_does_not_flatten_the_rest():
     assert encoded(np.r_[np.linspace(-1, 1, 99), 1e12])[:99].std() > 0.7
 

@@ -16,25 +16,25 @@ def demo(folder: Path = Path("eigensieve-demo"), /) -> None:
     """Write simulated tables, then run fit and evaluate on them.
 
     Args:
-        folder: Where to put the tables and the model.
+        folder: Where to put the tables, the model and its report.
     """
     from eigensieve.tables.simulated import DESCRIPTION, TARGET, simulated_rents
     from eigensieve.tables.writing import to_csv
 
     train, trusted, test = (folder / f"simulated-{part}.csv" for part in ("train", "trusted", "test"))
-    model = folder / "simulated-model.safetensors"
+    model, report = folder / "simulated-model.safetensors", folder / "simulated-report.html"
     texts = {
         folder / _MARKER: DESCRIPTION,
         **dict(zip((train, trusted, test), map(to_csv, simulated_rents()), strict=True)),
     }
-    _make_room(folder, [*texts, model])
+    _make_room(folder, [*texts, model, report])
     for path, text in texts.items():
         with replacing(path) as stream:
             stream.write(text.encode())
     show(DESCRIPTION)
 
-    _show_command("fit", train, "--trusted", trusted, "--target", TARGET, "--out", model)
-    fit(train, trusted=trusted, target=TARGET, out=model)
+    _show_command("fit", train, "--trusted", trusted, "--target", TARGET, "--out", model, "--report", report)
+    fit(train, trusted=trusted, target=TARGET, out=model, report=report)
     show()
     _show_command("evaluate", model, test)
     evaluate(model, test)

@@ -3,11 +3,14 @@
 from dataclasses import asdict
 from pathlib import Path
 
-from eigensieve.cli.terminal import notify, show, show_json
-from eigensieve.cli.wording import describe_interval, loss_name, number
+from eigensieve.cli.options import NO_HINTS, Reading
+from eigensieve.cli.terminal import notify, notify_all, show, show_json
+from eigensieve.errors import InputError
 
 
-def evaluate(model: Path, file: Path, /, *, target: str | None = None, json: bool = False) -> None:
+def evaluate(
+    model: Path, file: Path, /, *, target: str | None = None, json: bool = False, hints: Reading = NO_HINTS
+) -> None:
     """Measure a model on labelled rows, beside the loss that it expected.
 
     Args:
@@ -16,11 +19,23 @@ def evaluate(model: Path, file: Path, /, *, target: str | None = None, json: boo
         target: The label column, if it is not named as it was in fit.
         json: Print the result as JSON.
     """
-    from eigensieve import load, read_table
+    from eigensieve import SieveClassifier, load
+    from eigensieve.cli.model_inputs import features_for, open_for
     from eigensieve.estimators import evaluation
+    from eigensieve.report.words import interval, loss_name, number
 
     estimator = load(model)
-    result, report = evaluation.evaluate(estimator, read_table(file), target), estimator.report_
+    report, rows = estimator.report_, open_for(estimator, file, hints)
+    if target is not None:
+        label = rows.position(target)
+    elif report.target is not None:
+        label = rows.named(report.target)
+    else:
+        raise InputError("The model was fitted to labels without a name. Name the label column with --target.")
+    labels = rows.labels(label, classes=isinstance(estimator, SieveClassifier))
+    table, novelties = features_for(estimator, rows, label)
+    result = evaluation.evaluate(estimator, table, labels)
+    notify_all([*rows.notices, *novelties])
     if result.unlabelled_rows:
         notify(f"Notice: {result.unlabelled_rows} rows had no label and were left out.")
     if result.unknown_class_rows:
@@ -33,7 +48,7 @@ def evaluate(model: Path, file: Path, /, *, target: str | None = None, json: boo
         return
     place = "below" if result.loss < expected.low else "above" if result.loss > expected.high else "inside"
     show(f"Measured {loss_name(report)} on {result.rows:,} rows: {number(result.loss)}.")
-    show(f"The fit expected {number(expected.value)}, and this is {place} its {describe_interval(report)}.")
+    show(f"The fit expected {number(expected.value)}, and this is {place} its {interval(expected)}.")
     if result.accuracy is not None:
         show(f"Accuracy: {result.accuracy:.1%}.")
     if result.interval_coverage is not None:

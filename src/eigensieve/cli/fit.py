@@ -4,9 +4,10 @@ import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
-from eigensieve.cli.paths import check_output
-from eigensieve.cli.terminal import notify, progress_bar, show, show_json
-from eigensieve.cli.wording import describe_interval, loss_name, number
+from eigensieve.cli.options import NO_HINTS, Reading
+from eigensieve.cli.paths import check_outputs
+from eigensieve.cli.terminal import notify, notify_all, progress_bar, show, show_json
+from eigensieve.errors import InputError
 
 if TYPE_CHECKING:
     from eigensieve.report.record import Report
@@ -19,62 +20,77 @@ def fit(
     target: str,
     out: Path,
     trusted: Path | None = None,
+    report: Path | None = None,
     task: Literal["regression", "classification"] | None = None,
+    ignore: tuple[str, ...] = (),
+    weight: str | None = None,
+    group: str | None = None,
     seed: int = 0,
     json: bool = False,
+    hints: Reading = NO_HINTS,
 ) -> None:
     """Fit a model, save it, and say how well it is expected to do.
+
+    Give a column by its name, or by its position from 1; -1 is the last.
 
     Args:
         train: The training rows.
         target: The column to predict.
         out: Where to save the model.
         trusted: Labelled rows from where the model will run.
+        report: Where to write a page of HTML that explains the fit.
         task: What kind of label the target is. By default this is inferred, and the choice is stated.
+        ignore: A column not to learn from. May be repeated.
+        weight: The column that says how much each training row counts.
+        group: The column that says which trusted rows belong together, such as a patient's.
         seed: One seed gives one result.
-        json: Print the summary as JSON.
+        json: Print the report's figures as JSON.
     """
-    check_output(out, train, trusted)
+    check_outputs([out, report], [train, trusted])
+    if group is not None and trusted is None:
+        raise InputError("--group names groups of trusted rows, and there are none. Pass --trusted too.")
 
-    from eigensieve import SieveClassifier, SieveRegressor, read_table, save
-    from eigensieve.tables.columns import split_target
-    from eigensieve.tables.task import infer_task
+    from eigensieve.tables.fit_files import Roles, read_fit_files
 
-    X, y = split_target(read_table(train), target)
-    X_trusted, y_trusted = (None, None) if trusted is None else split_target(read_table(trusted), target)
-    if task is None:
-        task, reason = infer_task(y)
-        other = "regression" if task == "classification" else "classification"
-        notify(f"Chose {task}, because {reason}. To override: --task {other}")
+    data = read_fit_files(train, trusted, Roles(target, ignore, weight, group), task, hints)
+    if data.reason is not None:
+        other = "regression" if data.task == "classification" else "classification"
+        notify(f"Chose {data.task}, because {data.reason}. To override: --task {other}")
 
-    model = (SieveRegressor if task == "regression" else SieveClassifier)(random_state=seed)
+    from eigensieve import SieveClassifier, SieveRegressor, save  # only now, so that a bad file is refused at once
+
+    model = (SieveRegressor if data.task == "regression" else SieveClassifier)(random_state=seed)
     with progress_bar() as progress:
-        model.fit(X, y, X_trusted, y_trusted, progress=progress)
+        tables = (data.X, data.y, data.X_trusted, data.y_trusted)
+        model.fit(*tables, sample_weight=data.weights, trusted_groups=data.groups, progress=progress)
     save(model, out)
+    if report is not None:
+        model.report_.save_html(report)
 
-    for notice in model.report_.notices:
-        notify(f"Notice: {notice}")
+    notify_all(model.report_.notices)
     if json:
-        show_json({"task": task, "target": target, "model": str(out), **model.report_.to_json()})
+        show_json({"task": data.task, "model": str(out), **model.report_.to_json()})
     else:
-        show(_summary(model.report_, task, target, out))
+        show(_summary(model.report_, data.task, out, report))
 
 
-def _summary(report: "Report", task: str, target: str, out: Path) -> str:
-    expected = report.expected_loss
+def _summary(report: "Report", task: str, out: Path, page: Path | None) -> str:
+    from eigensieve.report import words
+
     lines = [
-        f"Fitted {target!r} ({task}) on {report.training_rows:,} training and {report.trusted_rows:,} trusted rows.",
-        f"Expected {loss_name(report)} on rows like the {report.scored_on} ones: {number(expected.value)} "
-        f"({describe_interval(report)}).",
+        f"Fitted {words.target_name(report)} ({task}) on {report.training_rows:,} training and "
+        f"{report.trusted_rows:,} trusted rows.",
+        words.headline(report),
+        words.expected_loss(report),
     ]
-    if report.metric == "mse":
-        lines.append(f"That is a typical error of {number(expected.value**0.5)}, in the units of {target!r}.")
+    if report.label_shift is not None:
+        lines.append(f"Was it worth it? {words.worth(report)}")
+        lines += [words.shifted_columns(report), words.shifted_label(report.label_shift)]
     else:
-        lines.append("A Brier score of 0 is perfect; tossing a coin between two classes scores 0.5.")
-    if report.loss_before_update is None:
         lines.append("If the model will run on different rows, label a few dozen of those and pass them as --trusted.")
-    else:
-        verdict = "they matter" if report.loss_before_update > expected.high else "no clear gain from them"
-        lines.append(f"Without the trusted rows it would be {number(report.loss_before_update)}: {verdict}.")
+    if report.suspects:
+        lines.append(words.to_check(report))
+    if page is not None:
+        lines.append(f"Wrote the report to {page}.")
     lines.append(f"Saved the model. Next: eigensieve predict {shlex.quote(str(out))} FILE")
     return "\n".join(lines)

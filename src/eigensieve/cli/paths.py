@@ -1,12 +1,24 @@
 """Checks on a command's paths, made before any work."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from eigensieve.errors import InputError
 from eigensieve.files import check_writable
 
 
-def check_output(output: Path, *inputs: Path | None) -> None:
-    check_writable(output)
-    if output.exists() and any(path is not None and path.exists() and output.samefile(path) for path in inputs):
-        raise InputError(f"{output} is an input as well as the output, and would be overwritten. Choose another path.")
+def check_outputs(outputs: Sequence[Path | None], inputs: Sequence[Path | None]) -> None:
+    taken = [(path, "an input") for path in inputs if path is not None]
+    for output in filter(None, outputs):
+        check_writable(output)
+        for path, role in taken:
+            if _same_file(output, path):
+                raise InputError(f"{output} is {role} as well, and would be overwritten. Choose another path.")
+        taken.append((output, "another output"))
+
+
+def _same_file(output: Path, other: Path) -> bool:
+    try:
+        return output.samefile(other)
+    except OSError:  # one of them is not there yet
+        return output.resolve() == other.resolve()

@@ -3,8 +3,9 @@
 import json
 import re
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from typing import TextIO
 
 from eigensieve.progress import Progress
 
@@ -12,8 +13,15 @@ _CONTROL_CHARACTERS = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
 
 
 def show(text: str = "") -> None:
-    sys.stdout.write(_printable(text) + "\n")
-    sys.stdout.flush()
+    _write(sys.stdout, text + "\n")
+
+
+def show_table(csv: str) -> None:
+    """To a pipe or a file, exactly as `--out` would write it, whatever the locale."""
+    if sys.stdout.isatty() or not hasattr(sys.stdout, "buffer"):
+        _write(sys.stdout, csv)
+    else:
+        sys.stdout.buffer.write(csv.encode())
 
 
 def show_json(record: Mapping[str, object]) -> None:
@@ -21,7 +29,12 @@ def show_json(record: Mapping[str, object]) -> None:
 
 
 def notify(text: str) -> None:
-    sys.stderr.write(_printable(text) + "\n")
+    _write(sys.stderr, text + "\n")
+
+
+def notify_all(notices: Iterable[str]) -> None:
+    for notice in notices:
+        notify(f"Notice: {notice}")
 
 
 @contextmanager
@@ -41,6 +54,12 @@ def progress_bar() -> Iterator[Progress]:
             bars.update(stages[stage], completed=done, total=total)
 
         yield report
+
+
+def _write(stream: TextIO, text: str) -> None:
+    encoding = stream.encoding or "utf-8"
+    stream.write(_printable(text).encode(encoding, "backslashreplace").decode(encoding))
+    stream.flush()
 
 
 def _printable(text: str) -> str:

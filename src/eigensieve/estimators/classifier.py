@@ -7,7 +7,7 @@ from sklearn.base import ClassifierMixin
 
 from eigensieve.estimators.base import SieveEstimator
 from eigensieve.estimators.labels import ClassLabels
-from eigensieve.tables.encoding import Floats
+from eigensieve.tables.cells import Floats
 
 
 class SieveClassifier(ClassifierMixin, SieveEstimator[ClassLabels]):
@@ -16,7 +16,7 @@ class SieveClassifier(ClassifierMixin, SieveEstimator[ClassLabels]):
     It takes the arguments of `SieveRegressor`.
 
     Attributes:
-        report_: The expected Brier score summed over classes, with its interval, and any notices.
+        report_: The expected Brier score summed over classes, with its interval, and what explains it.
     """
 
     _label_type = ClassLabels
@@ -24,7 +24,7 @@ class SieveClassifier(ClassifierMixin, SieveEstimator[ClassLabels]):
     @property
     def classes_(self) -> NDArray[Any]:
         """The sorted labels of the training and trusted rows together."""
-        return self._labels.classes
+        return self._predictor.labels.classes
 
     def predict_proba(self, X: Any) -> Floats:
         """A (rows, classes) array of probabilities, in the order of `classes_`."""

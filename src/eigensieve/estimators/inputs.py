@@ -1,28 +1,40 @@
 """Whatever scikit-learn's users pass, as DataFrames and Series. Nothing here changes the caller's data."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 from scipy import sparse
 from sklearn.utils import check_array, column_or_1d
 
 from eigensieve.errors import InputError
-from eigensieve.tables.reading import source_of
+from eigensieve.tables.cells import Floats, as_codes, as_numbers
+from eigensieve.tables.limits import check_columns
+from eigensieve.tables.origin import source_of
+from eigensieve.tables.schema import Schema
 
 
 @dataclass(frozen=True)
 class Examples:
-    """A table with its labels, some of which may be missing."""
+    """A table with its labels. The index keeps each row's place in what the user passed."""
 
     where: str  # what to call the table in a message
     table: pd.DataFrame
     labels: pd.Series
+    weights: Floats | None = None
+    groups: NDArray[np.int64] | None = None
 
-    @property
-    def labelled(self) -> np.ndarray:
-        return self.labels.notna().to_numpy()
+    def __len__(self) -> int:
+        return len(self.table)
+
+    def take(self, kept: NDArray[np.bool_]) -> "Examples":
+        if kept.all():
+            return self
+        weights = None if self.weights is None else self.weights[kept]
+        groups = None if self.groups is None else self.groups[kept]
+        return replace(self, table=self.table[kept], labels=self.labels[kept], weights=weights, groups=groups)
 
 
 def as_table(X: Any, where: str) -> pd.DataFrame:
@@ -35,13 +47,27 @@ def as_table(X: Any, where: str) -> pd.DataFrame:
         array = np.asarray(X, dtype=object if isinstance(X, list | tuple) else None)
         X = pd.DataFrame(check_array(array, dtype=None, ensure_all_finite=False))
     if X.empty:
-        raise InputError(f"{where} has {len(X)} rows and {X.shape[1]} columns to predict from. It needs one of each.")
-    return X
+        raise InputError(
+            f"{source_of(X, where)} has {len(X)} rows and {X.shape[1]} columns to predict from. It needs one of each."
+        )
+    check_columns(X.shape[1], source_of(X, where))
+    return X.reset_index(drop=True).infer_objects()
 
 
-def column_names(table: pd.DataFrame) -> list[str] | None:
+def column_names(table: pd.DataFrame) -> tuple[str, ...] | None:
     """The names, where the columns have been given any."""
-    return list(table.columns) if all(isinstance(name, str) for name in table.columns) else None
+    return tuple(table.columns) if all(isinstance(name, str) for name in table.columns) else None
+
+
+def used_columns(table: pd.DataFrame, schema: Schema, where: str, estimator: str) -> pd.DataFrame:
+    if not schema.matches_by_name(table) and table.shape[1] != schema.count:
+        raise InputError(
+            f"{where} has {table.shape[1]} features, but {estimator} is expecting {schema.count} features "
+            "as input. Give it the columns of the training rows, transformed in the same way."
+        )
+    selected = schema.select(table, source_of(table, where))
+    selected.attrs = {}  # pandas would copy them for every column that is looked at
+    return selected
 
 
 def as_examples(table: pd.DataFrame, y: Any, where: str) -> Examples:
@@ -55,6 +81,46 @@ def as_examples(table: pd.DataFrame, y: Any, where: str) -> Examples:
         y = pd.Series(column_or_1d(array, warn=True), name="y")
     if len(y) != len(table):
         raise InputError(f"{where} has {len(table)} rows but {len(y)} labels. Give one label per row.")
-    if y.isna().all():
-        raise InputError(f"Every label of {where} is missing (NaN). Check that the right column holds the labels.")
-    return Examples(where, table, y)
+    return Examples(where, table, y.reset_index(drop=True))
+
+
+def with_weights(examples: Examples, sample_weight: Any) -> Examples:
+    if sample_weight is None:
+        return examples
+    column = _one_per_row(sample_weight, "sample_weight", examples)
+    weights = as_numbers(column, examples.where)
+    if (wrong := ~(weights >= 0)).any():
+        raise InputError(
+            f"{examples.where}, row {wrong.argmax() + 1}, column {column.name!r}: the weight is "
+            f"{'negative' if weights[wrong.argmax()] < 0 else 'missing'} ({wrong.sum()} such). Give every row a "
+            "weight, with 0 to leave it out."
+        )
+    if not weights.any():
+        raise InputError(f"Every weight of {examples.where} is zero. Give some rows a weight above zero.")
+    return replace(examples, weights=weights / weights.max())
+
+
+def with_groups(examples: Examples, trusted_groups: Any) -> Examples:
+    if trusted_groups is None:
+        return examples
+    column = _one_per_row(trusted_groups, "trusted_groups", examples)
+    codes, spellings = as_codes(column)
+    if "" in spellings:
+        raise InputError(
+            f"{examples.where}, row {(codes == spellings.index('')).argmax() + 1}, column {column.name!r}: the group "
+            "is missing. Give every trusted row a group; a row that stands alone can have one of its own."
+        )
+    return replace(examples, groups=codes.astype(np.int64))
+
+
+def _one_per_row(given: Any, argument: str, examples: Examples) -> pd.Series:
+    if not isinstance(given, pd.Series):
+        array = np.asarray(given)
+        if array.ndim != 1:
+            raise InputError(f"{argument} has the shape {array.shape}. Give one value per row of {examples.where}.")
+        given = pd.Series(array)
+    if len(given) != len(examples):
+        raise InputError(
+            f"{examples.where} has {len(examples)} rows but {argument} has {len(given)}. Give one per row."
+        )
+    return given.reset_index(drop=True).rename(argument if given.name is None else given.name)

@@ -2,19 +2,23 @@
 
 import numbers
 from dataclasses import asdict
+from typing import Any
 
 import torch
-from sklearn.utils.validation import check_is_fitted
 
 from eigensieve.errors import InputError
+from eigensieve.estimators.base import install, predictor_of
 from eigensieve.estimators.classifier import SieveClassifier
 from eigensieve.estimators.container import Part, read_parts, write_parts
 from eigensieve.estimators.fitting import blank_model
+from eigensieve.estimators.labels import ClassLabels, NumberLabels
 from eigensieve.estimators.network import Architecture
+from eigensieve.estimators.predictor import Predictor
 from eigensieve.estimators.regressor import SieveRegressor
 from eigensieve.files import PathLike
 from eigensieve.report.record import Report
 from eigensieve.tables.encoding import Encoding
+from eigensieve.tables.schema import Schema
 
 Estimator = SieveRegressor | SieveClassifier
 
@@ -26,22 +30,20 @@ def save(model: Estimator, path: PathLike) -> None:
             f"save takes a SieveRegressor or SieveClassifier and then a path; got a {type(model).__name__}. "
             "Store a Pipeline or a search with joblib."
         )
-    check_is_fitted(model)
+    predictor = predictor_of(model)
     # A RandomState object has moved on since the fit, so it could not repeat it anyway.
     parameters = {name: int(v) if isinstance(v, numbers.Integral) else None for name, v in model.get_params().items()}
     estimator = {
         "task": "regression" if isinstance(model, SieveRegressor) else "classification",
         "parameters": parameters,
-        "target": model._target,
-        "labels": model._labels.to_json(),
-        "column_count": model.n_features_in_,
-        "column_names": model._names,
-        "encoding": model._encoding.to_json(),
+        "columns": predictor.schema.to_json(),
+        "encoding": predictor.encoding.to_json(),
+        "labels": predictor.labels.to_json(),
     }
     parts = {
         "estimator": Part(estimator),
-        "network": Part(asdict(model._architecture), model._model.state_dict()),
-        "report": Part(model.report_.to_json(), {"residuals": torch.tensor(model._residuals)}),
+        "network": Part(asdict(predictor.architecture), predictor.network.state_dict()),
+        "report": Part(model.report_.to_json(), {"residuals": torch.tensor(predictor.residuals)}),
     }
     write_parts(parts, path)
 
@@ -58,15 +60,17 @@ def load(path: PathLike) -> Estimator:
 
 
 def _assemble(estimator: Part, network: Part, report: Part) -> Estimator:
-    record = estimator.record
-    model = (SieveRegressor if record["task"] == "regression" else SieveClassifier)(**record["parameters"])
-    model._target = record["target"]
-    model._labels = model._label_type.from_json(record["labels"])
-    model._encoding = Encoding.from_json(record["encoding"])
-    model.n_features_in_, model._names = record["column_count"], record["column_names"]
-    model._architecture = Architecture(**network.record)
-    model._model = blank_model(model._architecture)
-    model._model.load_state_dict(network.tensors)
-    model._residuals = report.tensors["residuals"].numpy()
-    model.report_ = Report.from_json(report.record)
+    record, architecture = estimator.record, Architecture(**network.record)
+    regression = record["task"] == "regression"
+    predictor: Predictor[Any] = Predictor(
+        schema=Schema.from_json(record["columns"]),
+        encoding=Encoding.from_json(record["encoding"]),
+        labels=(NumberLabels if regression else ClassLabels).from_json(record["labels"]),
+        architecture=architecture,
+        network=blank_model(architecture),
+        residuals=report.tensors["residuals"].numpy(),
+    )
+    predictor.network.load_state_dict(network.tensors)
+    model = (SieveRegressor if regression else SieveClassifier)(**record["parameters"])
+    install(model, predictor, Report.from_json(report.record))
     return model

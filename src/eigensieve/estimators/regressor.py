@@ -9,7 +9,7 @@ from eigensieve.errors import InputError
 from eigensieve.estimators.base import SieveEstimator
 from eigensieve.estimators.labels import NumberLabels
 from eigensieve.modes.uncertainty import interval_half_width
-from eigensieve.tables.encoding import Floats
+from eigensieve.tables.cells import Floats
 
 
 class SieveRegressor(RegressorMixin, SieveEstimator[NumberLabels]):
@@ -22,17 +22,18 @@ class SieveRegressor(RegressorMixin, SieveEstimator[NumberLabels]):
         random_state: One value gives one result.
 
     Attributes:
-        report_: The expected mean squared error, with its interval, and any notices.
+        report_: The expected mean squared error, with its interval, and what explains it.
     """
 
     _label_type = NumberLabels
 
     def predict(self, X: Any) -> Floats:
         """The expected label of each row."""
-        return self._expected_targets(X)[:, 0] * self._labels.unit + self._labels.centre
+        standard, labels = self._expected_targets(X)[:, 0], self._predictor.labels
+        return standard * labels.unit + labels.centre
 
     def predict_interval(self, X: Any, coverage: float = 0.9) -> Floats:
         """A (rows, 2) array of bounds that should hold the share `coverage` of labels, on average over rows."""
         if not 0 < coverage < 1:
             raise InputError(f"coverage is {coverage!r}. Make it a share between 0 and 1, such as 0.9.")
-        return self.predict(X)[:, None] + interval_half_width(self._residuals, coverage) * np.array([-1.0, 1.0])
+        return self.predict(X)[:, None] + interval_half_width(self._predictor.residuals, coverage) * np.array([-1, 1])

@@ -1,38 +1,132 @@
-"""The record kept in `report_`."""
+"""The record kept in `report_`. It holds row numbers and figures about many rows, never a row's cells."""
 
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, dataclass, field
 from typing import Any, Literal, Self
 
+from eigensieve.files import PathLike, replacing
 from eigensieve.modes.uncertainty import Estimate
 
 
 @dataclass(frozen=True)
+class Alternative:
+    """A simpler fit, scored on the same rows as the model."""
+
+    loss: Estimate
+    excess: Estimate  # its loss minus the model's, row by row, which is sharper than comparing two intervals
+
+
+@dataclass(frozen=True)
+class Shift:
+    """How one column differs between the training and the trusted rows."""
+
+    name: str
+    size: float  # the largest gap in the share of rows below a value, in a category, or missing: from 0 to 1
+    clear: bool  # more than chance explains, allowing for how many columns were looked at
+    measure: Literal["mean", "mean date", "share", "share missing"]  # dates count in days from 1970
+    level: str | None  # the category that the share is of
+    training: float | None  # None where so few rows would give away their cells
+    trusted: float | None
+
+
+@dataclass(frozen=True)
+class Spectrum:
+    eigenvalues: tuple[float, ...]  # descending
+    gains: tuple[float, ...]  # the factor by which the trusted rows rescaled what training learned along each mode
+    scale: float  # the factor on the training fit as a whole
+
+
+@dataclass(frozen=True)
+class Bin:
+    """Scored rows with similar predictions: mean prediction and label, or confidence and accuracy."""
+
+    rows: int
+    predicted: float
+    observed: Estimate
+
+
+@dataclass(frozen=True)
+class Histogram:
+    edges: tuple[float, ...]
+    counts: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Suspect:
+    """A trusted row whose label disagrees with what the other rows imply."""
+
+    row: int  # counted from 1
+    surprise: float  # label minus prediction, in typical errors; or the probability of `likelier_class`
+    likelier_class: str | None
+
+
+@dataclass(frozen=True)
 class Report:
-    """How well a fitted model is expected to do, and on what evidence.
+    """How well a fitted model is expected to do, and why.
 
     Attributes:
         expected_loss: The loss per new row, with its 90% interval.
         metric: "mse", or "brier" for the Brier score summed over classes.
-        scored_on: "trusted" if the figure is for rows like the trusted ones, else "training".
-        scored_rows: How many leave-one-out errors the figure rests on.
-        loss_before_update: The loss on the trusted rows of the fit to the training rows alone.
+        scored_on: "trusted" if the figures are for rows like the trusted ones, else "training".
+        scored_rows: How many left-out errors the figures rest on.
+        trusted_groups: How many groups the trusted rows came in, if they did.
+        accuracy: A classifier's expected share of right answers.
+        commonest_class_share: Among the scored rows: the accuracy of always giving one answer.
+        constant_loss: The loss of ignoring every column, and predicting the other scored rows' mean label.
+        alternatives: Fits to the "training" rows only, the "trusted" rows only, and both "pooled".
+        column_shifts: The clear ones first, then by size.
+        residuals: A regressor's left-out labels minus predictions.
         notices: What was done to the data, or is doubtful about it.
     """
 
     expected_loss: Estimate
     metric: Literal["mse", "brier"]
+    target: str | None
     scored_on: Literal["trusted", "training"]
     scored_rows: int
     training_rows: int
     trusted_rows: int
-    loss_before_update: float | None
+    trusted_groups: int | None
+    accuracy: Estimate | None
+    commonest_class_share: float | None
+    constant_loss: float | None
+    alternatives: dict[str, Alternative] = field(repr=False)
+    label_shift: Shift | None = field(repr=False)
+    column_shifts: tuple[Shift, ...] = field(repr=False)
+    spectrum: Spectrum | None = field(repr=False)
+    calibration: tuple[Bin, ...] = field(repr=False)
+    residuals: Histogram | None = field(repr=False)
+    suspects: tuple[Suspect, ...]
     notices: tuple[str, ...]
+
+    def save_html(self, path: PathLike) -> None:
+        """Write one self-contained page that explains these figures, in words and pictures."""
+        from eigensieve.report.page import render  # matplotlib is slow to import
+
+        page = render(self)
+        with replacing(path) as stream:
+            stream.write(page)
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)
 
     @classmethod
     def from_json(cls, record: Mapping[str, Any]) -> Self:
-        nested = {"expected_loss": Estimate(**record["expected_loss"]), "notices": tuple(record["notices"])}
+        nested = {name: read(record[name]) for name, read in _READERS.items() if record[name] is not None}
         return cls(**{**record, **nested})
+
+
+_READERS: dict[str, Callable[[Any], Any]] = {
+    "expected_loss": lambda record: Estimate(**record),
+    "accuracy": lambda record: Estimate(**record),
+    "alternatives": lambda records: {
+        name: Alternative(Estimate(**each["loss"]), Estimate(**each["excess"])) for name, each in records.items()
+    },
+    "label_shift": lambda record: Shift(**record),
+    "column_shifts": lambda records: tuple(Shift(**each) for each in records),
+    "spectrum": lambda record: Spectrum(tuple(record["eigenvalues"]), tuple(record["gains"]), record["scale"]),
+    "calibration": lambda records: tuple(Bin(**each | {"observed": Estimate(**each["observed"])}) for each in records),
+    "residuals": lambda record: Histogram(tuple(record["edges"]), tuple(record["counts"])),
+    "suspects": lambda records: tuple(Suspect(**each) for each in records),
+    "notices": tuple,
+}

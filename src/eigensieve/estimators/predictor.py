@@ -1,0 +1,44 @@
+"""Everything that a fitted estimator predicts with."""
+
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+import numpy as np
+import pandas as pd
+import torch
+
+from eigensieve.estimators.fitting import Fitted
+from eigensieve.estimators.labels import ClassLabels, NumberLabels
+from eigensieve.estimators.network import Architecture
+from eigensieve.modes.likelihoods import squared_errors
+from eigensieve.tables.cells import Floats
+from eigensieve.tables.encoding import Encoding
+from eigensieve.tables.schema import Schema
+from eigensieve.training.linearized import LinearizedModel
+
+FEW_SCORED_ROWS = 10
+
+Labels = TypeVar("Labels", NumberLabels, ClassLabels)
+
+
+@dataclass(frozen=True)
+class Predictor(Generic[Labels]):
+    schema: Schema
+    encoding: Encoding
+    labels: Labels
+    architecture: Architecture
+    network: LinearizedModel
+    residuals: Floats
+
+    def expected_targets(self, columns: pd.DataFrame, where: str) -> Floats:
+        """`columns` are those that the schema selects."""
+        outputs = self.network.outputs(torch.from_numpy(self.encoding.encode(columns, where)))
+        return self.labels.likelihood.predict(outputs).numpy()
+
+
+def residual_sizes(fitted: Fitted, labels: NumberLabels | ClassLabels) -> Floats:
+    """Sorted and unsigned, so that they say nothing about any one row."""
+    squares = squared_errors(labels.likelihood, fitted.left_out, fitted.targets).numpy()
+    if len(squares) < FEW_SCORED_ROWS:  # so few may all be lucky, so the training error counts as three more
+        squares = squares + max(fitted.training_error - squares.mean(), 0) * 3 / (len(squares) + 3)
+    return np.sort(np.sqrt(squares)) * labels.unit

@@ -1,0 +1,153 @@
+"""The report's pictures, as SVG. They use no global state of matplotlib's, so a user's own plots are unaffected."""
+
+import io
+import warnings
+
+import matplotlib.style
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+
+from eigensieve.report import words
+from eigensieve.report.record import Histogram, Report, Spectrum
+
+SHOWN_COLUMNS = 10
+
+_INK, _ACCENT, _MUTED, _WARNING = "#1f2933", "#1d63b8", "#9aa5b1", "#c2570c"
+_LONGEST_NAME = 26
+_GAIN_RANGE = (-1.0, 3.0)
+_STYLE = {
+    "font.size": 10,
+    "font.family": "sans-serif",
+    "svg.fonttype": "none",  # the browser has fonts for every script
+    "svg.hashsalt": "eigensieve",  # one report gives one page
+    "text.parse_math": False,  # a $ in a name is a $
+    "text.color": _INK,
+    "axes.labelcolor": _INK,
+    "axes.edgecolor": _MUTED,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "xtick.color": _MUTED,
+    "ytick.color": _MUTED,
+    "xtick.labelcolor": _INK,
+    "ytick.labelcolor": _INK,
+}
+
+
+def draw(report: Report) -> dict[str, bytes]:
+    """Each picture that the report has figures for, by name."""
+    with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # only the layout is done with matplotlib's font
+        figures = {"losses": _losses(report)}
+        if report.label_shift is not None:
+            figures["shifts"] = _shifts(report)
+        if report.spectrum is not None and report.spectrum.eigenvalues:
+            figures["spectrum"] = _spectrum(report.spectrum)
+        if report.calibration:
+            figures["checks"] = _checks(report)
+        return {name: _svg(figure) for name, figure in figures.items()}
+
+
+def _figure(height: float) -> Figure:
+    return Figure(figsize=(8, height), layout="constrained")
+
+
+def _losses(report: Report) -> Figure:
+    losses = {"this model": report.expected_loss}
+    losses |= {words.FITS[name]: each.loss for name, each in report.alternatives.items()}
+    figure = _figure(0.9 + 0.33 * len(losses))
+    axes = figure.subplots()
+    for place, loss in enumerate(losses.values()):
+        colour = _MUTED if place else _ACCENT
+        axes.plot([loss.low, loss.high], [place, place], color=colour, linewidth=2.5, solid_capstyle="round")
+        axes.plot(loss.value, place, "o", color=_INK if place else _ACCENT, markersize=7)
+    if report.constant_loss:
+        axes.axvline(report.constant_loss, color=_WARNING, linestyle=":", label="ignoring every column")
+        figure.legend(loc="outside upper right", frameon=False, borderpad=0)
+    _name_rows(axes, list(losses))
+    axes.set_xlim(left=0)
+    axes.set_xlabel(f"{words.loss_name(report)}, with its 90% interval (lower is better)")
+    return figure
+
+
+def _shifts(report: Report) -> Figure:
+    shifts = [each for each in (report.label_shift, *report.column_shifts[:SHOWN_COLUMNS]) if each is not None]
+    figure = _figure(0.7 + 0.23 * len(shifts))
+    axes = figure.subplots()
+    colours = [_ACCENT if shift.clear else _MUTED for shift in shifts]
+    axes.barh(range(len(shifts)), [shift.size for shift in shifts], color=colours, height=0.65)
+    names = [_shortened(shift.name) for shift in shifts]
+    _name_rows(axes, [f"{names[0]} (label)", *names[1:]])
+    axes.set_xlim(0, 1)
+    axes.xaxis.set_major_formatter(PercentFormatter(1))
+    axes.set_xlabel("size of the shift (blue: clear; grey: may be chance)")
+    return figure
+
+
+def _spectrum(spectrum: Spectrum) -> Figure:
+    figure = _figure(3.3)
+    above, below = figure.subplots(2, sharex=True, height_ratios=[2, 3])
+    ranks, gains = np.arange(1, len(spectrum.gains) + 1), np.array(spectrum.gains)
+    above.loglog(ranks, spectrum.eigenvalues, color=_INK)
+    above.set_ylabel("eigenvalue")
+    below.axhline(1, color=_MUTED, linewidth=1)
+    below.axhline(0, color=_MUTED, linewidth=1, linestyle=":")
+    shown, sizes = gains.clip(*_GAIN_RANGE), np.maximum(40 / ranks**0.6, 2)
+    for marker, modes in (("o", gains == shown), ("^", gains > shown), ("v", gains < shown)):
+        below.scatter(ranks[modes], shown[modes], sizes[modes], _ACCENT, marker=marker, alpha=0.6, linewidths=0)
+    bands = [band for band in np.split(np.arange(len(gains)), 5 * 2 ** np.arange(10)) if len(band)]
+    below.plot([np.median(ranks[band]) for band in bands], [np.median(shown[band]) for band in bands], color=_WARNING)
+    below.set_yticks([-1, 0, 1, 2, 3], ["reversed  -1", "dropped  0", "kept  1", "2", "3"])
+    span = (min(shown.min(), 0) - 0.15, max(shown.max(), 1) + 0.15)
+    below.set(ylabel="gain", xlabel="mode, strongest first", ylim=span)
+    for axis in (above.yaxis, below.xaxis):  # the default labels of a logarithmic axis are mathematical text
+        axis.set_major_formatter("{x:g}")
+        axis.set_minor_formatter("")
+    figure.align_ylabels()
+    return figure
+
+
+def _checks(report: Report) -> Figure:
+    figure = _figure(2.9)
+    axes, beside = figure.subplots(1, 2)
+    predicted = [each.predicted for each in report.calibration]
+    observed = [each.observed for each in report.calibration]
+    axes.vlines(predicted, [each.low for each in observed], [each.high for each in observed], color=_ACCENT)
+    axes.plot(predicted, [each.value for each in observed], "o", color=_ACCENT)
+    ends = [min(predicted), max(predicted)]
+    axes.plot(ends, ends, color=_MUTED, linestyle="--", zorder=0)
+    if report.residuals is not None:
+        axes.set(xlabel="mean prediction", ylabel="mean label")
+        _histogram(beside, report.residuals)
+        return figure
+    axes.set(xlabel="how sure it is", ylabel="how often it is right")
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_formatter(PercentFormatter(1, decimals=0))
+    beside.remove()
+    axes.set_subplotspec(figure.add_gridspec(1, 1)[0])
+    return figure
+
+
+def _histogram(axes: Axes, residuals: Histogram) -> None:
+    axes.stairs(residuals.counts, residuals.edges, fill=True, color=_ACCENT, alpha=0.8)
+    axes.axvline(0, color=_MUTED, linestyle="--")
+    axes.yaxis.set_major_locator(MaxNLocator(5, integer=True))
+    axes.set(xlabel="label minus prediction", ylabel="rows")
+
+
+def _name_rows(axes: Axes, names: list[str]) -> None:
+    axes.set_yticks(range(len(names)), names)
+    axes.set_ylim(len(names) - 0.4, -0.6)
+    axes.tick_params(axis="y", length=0)
+
+
+def _shortened(name: str) -> str:
+    name = "".join(character if character.isprintable() else " " for character in name)  # XML forbids the others
+    return name if len(name) <= _LONGEST_NAME else f"{name[: _LONGEST_NAME - 1]}…"
+
+
+def _svg(figure: Figure) -> bytes:
+    stream = io.BytesIO()
+    figure.savefig(stream, format="svg", transparent=True, metadata={"Date": None, "Creator": None})
+    return stream.getvalue()
