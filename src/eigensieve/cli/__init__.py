@@ -10,6 +10,7 @@ from eigensieve.cli.demo import demo
 from eigensieve.cli.evaluate import evaluate
 from eigensieve.cli.fit import fit
 from eigensieve.cli.predict import predict
+from eigensieve.cli.reproduce import reproduce
 from eigensieve.cli.terminal import notify
 from eigensieve.errors import InputError
 
@@ -19,7 +20,7 @@ app = App(
     default_parameter=Parameter(negative=()),
     result_action="return_value",
 )
-_COMMANDS: tuple[Callable[..., None], ...] = (demo, fit, predict, evaluate)
+_COMMANDS: tuple[Callable[..., None], ...] = (demo, fit, predict, evaluate, reproduce)
 for position, command in enumerate(_COMMANDS):
     app.command(command, sort_key=position)
 
