@@ -49,7 +49,7 @@ class Solution(LinearizedModel):
         damping: float,
     ) -> None:
         super().__init__(net, Fold(gains.new_ones(()), tangent, torch.zeros_like(fisher.outputs[0])), readout)
-        self._loss, self._own_readout, self.damping = loss, readout, damping
+        self._loss, self.damping = loss, damping
         self.register_buffer("eigenvalues", fisher.eigenvalues, persistent=False)
         self.register_buffer("gains", gains, persistent=False)
 
@@ -58,7 +58,7 @@ class Solution(LinearizedModel):
         if self._loss != "mse":
             raise InputError(f'Only squared error splits into three terms, and this fit used "{self._loss}".')
         x, y = gather(data)
-        plain = Linearization(self.net, self._own_readout)
+        plain = Linearization(self.net, self._readout)
         before = torch.cat([plain.outputs(take_rows(x, rows)) for rows in row_slices(len(y), _CHUNK_ROWS)])
         residual, change = before - loss_named("mse").targets(y, before), self.outputs(x) - before
         terms = (residual.square(), 2 * residual * change, change.square())
