@@ -31,7 +31,7 @@ def draw_curves(path: Path, grid: Sequence[Sequence[Study]], measure: Measure, w
 def draw_gains(path: Path, grid: Mapping[str, Sequence[Study]], variances: Sequence[float], measure: Measure) -> None:
     figure, (row,) = _panels(1, len(grid))
     for axes, (title, studies) in zip(row, grid.items(), strict=True):
-        for arm in (MODIFIED, STEP_THRESHOLD):
+        for arm in _among(studies[0], MODIFIED, STEP_THRESHOLD):
             gains = [gain(study, arm, measure) for study in studies]
             means, errors = [each.mean() for each in gains], [standard_error(each) for each in gains]
             axes.errorbar(list(map(str, variances)), means, errors, color=_COLOURS[arm], label=arm, marker="o")
@@ -55,11 +55,15 @@ def _curves(axes: Axes, study: Study, measure: Measure) -> None:
 
 
 def _modes_kept(axes: Axes, study: Study) -> None:
-    for arm in (arm for arm in (MODIFIED, STEP_THRESHOLD, CUT_SMALL, CUT_LARGE) if arm in study.arms):
+    for arm in _among(study, MODIFIED, STEP_THRESHOLD, CUT_SMALL, CUT_LARGE):
         by_mode = zip_longest(*(record["kept_by_mode"] for record in study.arms[arm]), fillvalue=np.nan)
         shares = [np.nanmean(seeds) for seeds in by_mode]
         axes.plot(range(1, len(shares) + 1), shares, color=_COLOURS[arm], linewidth=1)
     axes.set(title=study.title, xlabel="mode, largest first", ylabel="share of epochs kept", ylim=(-0.02, 1.02))
+
+
+def _among(study: Study, *arms: str) -> list[str]:
+    return [arm for arm in arms if arm in study.arms]
 
 
 def _panels(rows: int, columns: int) -> tuple[Figure, list[list[Axes]]]:
@@ -68,6 +72,7 @@ def _panels(rows: int, columns: int) -> tuple[Figure, list[list[Axes]]]:
 
 
 def _save(figure: Figure, path: Path) -> None:
-    figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=4, frameon=False)
+    lines = {label: line for axes in figure.axes for line, label in zip(*axes.get_legend_handles_labels(), strict=True)}
+    figure.legend(lines.values(), lines, loc="outside lower center", ncols=4, frameon=False)
     with replacing(path) as stream:
         figure.savefig(stream, format="png", dpi=90)
