@@ -1,0 +1,91 @@
+"""Every limit on a diagnostic, and the verdict. `benchmarks/gap_verdict.py --tune` varies those of "auto"."""
+
+import math
+from dataclasses import dataclass
+
+from eigensieve.gap.problem import Problem, one_nat
+from eigensieve.gap.result import Estimate, Gap
+
+
+@dataclass(frozen=True)
+class Limit:
+    complaint: str  # formatted with the diagnostic
+    high: float = math.inf
+    low: float = -math.inf
+
+    def allows(self, value: float) -> bool:
+        return self.low <= value <= self.high
+
+
+LIMITS = {
+    "decrement": Limit(
+        "The weights are not at a minimum of the stated objective: a Gauss-Newton step promises to lower it by {:.2g} "
+        "times the training loss. Check weight_decay, or train to convergence.",
+        high=0.1,
+    ),
+    "nonlinearity": Limit(
+        "Over the step that leaves out one row, the network strays from its linearisation by {:.2g} times the change.",
+        high=0.5,
+    ),
+    "top_leverage": Limit(
+        "A row has leverage {:.9g}: the fit passes through it whatever its label. Train with more weight decay.",
+        high=1 - 1e-8,
+    ),
+    "share_of_loo": Limit(
+        "This is {:.2g} times the leave-one-out estimate, which holds at high leverage too. Use method='loo'.",
+        low=2 / 3,
+        high=3 / 2,
+    ),
+    "unexplained": Limit("No ridge fit reproduces the network: {:.2g} of its outputs is left unexplained.", high=0.05),
+    "overfit": Limit("The network nearly interpolates: the estimate is {:.2g} times its training loss.", high=2.0),
+    "decay_excess": Limit("The stated weight decay is {:.2g} times what the weights balance.", high=1.5),
+    "step_curvature": Limit(
+        "The step times the top curvature reached {:.2g}, and the chain is unstable from 4. Lower step_size.", high=2.0
+    ),
+    "step_bias": Limit("The step may inflate the estimate by {:.0%}. Lower step_size, or raise batch_rows.", high=0.2),
+    "unreached": Limit("The chains are too short to reach about {:.0%} of the variance. Raise steps.", high=0.2),
+    "r_hat": Limit("The halves of the chains disagree: split R-hat is {:.3f}. Raise steps.", high=1.1),
+    "effective_draws": Limit("The chains hold only {:.0f} effective draws. Raise steps.", low=50.0),
+    "mean_leverage": Limit("The mean leverage is {:.2g}, and functional variance falls short as it rises.", high=0.2),
+    "heating": Limit(
+        "The chains raised the loss by {:.2g} times what their variance accounts for, so the posterior is far from "
+        "Gaussian or noise_variance is wrong.",
+        low=0.5,
+        high=1.5,
+    ),
+    "refit_mismatch": Limit(
+        "The refits' training loss differs from the network's by {:.2g} times the gap and its error. Make `train` "
+        "repeat the network's own training, from fresh weights.",
+        high=1.0,
+    ),
+}
+_NOT_FINITE = "The estimate is not finite."
+_NEXT = "Do not rely on this figure. Hold out some rows, or pass train= with method='cv' or 'auto' to cross-validate."
+
+
+def complaints(estimate: Estimate) -> list[str]:
+    limited = [(LIMITS[name], value) for name, value in estimate.diagnostics.items() if name in LIMITS]
+    found = [limit.complaint.format(value) for limit, value in limited if not limit.allows(value)]
+    return found if estimate.per_row.isfinite().all() else [_NOT_FINITE, *found]
+
+
+def judge(estimate: Estimate, problem: Problem) -> Gap:
+    found = complaints(estimate)
+    advice = [_NEXT] if found and estimate.method != "cv" else []
+    value = float(estimate.per_row.mean())
+    return Gap(
+        value=value,
+        standard_error=math.hypot(float(estimate.per_row.std()) / problem.rows**0.5, estimate.sampling_error),
+        unit="squared error per row" if problem.loss_name == "mse" else "nats per row",
+        reliable=not found,
+        notes=(*estimate.notes, *found, *advice),
+        method=estimate.method,
+        training_loss=problem.training_loss,
+        penalty=value * problem.rows / one_nat(estimate.noise_variance),
+        per_row=estimate.per_row,
+        sampling_error=estimate.sampling_error,
+        noise_variance=estimate.noise_variance,
+        effective_parameters=estimate.effective_parameters,
+        waic=estimate.waic,
+        diagnostics=estimate.diagnostics,
+    )

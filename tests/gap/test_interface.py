@@ -1,0 +1,107 @@
+import copy
+
+import pytest
+import torch
+from torch import nn
+from torch.utils.data import DataLoader, TensorDataset
+
+import eigensieve as es
+from eigensieve.kernel import Jacobian
+from gap_cases import ridge_fit
+from kernel_cases import Custom, batch_norm
+
+METHODS = ["auto", "loo", "fv", "tic", "lfv", "cv"]
+
+
+def estimate(net, data, method, loss="mse", **settings):
+    copies = [copy.deepcopy(net) for _ in range(5)]
+    return es.generalization_gap(net, data, loss, 0.1, method, steps=30, train=lambda x, y: copies.pop(), **settings)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize("method", METHODS)
+def test_the_network_and_the_global_generator_are_left_as_they_were(method, dtype):
+    net, x, y = batch_norm().to(dtype), torch.randn(20, 4, dtype=dtype), torch.randint(2, (20,))
+    net(x).sum().backward()
+    net[0].eval()
+    net[0].bias.grad = None
+
+    def state():
+        gradients = [p.grad for p in net.parameters() if p.grad is not None]
+        tensors = [*net.state_dict().values(), *gradients, x, torch.get_rng_state()]
+        return [tensor.numpy().tobytes() for tensor in tensors], [module.training for module in net.modules()]
+
+    before = state()
+    estimate(net, (x, y), method, "cross_entropy")
+    assert state() == before
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_every_form_of_the_same_data_agrees(method):
+    net, x, y = ridge_fit()
+    wrapped = Custom(lambda outer, x: {"logits": outer.inner(x)}, inner=net)
+    gap = estimate(net, (x, y), method)
+    with torch.inference_mode():
+        inferring = es.generalization_gap(net, (x, y), "mse", 0.1, method, steps=30) if method != "cv" else gap
+    others = [
+        inferring,
+        estimate(net, (x, y[:, 0]), method),
+        estimate(net, DataLoader(TensorDataset(x, y), batch_size=7), method),
+        estimate(wrapped, ({"x": x}, y), method, readout=lambda output: output["logits"]),
+    ]
+    assert all(torch.equal(other.per_row, gap.per_row) for other in others)
+    assert gap.per_row.shape == (40,)
+    assert gap.value == pytest.approx(gap.penalty * 2 * gap.noise_variance / 40)
+
+
+def test_a_job_too_large_is_refused_before_its_kernel_is_built(monkeypatch):
+    monkeypatch.delattr(Jacobian, "gram")
+    net, x = nn.Sequential(nn.Linear(2, 4), nn.Tanh(), nn.Linear(4, 1)), torch.randn(50_000, 2)
+    net.unused = nn.Parameter(torch.zeros(100_000))
+    with pytest.raises(es.InputError, match=r"140 GB .*'lfv'"):
+        es.generalization_gap(net, (x, x[:, 0]), "mse", 0.1, "fv")
+
+
+def test_per_row_gradients_count_towards_the_memory():
+    net = Custom(lambda net, x: x * net.bare.mean(), bare=nn.Parameter(torch.ones(100_000)))
+    with pytest.raises(es.InputError, match="max_bytes"):
+        es.generalization_gap(net, (torch.randn(200, 1), torch.randn(200)), "mse", 0.1, "loo", max_bytes=1e8)
+
+
+def test_auto_samples_when_no_closed_form_fits():
+    net, x, y = ridge_fit()
+    assert es.generalization_gap(net, (x, y), "mse", 0.1, max_bytes=100, steps=30).method == "lfv"
+
+
+@pytest.mark.parametrize(
+    ("settings", "words"),
+    [
+        ({"method": "waic"}, "method is 'waic'"),
+        ({"loss": "l1"}, "loss is 'l1'"),
+        ({"weight_decay": -1}, "weight_decay is -1"),
+        ({"weight_decay": None}, "weight_decay is None"),
+        ({"noise_variance": float("nan")}, "noise_variance is nan"),
+        ({"noise_variance": 1, "loss": "cross_entropy"}, "noise_variance is for 'mse'"),
+        ({"method": "cv"}, "train is None"),
+        ({"method": "cv", "train": lambda x, y: None}, "returned a NoneType"),
+        ({"train": print, "folds": 41}, "folds is 41"),
+        ({"method": "lfv", "steps": 10}, "keeps 9 draws"),
+        ({"steps": 1e3}, "steps is 1000.0"),
+        ({"burn_in": 100}, "burn_in is 100"),
+        ({"step_size": 0}, "step_size is 0"),
+        ({"seed": None}, "seed is None"),
+        ({"data": (torch.randn(1, 4), torch.randn(1))}, "one row"),
+        ({"data": (torch.full((5, 4), torch.nan), torch.randn(5))}, "NaN"),
+        ({"net": Custom(lambda net, x: net.a(x - x.mean(0)), a=nn.Linear(4, 1)), "method": "lfv"}, "other rows"),
+    ],
+)
+def test_bad_input_is_named(settings, words):
+    net, x, y = ridge_fit()
+    with pytest.raises(es.InputError, match=words):
+        es.generalization_gap(**{"net": net, "data": (x, y), "loss": "mse", "weight_decay": 0.1} | settings)
+
+
+def test_train_may_not_return_the_network_itself():
+    net, x, y = ridge_fit()
+    with pytest.raises(es.InputError, match="the network itself"):
+        es.generalization_gap(net, (x, y), "mse", 0.1, "cv", train=lambda x, y: net)

@@ -1,0 +1,132 @@
+import pytest
+import torch
+from torch import nn
+
+import eigensieve as es
+from gap_cases import LOSSES, approx, linear, minimised, ridge_fit, ridge_weights
+
+
+def wavy(rows):
+    x = torch.randn(rows, 6)
+    return x, x[:, :1].sin() + x[:, 1:2] / 2 + torch.randn(rows, 1) / 2
+
+
+def network():
+    return nn.Sequential(nn.Linear(6, 40), nn.Tanh(), nn.Linear(40, 1))
+
+
+def descended(x, y, optimizer, steps, **settings):
+    net = network()
+    optimizer = optimizer(net.parameters(), **settings)
+    for _ in range(steps):
+        optimizer.zero_grad()
+        LOSSES["mse"](net(x), y).mean().backward()
+        optimizer.step()
+    return net
+
+
+def test_a_converged_network_is_reliable_and_near_its_true_gap():
+    (x, y), (x_test, y_test) = wavy(300), wavy(20_000)
+    net = minimised(network(), x, y, "mse", 0.01)
+    gap = es.generalization_gap(net, (x, y), "mse", 0.01)
+    assert (gap.reliable, gap.notes) == (True, ())
+    assert gap.training_loss + gap.value == approx(LOSSES["mse"](net(x_test), y_test).mean().item(), rel=0.2)
+
+
+@pytest.mark.parametrize("method", ["auto", "loo", "fv", "tic", "lfv"])
+def test_adamw_is_noticed(method):
+    x, y = wavy(80)
+    net = descended(x, y, torch.optim.AdamW, 300, lr=0.01, weight_decay=0.1)
+    gap = es.generalization_gap(net, (x, y), "mse", 0.1, method, steps=30)
+    assert not gap.reliable
+    assert all(words in str(gap) for words in ("contradict", "AdamW", "not at a minimum", "train="))
+
+
+def test_stopping_early_is_noticed_and_answered_by_the_matched_ridge():
+    x, y = wavy(80)
+    net = descended(x, y, torch.optim.SGD, 100, lr=0.05)
+    stated, matched = (es.generalization_gap(net, (x, y), "mse", 0, method) for method in ("loo", "auto"))
+    assert (stated.reliable, matched.reliable) == (False, True)
+    assert all("stopped early" in str(gap) for gap in (stated, matched))
+
+
+def test_the_matched_ridge_gives_the_gap_of_gradient_flow():
+    x = torch.randn(200, 100).double() / torch.arange(1, 101) ** 0.5
+    y = x.sum(1, keepdim=True) / 3 + torch.randn(200, 1)
+    left, values, right = torch.linalg.svd(x, full_matrices=False)
+    gains = 1 - torch.exp(-values.square() / 20)
+    gap = es.generalization_gap(linear(right.T * (gains / values) @ left.T @ y), (x, y), "mse", 0)
+    assert gap.reliable
+    assert gap.value == approx(2 * gains.sum() / 200, rel=0.3)
+
+
+def test_the_matched_ridge_recovers_an_understated_weight_decay():
+    net, x, y = ridge_fit(rows=60, inputs=30, weight_decay=2.0)
+    gap = es.generalization_gap(net, (x, y), "mse", 1e-3)
+    assert gap.value == approx(es.generalization_gap(net, (x, y), "mse", 2.0).value, rel=0.05)
+    assert "balance a weight decay of 2." in gap.notes[0]
+
+
+@pytest.mark.parametrize("weight_decay", [0, 1e-4, 0.1])
+def test_an_untrained_network_is_not_reliable(weight_decay):
+    assert not es.generalization_gap(network(), wavy(80), "mse", weight_decay).reliable
+
+
+def test_an_interpolating_network_is_not_reliable():
+    x, y = wavy(60)
+    net = descended(x, y, torch.optim.Adam, 600, lr=0.02, weight_decay=1e-6)
+    assert not es.generalization_gap(net, (x, y), "mse", 1e-6).reliable
+
+
+def test_a_leverage_of_one_is_not_reliable():
+    net, x, y = ridge_fit(rows=10, inputs=30, weight_decay=0)
+    gap = es.generalization_gap(net, (x, y), "mse", 0)
+    assert not gap.reliable
+    assert "whatever its label" in str(gap)
+
+
+def test_at_high_leverage_only_leave_one_out_holds():
+    net, x, y = ridge_fit(rows=30, inputs=60)
+    methods = ("loo", "fv", "tic", "lfv")
+    verdicts = [es.generalization_gap(net, (x, y), "mse", 0.1, method, steps=30) for method in methods]
+    assert [gap.reliable for gap in verdicts] == [True, False, False, False]
+    assert "mean leverage" in str(verdicts[-1])
+
+
+def test_saturated_logits_give_a_finite_answer():
+    x = torch.randn(30, 2).double()
+    net = linear(torch.tensor([[900.0, -900.0], [0.0, 0.0]]).double())
+    gap = es.generalization_gap(net, (x, (x[:, 1] > 0).long()), "cross_entropy", 0.1)
+    assert gap.per_row.isfinite().all()
+    assert not gap.reliable
+
+
+def test_cross_validation_with_a_fold_a_row_is_leave_one_out():
+    net, x, y = ridge_fit(rows=20)
+    gap = es.generalization_gap(
+        net, (x, y), "mse", 0.1, "cv", train=lambda x, y: linear(ridge_weights(x, y, 2.0)), folds=20
+    )
+    assert gap.reliable
+    assert torch.allclose(gap.per_row, es.generalization_gap(net, (x, y), "mse", 0.1).per_row)
+
+
+def test_refits_unlike_the_network_are_flagged():
+    net, x, y = ridge_fit(rows=400)
+    gap = es.generalization_gap(net, (x, y), "mse", 0.1, "cv", train=lambda x, y: linear(-ridge_weights(x, y, 1)))
+    assert not gap.reliable
+    assert "refits" in str(gap)
+
+
+def test_auto_retrains_only_when_it_must():
+    net, x, y = ridge_fit(rows=30, inputs=20)
+    sizes = []
+
+    def train(x, y):
+        sizes.append(len(x))
+        return linear(ridge_weights(x, y, 3.0))
+
+    assert es.generalization_gap(net, (x, y), "mse", 0.1, train=train).method == "loo"
+    assert sizes == []
+    gap = es.generalization_gap(net, (x, y), "mse", 10.0, train=train)
+    assert (gap.method, gap.reliable, sizes) == ("cv", True, [24] * 5)
+    assert "contradict" in str(gap)
