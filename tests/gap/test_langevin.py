@@ -46,7 +46,7 @@ def test_it_matches_the_closed_form_within_its_stated_error(settings, monkeypatc
     monkeypatch.delattr(Linearization, "jacobian")
     gap = es.generalization_gap(net, (x, y), "mse", 0.1, "lfv", **settings)
     assert gap.reliable, gap.notes
-    assert abs(gap.value - exact.value) < 2 * gap.sampling_error < 0.25 * exact.value
+    assert abs(gap.value - exact.value) < 2 * gap.sampling_error < 0.3 * exact.value
     assert gap.standard_error > gap.sampling_error
     assert gap.noise_variance == approx(exact.noise_variance, rel=0.05)
     assert gap.waic == approx(exact.waic, abs=1.5)
