@@ -110,4 +110,4 @@ def test_tic_keeps_the_singular_values_strictly_above_kappa(kappa, kept):
 
 def test_many_rows_and_few_parameters_need_no_kernel():
     net, x, y = ridge_fit(rows=30_000, weight_decay=0)
-    assert es.generalization_gap(net, (x, y), "mse", 0, "loo", max_bytes=2e7).penalty == approx(4, rel=0.1)
+    assert es.generalization_gap(net, (x, y), "mse", 0, "loo", max_bytes=3e7).penalty == approx(4, rel=0.1)

@@ -58,7 +58,7 @@ def test_a_job_too_large_is_refused_before_its_kernel_is_built(monkeypatch):
     monkeypatch.delattr(Jacobian, "gram")
     net, x = nn.Sequential(nn.Linear(2, 4), nn.Tanh(), nn.Linear(4, 1)), torch.randn(50_000, 2)
     net.unused = nn.Parameter(torch.zeros(100_000))
-    with pytest.raises(es.InputError, match=r"140 GB .*'lfv'"):
+    with pytest.raises(es.InputError, match=r"141 GB .*'lfv'"):
         es.generalization_gap(net, (x, x[:, 0]), "mse", 0.1, "fv")
 
 
@@ -66,6 +66,12 @@ def test_per_row_gradients_count_towards_the_memory():
     net = Custom(lambda net, x: x * net.bare.mean(), bare=nn.Parameter(torch.ones(100_000)))
     with pytest.raises(es.InputError, match="max_bytes"):
         es.generalization_gap(net, (torch.randn(200, 1), torch.randn(200)), "mse", 0.1, "loo", max_bytes=1e8)
+
+
+def test_activations_count_towards_the_memory():
+    net = Custom(lambda net, x: net.a(x.expand(-1, 5000)[..., None]).tanh().mean(1), a=nn.Linear(1, 1))
+    with pytest.raises(es.InputError, match="max_bytes"):
+        es.generalization_gap(net, (torch.randn(200, 1), torch.randn(200)), "mse", 0.1, "loo", max_bytes=1e7)
 
 
 def test_auto_samples_when_no_closed_form_fits():

@@ -12,7 +12,7 @@ from eigensieve.gap.moments import Moments
 from eigensieve.gap.problem import Problem
 from eigensieve.kernel import Linearization
 from gap_cases import approx, dense_terms, labels, linear, minimised, ridge_fit, ridge_weights
-from kernel_cases import mlp
+from kernel_cases import CASES, mlp
 from oracle import assert_close
 
 
@@ -113,6 +113,14 @@ def test_lanczos_matches_the_dense_fisher(loss):
     found = lanczos(problem, problem.weights, start, lambda quadrature: quadrature.inverse_form(0.5))
     assert found.top + 0.5 == approx(torch.linalg.eigvalsh(fisher)[-1], rel=1e-4)
     assert found.inverse_form(0.5) == approx(start @ fisher.inverse() @ start, rel=0.02)
+
+
+@pytest.mark.parametrize("name", ["unused layer", "embedding, sparse", "embedding, max norm", "convolution"])
+def test_the_decrement_without_a_jacobian_is_that_of_the_closed_form(name):
+    net, x = CASES[name].build(), CASES[name].draw(12)
+    data = x, torch.randn_like(net(x))
+    chain, exact = (es.generalization_gap(net, data, "mse", 0.5, method, steps=20) for method in ("lfv", "loo"))
+    assert chain.diagnostics["decrement"] == approx(exact.diagnostics["decrement"], rel=0.03)
 
 
 def streamed(draws):

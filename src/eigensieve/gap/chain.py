@@ -1,12 +1,10 @@
 """One Langevin chain on the real network."""
 
 from collections.abc import Iterator
-from functools import partial
 
 import torch
 from torch import Tensor
 
-from eigensieve.gap.curvature import pull_back
 from eigensieve.gap.problem import Problem
 
 
@@ -25,30 +23,16 @@ def sweeps(
 
     weights = problem.weights
     if batches == 1:
-        gradient, _ = gradient_and_losses(problem, weights)
+        gradient, _ = problem.loss_gradient(weights)
         while True:
             weights = stepped(weights, gradient)
-            gradient, losses = gradient_and_losses(problem, weights)
-            yield weights, losses
+            gradient, outputs = problem.loss_gradient(weights)
+            yield weights, problem.loss.per_row(outputs, problem.targets)
     while True:
         order = torch.randperm(problem.rows, generator=generator, device=generator.device).cpu()
         for rows in order.tensor_split(batches):
-            slope = partial(problem.loss.gradient, targets=problem.targets[rows])
-            weights = stepped(weights, batches * pull_back(problem, weights, rows, slope))
+            weights = stepped(weights, batches * problem.loss_gradient(weights, [rows])[0])
         yield weights, problem.loss.per_row(problem.outputs_at(weights), problem.targets)
-
-
-def gradient_and_losses(problem: Problem, weights: Tensor) -> tuple[Tensor, Tensor]:
-    """The summed loss's gradient and each row's loss, from one pass."""
-    total, losses = torch.zeros_like(weights), []
-    for rows in problem.chunks():
-
-        def slope(outputs: Tensor, targets: Tensor = problem.targets[rows]) -> Tensor:
-            losses.append(problem.loss.per_row(outputs, targets))
-            return problem.loss.gradient(outputs, targets)
-
-        total += pull_back(problem, weights, rows, slope)
-    return total, torch.cat(losses)
 
 
 def normal_like(like: Tensor, generator: torch.Generator) -> Tensor:

@@ -12,12 +12,12 @@ from torch import nn
 
 from eigensieve.errors import InputError
 from eigensieve.gap.cross_validation import Train, cross_validate
-from eigensieve.gap.fisher import bytes_needed
 from eigensieve.gap.langevin import langevin_variance
 from eigensieve.gap.linearized import ClosedForms
 from eigensieve.gap.problem import Problem
 from eigensieve.gap.result import Estimate, Gap
 from eigensieve.gap.schedule import Langevin
+from eigensieve.gap.size import bytes_needed
 from eigensieve.gap.verdict import complaints, judge
 from eigensieve.kernel import Data, Readout
 from eigensieve.modes.losses import LossName
@@ -46,7 +46,7 @@ def generalization_gap(
     chains: int = 4,
     batch_rows: int | None = None,
     seed: int | torch.Generator = 0,
-    max_bytes: float = 2e9,
+    max_bytes: float = 4e9,
     progress: Progress = silent,
 ) -> Gap:
     """Expected test loss minus training loss, per row, from the training rows alone. Read `reliable` first.

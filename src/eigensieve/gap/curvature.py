@@ -30,33 +30,15 @@ class Quadrature:
         return float(self.nodes[:1].sum())
 
 
-def pull_back(problem: Problem, weights: Tensor, rows: Rows, cotangent: Callable[[Tensor], Tensor]) -> Tensor:
-    """`J^T a` on some rows, where `a` may depend on their outputs."""
-    with torch.enable_grad():
-        live = weights.detach().requires_grad_()
-        outputs = problem.forward(live, rows)
-    return torch.autograd.grad(outputs, live, cotangent(outputs.detach()))[0]
-
-
-def pull_back_all(problem: Problem, weights: Tensor, cotangent: Tensor) -> Tensor:
-    total = torch.zeros_like(weights)
-    for rows in problem.chunks():
-        total += pull_back(problem, weights, rows, cotangent[rows].to)
-    return total
-
-
 def fisher_times(problem: Problem, weights: Tensor, direction: Tensor) -> Tensor:
     """`F v` for a unit vector. `J v` is a finite difference, which unlike forward mode works for every layer."""
     nudge = _NUDGE * (1 + float(weights.norm()))
     nudged = problem.outputs_at(weights + nudge * direction)
-    total = torch.zeros_like(weights)
-    for rows in problem.chunks():
 
-        def weighted_change(outputs: Tensor, moved: Tensor = nudged[rows]) -> Tensor:
-            return (problem.loss.hessian(outputs) * (moved - outputs)[:, None, :]).sum(-1) / nudge
+    def weighted_change(outputs: Tensor, rows: Rows) -> Tensor:
+        return (problem.loss.hessian(outputs) * (nudged[rows] - outputs)[:, None, :]).sum(-1) / nudge
 
-        total += pull_back(problem, weights, rows, weighted_change)
-    return total
+    return problem.pull_back(weights, weighted_change)[0]
 
 
 def lanczos(problem: Problem, weights: Tensor, start: Tensor, settles: Callable[[Quadrature], float]) -> Quadrature:
@@ -74,13 +56,13 @@ def lanczos(problem: Problem, weights: Tensor, start: Tensor, settles: Callable[
         beside.append(float(product.norm()))
         exhausted = len(diagonal) == _MOST_ITERATIONS or not beside[-1] > 1e-7 * max(diagonal)
         if exhausted or len(diagonal) % _ITERATIONS_A_LOOK == 0:
-            quadrature = _quadrature(start.new_tensor(diagonal), start.new_tensor(beside[1:-1]), length)
+            quadrature = _quadrature(start.new_tensor(diagonal), start.new_tensor(beside[1:-1]), length, problem.ridge)
             if exhausted or abs(settles(quadrature) - last) <= _SETTLED * last:
                 return quadrature
             last = settles(quadrature)
         previous, vector = vector, product / beside[-1]
 
 
-def _quadrature(diagonal: Tensor, beside: Tensor, length: float) -> Quadrature:
-    spectrum = decompose(diagonal.diag() + beside.diag(1) + beside.diag(-1))
+def _quadrature(diagonal: Tensor, beside: Tensor, length: float, ridge: float) -> Quadrature:
+    spectrum = decompose(diagonal.diag() + beside.diag(1) + beside.diag(-1), keep_null=ridge > 0)
     return Quadrature(spectrum.eigenvalues, (length * spectrum.eigenvectors[0]).square())

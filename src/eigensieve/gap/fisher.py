@@ -7,11 +7,9 @@ from torch import Tensor
 
 from eigensieve.gap.per_row import hessian_root
 from eigensieve.gap.problem import Problem
-from eigensieve.kernel import Jacobian, Linearization, row_slices, take_rows
+from eigensieve.kernel import Jacobian, Linearization, row_slices
 from eigensieve.modes.spectrum import decompose
 
-# The matrices alive at once while the modes are found, counting the eigensolver's workspace.
-_COPIES = 7
 _DENSE_OUTPUTS = 128
 
 
@@ -95,12 +93,3 @@ class _AmongParameters(Fisher):
 
 def fisher_of(problem: Problem) -> Fisher:
     return _AmongRows(problem) if problem.outputs.numel() < len(problem.weights) else _AmongParameters(problem)
-
-
-def bytes_needed(problem: Problem) -> int:
-    """What `fisher_of` would allocate, judged from the Jacobian on two rows."""
-    size = problem.outputs.numel()
-    matrices = _COPIES * 8 * size * min(size, len(problem.weights))
-    sample = Linearization(problem.net, problem.readout).jacobian(take_rows(problem.x, slice(2)))
-    held = sum(part.nbytes for block in sample.blocks for part in vars(block).values() if isinstance(part, Tensor))
-    return matrices + held * problem.rows  # twice the Jacobian, which is copied once as it is assembled

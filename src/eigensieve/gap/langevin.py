@@ -7,14 +7,15 @@ import torch
 from torch import Tensor
 
 from eigensieve.errors import InputError
-from eigensieve.gap.chain import gradient_and_losses, normal_like, sweeps
-from eigensieve.gap.curvature import Quadrature, lanczos, pull_back_all
+from eigensieve.gap.chain import normal_like, sweeps
+from eigensieve.gap.curvature import Quadrature, lanczos
 from eigensieve.gap.moments import Moments
 from eigensieve.gap.optimum import decay_notes, decrement
 from eigensieve.gap.per_row import hessian_root
 from eigensieve.gap.problem import Problem, one_nat
 from eigensieve.gap.result import Estimate, waic
 from eigensieve.gap.schedule import Langevin, Schedule
+from eigensieve.kernel.rows import Rows
 from eigensieve.progress import Progress
 
 _PROBES = 3
@@ -30,7 +31,7 @@ def langevin_variance(problem: Problem, settings: Langevin, generator: torch.Gen
     nat = one_nat(noise)
     schedule = Schedule.plan(settings, problem.rows, (nodes + problem.ridge) / nat, leverages / parameters)
 
-    loss_gradient, _ = gradient_and_losses(problem, problem.weights)
+    loss_gradient, _ = problem.loss_gradient(problem.weights)
     slope = _settled(problem, loss_gradient + problem.ridge * problem.weights)
     notes = decay_notes(problem, loss_gradient)
     known = {
@@ -71,10 +72,11 @@ def langevin_variance(problem: Problem, settings: Langevin, generator: torch.Gen
 def _hat_spectrum(problem: Problem, generator: torch.Generator) -> tuple[Tensor, Tensor]:
     """Eigenvalues of `F`, and how many effective parameters lie near each, by Hutchinson's random probes."""
     root = hessian_root(problem.loss.hessian(problem.outputs))
-    probes = []
-    for _ in range(_PROBES):
-        signs = normal_like(problem.outputs, generator).sign()
-        probes.append(_settled(problem, pull_back_all(problem, problem.weights, (root * signs[:, None, :]).sum(-1))))
+
+    def random_cotangent(outputs: Tensor, rows: Rows) -> Tensor:
+        return (root[rows] * normal_like(outputs, generator).sign()[:, None, :]).sum(-1)
+
+    probes = [_settled(problem, problem.pull_back(problem.weights, random_cotangent)[0]) for _ in range(_PROBES)]
     nodes = torch.cat([probe.nodes for probe in probes])
     if not len(nodes):
         raise InputError(

@@ -1,6 +1,6 @@
 """A trained network with its rows and its objective, as a function of one float64 vector of weights."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor, nn
@@ -8,10 +8,9 @@ from torch import Tensor, nn
 from eigensieve.errors import InputError
 from eigensieve.kernel import Data, Readout, Tangent, count_rows, gather, row_slices, take_rows
 from eigensieve.kernel.function import RowFunction
+from eigensieve.kernel.memory import measure_rows
 from eigensieve.kernel.rows import Rows, check_finite
 from eigensieve.modes.losses import LossName, loss_named
-
-_CHUNK_ROWS = 2048
 
 
 class Problem:
@@ -35,9 +34,10 @@ class Problem:
             raise InputError("data has one row, which gives no standard error. Pass all the training rows.")
         check_finite(self.x, "The inputs")
         self.weight_decay, self.ridge = weight_decay, self.rows * weight_decay
-        self._noise_variance, self._chunk_rows = noise_variance, chunk_rows or _CHUNK_ROWS
+        self._noise_variance = noise_variance
 
         self._function = RowFunction(net, readout, torch.float64)
+        self._chunk_rows = chunk_rows or measure_rows(self._function, self.x).chunk_rows
         self.weights = self.flatten(self._function.parameters)
         self.outputs = self.outputs_at(self.weights)
         check_finite(self.outputs, "The module's outputs")
@@ -60,14 +60,33 @@ class Problem:
             name: part.reshape(part.shape[:-1] + named[name].shape) for name, part in zip(named, parts, strict=True)
         }
 
-    def chunks(self) -> Iterator[slice]:
-        return row_slices(self.rows, self._chunk_rows)
+    def chunks(self) -> list[slice]:
+        return list(row_slices(self.rows, self._chunk_rows))
 
-    def forward(self, weights: Tensor, rows: Rows) -> Tensor:
-        return self._function(take_rows(self.x, rows), self.unflatten(weights))
+    def outputs_at(self, weights: Tensor, chunks: Sequence[Rows] = ()) -> Tensor:
+        named = self.unflatten(weights)
+        return torch.cat([self._function(take_rows(self.x, rows), named) for rows in chunks or self.chunks()])
 
-    def outputs_at(self, weights: Tensor) -> Tensor:
-        return torch.cat([self.forward(weights, rows) for rows in self.chunks()])
+    @torch.enable_grad()
+    def pull_back(
+        self, weights: Tensor, cotangent: Callable[[Tensor, Rows], Tensor], chunks: Sequence[Rows] = ()
+    ) -> tuple[Tensor, Tensor]:
+        """`J^T a` and the outputs, from one pass over `chunks` or all the rows. `a` is `cotangent(outputs, rows)`."""
+        live = {name: part.clone().requires_grad_() for name, part in self.unflatten(weights).items()}
+        total, seen = torch.zeros_like(weights), []
+        for rows in chunks or self.chunks():
+            outputs = self._function(take_rows(self.x, rows), live)
+            seen.append(outputs.detach())
+            if outputs.requires_grad:
+                parts = torch.autograd.grad(
+                    outputs, [*live.values()], cotangent(seen[-1], rows), materialize_grads=True
+                )
+                total += torch.cat([part.to_dense().flatten() for part in parts])
+        return total, torch.cat(seen)
+
+    def loss_gradient(self, weights: Tensor, chunks: Sequence[Rows] = ()) -> tuple[Tensor, Tensor]:
+        """The gradient of the summed loss, and the outputs."""
+        return self.pull_back(weights, lambda outputs, rows: self.loss.gradient(outputs, self.targets[rows]), chunks)
 
     def noise_variance(self, effective_parameters: float) -> float | None:
         """As stated, or else from the residuals and the freedom that the fit has left them. None for cross-entropy."""
@@ -83,7 +102,7 @@ class Problem:
 
     def _check_rows_are_independent(self) -> None:
         half = slice(min(self.rows, self._chunk_rows, 8) // 2 or 1)
-        if (self.forward(self.weights, half) - self.outputs[half]).abs().max() > 1e-7 * self.outputs.abs().max():
+        if (self.outputs_at(self.weights, [half]) - self.outputs[half]).abs().max() > 1e-7 * self.outputs.abs().max():
             raise InputError(
                 "The module's output for a row changes with the other rows in its batch, or from call to call, even in "
                 "evaluation mode, so a row has no loss of its own. Look for batch statistics or for randomness that "
