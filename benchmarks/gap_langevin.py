@@ -9,7 +9,7 @@ import eigensieve as es
 from eigensieve.papers.experiment import markdown_table
 
 ROWS, WEIGHT_DECAY = 200, 0.02
-INPUTS, SPECTRUM_POWERS, SEEDS = (5, 30), (0.0, 0.5, 1.5), 2
+INPUTS, SPECTRUM_POWERS = (5, 30), (0.0, 0.5, 1.5)
 
 
 def compare(inputs: int, power: float, seed: int) -> list[str]:
@@ -29,7 +29,7 @@ def compare(inputs: int, power: float, seed: int) -> list[str]:
 
 
 def main() -> None:
-    lines = [compare(*each, seed) for seed, each in enumerate(SEEDS * [*itertools.product(INPUTS, SPECTRUM_POWERS)])]
+    lines = [compare(*each, seed) for seed, each in enumerate(itertools.product(INPUTS, SPECTRUM_POWERS))]
     print(markdown_table(["inputs", "scales", "steps", "lfv / fv", "stated error", "errors off", "reliable"], lines))
 
 

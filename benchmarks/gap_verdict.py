@@ -7,6 +7,7 @@ varies the limits of "auto" on the tuning tables, which are never reported.
 """
 
 import argparse
+import sys
 import time
 from collections.abc import Iterable
 from dataclasses import replace
@@ -47,6 +48,7 @@ def held_out_gap(case: Case, net: nn.Module) -> dict[str, float]:
 
 
 def measure(case: Case) -> Iterable[dict[str, object]]:
+    print(case.name, file=sys.stderr)
     net, _ = case.fit(*case.training)
     training_seconds = []
 
@@ -100,7 +102,7 @@ def report(results: pd.DataFrame) -> None:
     print(
         f"Where auto is reliable and there is one output, it takes a median of {1000 * passed.seconds.median():.0f} ms "
         f"and costs {passed.seconds.sum() / passed.cv_seconds.sum():.1%} of CV in all: a median of "
-        f"{costs.median():.1%}, and at most {costs.max():.1%}."
+        f"{costs.median():.1%} a network."
     )
 
 
