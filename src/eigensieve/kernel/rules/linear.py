@@ -69,9 +69,15 @@ class LinearBlock:
         return torch.einsum("...nto,ncto->...nc", change.unflatten(-2, self.inputs.shape[:2]), self.gradients)
 
     def rmatvec(self, cotangent: Tensor) -> Tangent:
-        pulled = torch.einsum("...nc,ncto->...nto", cotangent, self.gradients).flatten(-3, -2)
-        on_weight = {self.weight: (pulled.mT @ self.inputs.flatten(0, 1)).unflatten(-1, self.shape[1:])}
-        return on_weight if self.bias is None else on_weight | {self.bias: pulled.sum(-2)}
+        if self.gradients.shape[1] == 1 and self.inputs.shape[2] < self.shape[0]:  # scale the narrower factor
+            gradients, scales = self.gradients.flatten(0, 2), cotangent.expand(*cotangent.shape[:-1], self._positions)
+            on_weight = ((scales[..., None] * self.inputs).flatten(-3, -2).mT @ gradients).mT.contiguous()
+            on_bias = scales.flatten(-2) @ gradients
+        else:
+            pulled = torch.einsum("...nc,ncto->...nto", cotangent, self.gradients).flatten(-3, -2)
+            on_weight, on_bias = pulled.mT @ self.inputs.flatten(0, 1), pulled.sum(-2)
+        tangent = {self.weight: on_weight.unflatten(-1, self.shape[1:])}
+        return tangent if self.bias is None else tangent | {self.bias: on_bias}
 
     def squared_norms(self) -> dict[str, Tensor]:
         gradients = self.gradients @ self.gradients.mT
@@ -83,12 +89,16 @@ class LinearBlock:
             self._per_row(slice(None)).unflatten(-1, self.shape[1:]) if name == self.weight else self.gradients.sum(2)
         )
 
+    @property
+    def _positions(self) -> int:
+        return self.inputs.shape[1]
+
     def _per_row(self, units: slice) -> Tensor:
         return self.gradients[..., units].mT @ self.inputs.unsqueeze(1)
 
     def _factors_are_cheaper(self, other: Self) -> bool:
         """Multiplications per entry of the kernel; dense gradients must also be formed, once per row."""
         (rows, outputs, positions, out), features = self.gradients.shape, self.inputs.shape[2]
-        pairs = positions * other.inputs.shape[1]
+        pairs = positions * other._positions
         forming = (positions / len(other.inputs) + other.inputs.shape[1] / rows) / outputs
         return pairs == 1 or pairs * (out + features / outputs**2) <= out * features * (1 + forming)
