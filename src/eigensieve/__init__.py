@@ -9,29 +9,41 @@ if TYPE_CHECKING:
     from eigensieve.estimators.classifier import SieveClassifier
     from eigensieve.estimators.model_file import load, save
     from eigensieve.estimators.regressor import SieveRegressor
+    from eigensieve.gap import generalization_gap
     from eigensieve.kernel import tangent_kernel
+    from eigensieve.modes import filters
     from eigensieve.tables.reading import read_table
     from eigensieve.training.adaptation import adapt
+    from eigensieve.training.closed_form import solve
+    from eigensieve.training.natural_gradient import NaturalGradient
 
 __all__ = [
     "InputError",
+    "NaturalGradient",
     "SieveClassifier",
     "SieveRegressor",
     "adapt",
+    "filters",
+    "generalization_gap",
     "load",
     "read_table",
     "save",
+    "solve",
     "tangent_kernel",
 ]
 
 # Imported on first use, so that `eigensieve --help` loads neither torch nor scikit-learn.
 _HOMES = {
+    "NaturalGradient": "training.natural_gradient",
     "SieveClassifier": "estimators.classifier",
     "SieveRegressor": "estimators.regressor",
     "adapt": "training.adaptation",
+    "filters": "modes",
+    "generalization_gap": "gap",
     "load": "estimators.model_file",
     "read_table": "tables.reading",
     "save": "estimators.model_file",
+    "solve": "training.closed_form",
     "tangent_kernel": "kernel",
 }
 

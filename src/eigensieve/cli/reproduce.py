@@ -14,6 +14,8 @@ _EXPERIMENTS = {
     "criteria": "ngd_synthetic",
     "htru2": "ngd_htru2",
     "htru2-shifted": "ngd_htru2",
+    "gap-linear": "gap_linear",
+    "gap-network": "gap_network",
 }
 
 
@@ -29,7 +31,7 @@ def reproduce(
     """Run a published experiment, and write its figures, tables and JSON. Finished seeds are not run again.
 
     Args:
-        experiment: synthetic, criteria, htru2 or htru2-shifted.
+        experiment: synthetic, criteria, htru2, htru2-shifted, gap-linear or gap-network.
         quick: A small version that ends within two minutes.
         data: HTRU_2.csv or its archive. Without it, the file is downloaded once.
         out: The folder for the results.

@@ -52,7 +52,7 @@ class Cell:
     agrees: bool
 
 
-def run(run: Run) -> str:
+def gap_linear(run: Run) -> str:
     runs = max(2, run.seeds or (10 if run.quick else POSTER_RUNS))
     sizes = QUICK_ROWS if run.quick else THEOREM_ROWS
     records = {spectrum: {rows: _trials(run, spectrum, rows, runs) for rows in sizes} for spectrum in SPECTRA}

@@ -44,7 +44,7 @@ class Network(nn.Module):
         return nn.functional.linear(x, self.first, self.bias).tanh() @ self.second
 
 
-def run(run: Run) -> str:
+def gap_network(run: Run) -> str:
     runs = max(2, run.seeds or (2 if run.quick else POSTER_RUNS))
     lines, records = [], {}
     for (inputs, hidden), (their_mean, their_spread, their_gap) in POSTER.items():
