@@ -2,8 +2,7 @@ import pytest
 import torch
 from hypothesis import settings
 
-from eigensieve.estimators.base import SieveEstimator
-from samples import QUICK
+from samples import shrink_defaults
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
@@ -17,4 +16,4 @@ def seeded_torch():
 @pytest.fixture
 def quick_fits(monkeypatch):
     """Shrinks the estimators' defaults, for code that does not let a test choose them."""
-    monkeypatch.setattr(SieveEstimator.__init__, "__kwdefaults__", QUICK)
+    shrink_defaults(monkeypatch)

@@ -50,3 +50,8 @@ def brier(model, X, y):
 
 def mse(model, X, y):
     return ((model.predict(X) - y) ** 2).mean()
+
+
+def shrink_defaults(monkeypatch, **changes):
+    constructor = es.SieveRegressor.__init__
+    monkeypatch.setattr(constructor, "__kwdefaults__", constructor.__kwdefaults__ | QUICK | changes)

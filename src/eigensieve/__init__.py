@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from eigensieve.gap import generalization_gap
     from eigensieve.kernel import tangent_kernel
     from eigensieve.modes import filters
+    from eigensieve.modes.collectives import alone
     from eigensieve.tables.reading import read_table
     from eigensieve.training.adaptation import adapt
     from eigensieve.training.closed_form import solve
@@ -23,6 +24,7 @@ __all__ = [
     "SieveClassifier",
     "SieveRegressor",
     "adapt",
+    "alone",
     "filters",
     "generalization_gap",
     "load",
@@ -38,7 +40,8 @@ _HOMES = {
     "SieveClassifier": "estimators.classifier",
     "SieveRegressor": "estimators.regressor",
     "adapt": "training.adaptation",
-    "filters": "modes",
+    "alone": "modes.collectives",
+    "filters": "modes.filters",
     "generalization_gap": "gap",
     "load": "estimators.model_file",
     "read_table": "tables.reading",
@@ -57,4 +60,5 @@ if not TYPE_CHECKING:
     def __getattr__(name: str) -> object:
         if name not in _HOMES:
             raise AttributeError(f"module 'eigensieve' has no attribute {name!r}")
-        return getattr(import_module(f"eigensieve.{_HOMES[name]}"), name)
+        home = import_module(f"eigensieve.{_HOMES[name]}")
+        return home if _HOMES[name].endswith(f".{name}") else getattr(home, name)

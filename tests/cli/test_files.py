@@ -12,7 +12,7 @@ import pytest
 import eigensieve as es
 from eigensieve.cli import main
 from eigensieve.estimators import base
-from samples import QUICK, TINY, regressor, table
+from samples import TINY, regressor, shrink_defaults, table
 
 FIT = "fit train.csv --trusted trusted.csv --target y --out model"
 PREDICT = "predict model new.csv"
@@ -20,7 +20,7 @@ PREDICT = "predict model new.csv"
 
 @pytest.fixture(autouse=True)
 def tiny_fits(monkeypatch):
-    monkeypatch.setattr(base.SieveEstimator.__init__, "__kwdefaults__", QUICK | TINY)
+    shrink_defaults(monkeypatch, **TINY)
 
 
 def rows(count, seed):

@@ -9,8 +9,7 @@ import pytest
 
 import eigensieve as es
 from eigensieve.cli import main
-from eigensieve.estimators.base import SieveEstimator
-from samples import QUICK, TINY, classifier, graded, regressor, table
+from samples import TINY, classifier, graded, regressor, shrink_defaults, table
 
 X, Y = table(90)
 XT, YT = table(24, seed=1)
@@ -103,7 +102,7 @@ def test_awkward_data(X, y, X_trusted, y_trusted, new, notice, classes, tmp_path
     assert classes is None or list(model.classes_) == classes
 
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(SieveEstimator.__init__, "__kwdefaults__", QUICK | TINY)
+    shrink_defaults(monkeypatch, **TINY)
     for name, rows in {
         "train": X.assign(y=y.array),
         "trusted": X_trusted.assign(y=y_trusted.array),

@@ -8,7 +8,8 @@ from eigensieve.kernel.rules.linear import LinearBlock
 from eigensieve.modes.likelihoods import Gaussian, Softmax
 from eigensieve.progress import silent
 from eigensieve.training import sieve, update
-from eigensieve.training.linearized import LinearizedModel
+from eigensieve.training.labelled import Labelled
+from eigensieve.training.linearized import ProbedModel
 from oracle import assert_close, dense_jacobian, flat
 
 
@@ -16,16 +17,18 @@ def fitted(likelihood, outputs):
     def draw(rows):
         x = torch.randn(rows, 3)
         signal = x[:, :outputs].double().sin() + 0.3 * torch.randn(rows, outputs)
-        return sieve.Labelled(x, signal if likelihood.is_gaussian else torch.eye(outputs).double()[signal.argmax(1)])
+        return Labelled(x, signal if likelihood.is_gaussian else torch.eye(outputs).double()[signal.argmax(1)])
 
-    net = TableNetwork(Architecture(3, 2, outputs, width=6, members=2), torch.Generator().manual_seed(0))
+    net = TableNetwork(
+        Architecture(3, 2, outputs, width=6, plain_members=2 * (outputs == 1), members=2),
+        torch.Generator().manual_seed(0),
+    )
     train, trusted = draw(30), draw(9)
-    landmarks = torch.cat([train.x, trusted.x])
     return (
         net,
         train,
         trusted,
-        sieve.fit_training_rows(net.probed(), train, torch.arange(30), landmarks, likelihood, silent),
+        sieve.fit_training_rows(net.probed(), train, train, [train.x, trusted.x], likelihood, silent),
     )
 
 
@@ -37,9 +40,9 @@ def test_the_estimators_network_needs_no_per_row_gradients():
 @pytest.mark.parametrize(("likelihood", "outputs"), [(Gaussian(), 1), (Softmax(), 3)], ids=["gaussian", "softmax"])
 def test_the_folded_model_is_the_dense_posterior_mean(likelihood, outputs, monkeypatch):
     net, train, trusted, fit = fitted(likelihood, outputs)
-    seen, infer = {}, update.infer
-    monkeypatch.setattr(update, "infer", lambda *arguments: seen.setdefault("posterior", infer(*arguments)))
-    fold = update.update_from_trusted_rows(fit, trusted, torch.Generator()).fold
+    seen, infer = {}, update.infer_stacked
+    monkeypatch.setattr(update, "infer_stacked", lambda *arguments: seen.setdefault("posterior", infer(*arguments)))
+    fold = update.update(fit, update.departures_at(fit, trusted), trusted.targets, torch.Generator()).fold
     posterior = seen["posterior"]
 
     def columns(weights):
@@ -60,14 +63,34 @@ def test_the_folded_model_is_the_dense_posterior_mean(likelihood, outputs, monke
     fisher, identity = (on_train * root).T @ (curvature(f_train) * on_train * root), torch.eye(len(root)).double()
     pull = (on_train * root).T @ (train.targets - likelihood.predict(f_train))
     step = on_x * root @ torch.linalg.solve(fisher + fit.ridge.ridge * identity, pull)
-    assert_close(LinearizedModel(net, fit.fold(), read_outputs, read_probe).outputs(x), f_x + step, 1e-8)
+    assert_close(ProbedModel(net, fit.fold, read_outputs, read_probe).outputs(x), f_x + step, 1e-8)
 
     base, weights = f_x + step, curvature((f_x + step)[:9])
     expected = posterior.base_scale * base + posterior.duals[-2].sum(0)
-    for scale, trend in zip(posterior.scales, (base, step), strict=True):
+    line, line_train = (each * columns(fit.kernels["linear"]).sqrt() for each in (on_x, on_train))
+    ridge = line_train.square().sum(1).mean() - 0.9 * line_train.mean(0).square().sum()
+    slopes = torch.linalg.solve(
+        line_train.T @ line_train + ridge * identity, line_train.T @ (f_train - f_train.mean(0))
+    )
+    trends = [base, f_train.mean(0) + line @ slopes - base]
+    if net.plain:
+        trends.append(torch.stack([member(x.double()) for member in net.plain]).mean(0).detach() - base)
+    for scale, trend in zip(posterior.scales, trends, strict=True):
         expected += scale * (trend - (weights * trend[:9]).sum(0) / weights.sum())
-    kernels = [on_x * root @ torch.linalg.solve(fisher + identity, (on_x[:9] * root).T)]
-    kernels += [on_x * columns(each) @ on_x[:9].T for each in fit.kernels]
+    kernels = [on_x * root @ torch.linalg.solve(fisher + 10 * identity, (on_x[:9] * root).T)]
+    kernels += [on_x * columns(fit.kernels[name]) @ on_x[:9].T for name in ("untrained", "additive")]
     for kernel, duals in zip(kernels, posterior.duals, strict=False):
         expected += kernel @ duals / (kernel[:9].diag().mean() - 0.9 * kernel[:9].mean())
-    assert_close(LinearizedModel(net, fold, read_outputs, read_probe).outputs(x), expected, 1e-8)
+    assert_close(ProbedModel(net, fold, read_outputs, read_probe).outputs(x), expected, 1e-8)
+
+
+@pytest.mark.parametrize(("likelihood", "outputs"), [(Gaussian(), 1), (Softmax(), 3)], ids=["gaussian", "softmax"])
+def test_single_precision_barely_moves_the_fit(likelihood, outputs, monkeypatch):
+    results = []
+    for rows in (sieve.ROUGH_FROM_ROWS, 1):
+        monkeypatch.setattr(sieve, "ROUGH_FROM_ROWS", rows)
+        torch.manual_seed(0)
+        net, _, trusted, fit = fitted(likelihood, outputs)
+        results.append(ProbedModel(net, fit.fold, read_outputs, read_probe).outputs(trusted.x))
+    assert not torch.equal(*results)
+    assert_close(*results, 1e-4)

@@ -34,7 +34,9 @@ class Problem:
             Chunk(jacobian.take(rows), density.gradient[rows], density.curvature[rows, None])
             for rows in row_slices(ROWS, 7)
         )
-        self.modes = find_modes(jacobian.take(slice(landmarks)), dict.fromkeys(jacobian.shapes, 1.0), chunks)
+        self.modes = find_modes(
+            jacobian.take(slice(landmarks)), dict.fromkeys(jacobian.shapes, 1.0), chunks, self.targets.shape[1]
+        )
         scored = ScoredRows(self.modes.features(jacobian), self.outputs, self.targets, weights)
         self.fit = fit_ridge(self.modes, scored, likelihood, RIDGE)
 

@@ -14,13 +14,25 @@ def test_the_loss_interval_covers_the_true_mean(rows):
     assert 0.87 <= np.mean(covered) <= 0.99
 
 
+@pytest.mark.parametrize("rows", [16, 128])
+@pytest.mark.parametrize("boldness", [0.3, 1, 4], ids=["timid", "calibrated", "overconfident"])
+def test_the_brier_interval_covers_the_true_mean(rows, boldness):
+    rng = np.random.default_rng(0)
+    logits = 2 * rng.normal(size=(400, rows))
+    y, p = rng.random(logits.shape) < 1 / (1 + np.exp(-logits)), 1 / (1 + np.exp(-boldness * logits))
+    truth = 2 * ((p - y) ** 2).mean()
+    estimates = map(expected_brier_score, np.stack([p, 1 - p], -1), np.stack([y, ~y], -1) * 1.0)
+    assert np.mean([each.low <= truth <= each.high for each in estimates]) >= 0.8
+
+
 def test_a_perfect_score_on_few_rows_does_not_promise_perfection():
-    assert expected_brier_score(np.zeros(30)).high == pytest.approx(3 / 30, rel=0.01)  # the rule of three
+    assert expected_brier_score(np.eye(30), np.eye(30)).high == pytest.approx(3 / 30, rel=0.01)  # the rule of three
 
 
 @given(st.lists(st.floats(0, 2, allow_subnormal=False), min_size=1, max_size=40))
 def test_intervals_are_finite_and_hold_their_value(losses):
-    for estimate in (expected_squared_error(np.array(losses)), expected_brier_score(np.array(losses))):
+    p = np.array([losses, 2 - np.array(losses)]).T / 2
+    for estimate in (expected_squared_error(np.array(losses)), expected_brier_score(p, np.eye(2)[[0] * len(p)])):
         assert 0 <= estimate.low <= estimate.value <= estimate.high < np.inf
 
 

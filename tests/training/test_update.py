@@ -5,7 +5,7 @@ from eigensieve.estimators.fitting import Settings, fit_network
 from eigensieve.estimators.network import Architecture
 from eigensieve.modes.likelihoods import Gaussian
 from eigensieve.progress import silent
-from eigensieve.training.sieve import Labelled
+from eigensieve.training.labelled import Labelled
 
 
 def draw(rows, factor=1.0, **extras):
@@ -44,7 +44,7 @@ def test_groups_stop_near_copies_from_flattering():
 def test_a_doubled_label_doubles_the_strong_modes_and_beats_the_alternatives():
     trusted = draw(40, factor=2)
     fitted = fit(draw(300), trusted)
-    assert fitted.update.gains[:10].median().item() == pytest.approx(2, abs=0.3)
-    errors = {name: error(outputs, trusted) for name, outputs in fitted.update.alternatives.items()}
+    assert fitted.comparison.gains[:10].median().item() == pytest.approx(2, abs=0.3)
+    errors = {name: error(outputs, trusted) for name, outputs in fitted.comparison.alternatives.items()}
     assert error(fitted.left_out, trusted) < min(errors.values())
     assert errors["pooled"] < errors["training"]

@@ -12,7 +12,7 @@ from eigensieve.cli.fit import fit
 from eigensieve.cli.predict import predict
 from eigensieve.cli.reproduce import reproduce
 from eigensieve.cli.terminal import notify
-from eigensieve.errors import InputError
+from eigensieve.errors import InputError, PeerError
 
 app = App(
     name="eigensieve",
@@ -32,6 +32,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         sys.stdout.flush()
     except CycloptsError as error:
         notify(f"Error: {str(error).strip()} See eigensieve --help.")
+        return 2
+    except PeerError:
         return 2
     except InputError as error:
         notify(f"Error: {error}")

@@ -20,12 +20,13 @@ def evaluate(
         json: Print the result as JSON.
     """
     from eigensieve import SieveClassifier, load
-    from eigensieve.cli.model_inputs import features_for, open_for
+    from eigensieve.cli.model_inputs import ModelInputs
     from eigensieve.estimators import evaluation
     from eigensieve.report.words import interval, loss_name, number
 
     estimator = load(model)
-    report, rows = estimator.report_, open_for(estimator, file, hints)
+    inputs = ModelInputs(estimator, file, hints)
+    report, rows = estimator.report_, inputs.whole()
     if target is not None:
         label = rows.position(target)
     elif report.target is not None:
@@ -33,9 +34,8 @@ def evaluate(
     else:
         raise InputError("The model was fitted to labels without a name. Name the label column with --target.")
     labels = rows.labels(label, classes=isinstance(estimator, SieveClassifier))
-    table, novelties = features_for(estimator, rows, label)
-    result = evaluation.evaluate(estimator, table, labels)
-    notify_all([*rows.notices, *novelties])
+    result = evaluation.evaluate(estimator, inputs.features(rows, label), labels)
+    notify_all(inputs.notices())
     if result.unlabelled_rows:
         notify(f"Notice: {result.unlabelled_rows} rows had no label and were left out.")
     if result.unknown_class_rows:

@@ -4,6 +4,7 @@ import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
+from eigensieve.cli.launch import launched, matching_files
 from eigensieve.cli.options import NO_HINTS, Reading
 from eigensieve.cli.paths import check_outputs
 from eigensieve.cli.terminal import notify, notify_all, progress_bar, show, show_json
@@ -25,6 +26,8 @@ def fit(
     ignore: tuple[str, ...] = (),
     weight: str | None = None,
     group: str | None = None,
+    filter: Literal["agreement", "ideal"] | None = None,
+    device: str = "cpu",
     seed: int = 0,
     json: bool = False,
     hints: Reading = NO_HINTS,
@@ -34,7 +37,7 @@ def fit(
     Give a column by its name, or by its position from 1; -1 is the last.
 
     Args:
-        train: The training rows.
+        train: The training rows: a file, or a quoted pattern such as 'parts/*.parquet'.
         target: The column to predict.
         out: Where to save the model.
         trusted: Labelled rows from where the model will run.
@@ -43,26 +46,39 @@ def fit(
         ignore: A column not to learn from. May be repeated.
         weight: The column that says how much each training row counts.
         group: The column that says which trusted rows belong together, such as a patient's.
+        filter: Use this criterion of modified natural gradient in place of the posterior, to compare them.
+        device: Where to compute, such as cuda.
         seed: One seed gives one result.
         json: Print the report's figures as JSON.
     """
-    check_outputs([out, report], [train, trusted])
-    if group is not None and trusted is None:
-        raise InputError("--group names groups of trusted rows, and there are none. Pass --trusted too.")
+    for flag, given in (("--group", group), ("--filter", filter)):
+        if given is not None and trusted is None:
+            raise InputError(f"{flag} is about trusted rows, and there are none. Pass --trusted too.")
 
-    from eigensieve.tables.fit_files import Roles, read_fit_files
+    with launched(device) as process:
+        leads = process.rank == 0
+        with process.together():
+            parts = matching_files(train) if leads else []
+            check_outputs([out, report] if leads else [], [*parts, trusted])
 
-    data = read_fit_files(train, trusted, Roles(target, ignore, weight, group), task, hints)
-    if data.reason is not None:
-        other = "regression" if data.task == "classification" else "classification"
-        notify(f"Chose {data.task}, because {data.reason}. To override: --task {other}")
+        from eigensieve.tables.fit_files import Roles, read_fit_files
 
-    from eigensieve import SieveClassifier, SieveRegressor, save  # only now, so that a bad file is refused at once
+        roles = Roles(target, ignore, weight, group)
+        data = read_fit_files(process.gathered(parts)[0], trusted, roles, task, hints, process)
+        if data.reason is not None and leads:
+            other = "regression" if data.task == "classification" else "classification"
+            notify(f"Chose {data.task}, because {data.reason}. To override: --task {other}")
 
-    model = (SieveRegressor if data.task == "regression" else SieveClassifier)(random_state=seed)
-    with progress_bar() as progress:
-        tables = (data.X, data.y, data.X_trusted, data.y_trusted)
-        model.fit(*tables, sample_weight=data.weights, trusted_groups=data.groups, progress=progress)
+        from eigensieve import SieveClassifier, SieveRegressor, filters, save  # only now: a bad file is refused at once
+
+        criterion = {"agreement": filters.Agreement(), "ideal": filters.Ideal(), None: None}[filter]
+        estimator = SieveRegressor if data.task == "regression" else SieveClassifier
+        model = estimator(filter=criterion, device=process.device, random_state=seed)
+        with progress_bar() as bar:
+            tables = (data.X, data.y, data.X_trusted, data.y_trusted)
+            model.fit(*tables, sample_weight=data.weights, trusted_groups=data.groups, progress=bar if leads else None)
+    if not leads:
+        return
     save(model, out)
     if report is not None:
         model.report_.save_html(report)

@@ -1,5 +1,6 @@
 """`eigensieve predict`."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 from eigensieve.cli.options import NO_HINTS, Reading
@@ -10,9 +11,16 @@ from eigensieve.files import replacing
 
 
 def predict(
-    model: Path, file: Path, /, *, out: Path | None = None, keep: tuple[str, ...] = (), hints: Reading = NO_HINTS
+    model: Path,
+    file: Path,
+    /,
+    *,
+    out: Path | None = None,
+    keep: tuple[str, ...] = (),
+    device: str = "cpu",
+    hints: Reading = NO_HINTS,
 ) -> None:
-    """Write a CSV of predictions, one row per input row.
+    """Write a CSV of predictions, one row per input row. The file is read in pieces, so it may be of any size.
 
     After the prediction come the ends of its 90% interval, or each class's probability.
 
@@ -21,35 +29,34 @@ def predict(
         file: Rows with the columns that the model was fitted on. Other columns are ignored.
         out: Where to write the CSV, in place of standard output.
         keep: A column to copy into the predictions, such as an identifier. May be repeated.
+        device: Where to compute, such as cuda.
     """
     check_outputs([out], [model, file])
     if out is not None and out.suffix.lower() in (".xlsx", ".xls", ".ods", ".parquet", ".gz"):
         raise InputError(f"Predictions are written as CSV, so {out} would not open. End its name in .csv.")
 
-    import pandas as pd
-
-    from eigensieve import SieveClassifier, load
-    from eigensieve.cli.model_inputs import features_for, open_for
+    from eigensieve import load
+    from eigensieve.cli.model_inputs import ModelInputs, predictions
     from eigensieve.tables.writing import to_csv
 
-    estimator = load(model)
-    rows = open_for(estimator, file, hints)
-    kept = {rows.raw.names[position]: rows.verbatim(position) for position in rows.positions(keep)}
-    table, novelties = features_for(estimator, rows)
-    if isinstance(estimator, SieveClassifier):
-        probabilities = estimator.predict_proba(table)
-        result = pd.DataFrame(probabilities, columns=[f"probability_{label}" for label in estimator.classes_])
-        result.insert(0, "prediction", estimator.classes_[probabilities.argmax(axis=1)])
-    else:
-        result = pd.DataFrame(estimator.predict_interval(table), columns=["low", "high"])
-        result.insert(0, "prediction", result.mean(axis=1))
-    for name, column in kept.items():
-        result[f"input_{name}" if name in result else name] = column
+    estimator = load(model).set_params(device=device)
+    inputs = ModelInputs(estimator, file, hints)
 
-    notify_all([*rows.notices, *novelties])
+    def write_all(write: Callable[[str], object]) -> int:
+        rows = 0
+        for piece in inputs.pieces():
+            kept = {piece.raw.names[position]: piece.verbatim(position) for position in piece.positions(keep)}
+            result = predictions(estimator, inputs.features(piece))
+            for name, column in kept.items():
+                result[f"input_{name}" if name in result else name] = column
+            write(to_csv(result, header=not rows))
+            rows += len(result)
+        notify_all(inputs.notices())
+        return rows
+
     if out is None:
-        show_table(to_csv(result))
+        write_all(show_table)
         return
     with replacing(out) as stream:
-        stream.write(to_csv(result).encode())
-    notify(f"Wrote {len(result):,} predictions to {out}.")
+        rows = write_all(lambda text: stream.write(text.encode()))
+    notify(f"Wrote {rows:,} predictions to {out}.")

@@ -10,12 +10,14 @@ from sklearn.utils.metadata_routing import UNUSED
 from sklearn.utils.validation import check_is_fitted
 
 from eigensieve.errors import InputError
+from eigensieve.estimators.devices import usable_device
 from eigensieve.estimators.fitting import Settings, fit_network
 from eigensieve.estimators.inputs import Examples, as_examples, as_table, used_columns, with_groups, with_weights
-from eigensieve.estimators.network import Architecture
 from eigensieve.estimators.predictor import Labels, Predictor, residual_sizes
 from eigensieve.estimators.preparation import prepare
 from eigensieve.estimators.reporting import build_report
+from eigensieve.modes.collectives import agreed, processes, together
+from eigensieve.modes.gains import Filter, check_filter
 from eigensieve.progress import Progress, silent
 from eigensieve.report.record import Report
 from eigensieve.tables.cells import Floats
@@ -33,13 +35,17 @@ class SieveEstimator(BaseEstimator, Generic[Labels]):
         self,
         *,
         width: int = 128,
-        max_steps: int = 600,
+        max_steps: int | None = None,
         n_landmarks: int = 1000,
+        filter: Filter | None = None,
+        device: str = "cpu",
         random_state: int | np.random.RandomState | None = None,
     ) -> None:
         self.width = width
         self.max_steps = max_steps
         self.n_landmarks = n_landmarks
+        self.filter = filter
+        self.device = device
         self.random_state = random_state
 
     def fit(
@@ -55,6 +61,8 @@ class SieveEstimator(BaseEstimator, Generic[Labels]):
     ) -> Self:
         """Learn from the training rows, then let the trusted rows correct what was learned.
 
+        Under an initialised `torch.distributed` process group, every process calls this with its share of the rows.
+
         Args:
             X: The training rows: a DataFrame or an array. Text, dates and missing cells are fine.
             y: Their labels. Rows without one are left out, and counted in `report_.notices`.
@@ -65,14 +73,18 @@ class SieveEstimator(BaseEstimator, Generic[Labels]):
             progress: Called as `progress(stage, done, total)` while the fit runs.
         """
         self._check_parameters()
-        if y is None:
-            raise InputError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
-        train = with_weights(as_examples(as_table(X, "X"), y, "X"), sample_weight)
-        data = prepare(train, _trusted(X_trusted, y_trusted, trusted_groups), self._label_type, type(self).__name__)
+        device, name = usable_device(self.device), type(self).__name__
+        with together():
+            if y is None:
+                raise InputError(f"{name} requires y to be passed, but the target y is None.")
+            train = None if _is_empty_share(X) else with_weights(as_examples(as_table(X, "X"), y, "X"), sample_weight)
+            trusted = _trusted(X_trusted, y_trusted, trusted_groups)
+        data = prepare(train, trusted, self._label_type, name)
 
         encoding, labels = data.encoding, data.labels
-        architecture = Architecture(encoding.width, encoding.continuous, data.train.targets.shape[1], int(self.width))
-        settings = Settings(architecture, int(self.max_steps), int(self.n_landmarks), _seed(self.random_state))
+        architecture = data.architecture(int(self.width))
+        steps, seed = None if self.max_steps is None else int(self.max_steps), agreed(_seed(self.random_state))
+        settings = Settings(architecture, steps, int(self.n_landmarks), seed, self.filter, device)
         fitted = fit_network(data.train, data.trusted, labels.likelihood, settings, progress or silent)
 
         predictor = Predictor(data.schema, encoding, labels, architecture, fitted.model, residual_sizes(fitted, labels))
@@ -99,10 +111,11 @@ class SieveEstimator(BaseEstimator, Generic[Labels]):
     def _expected_targets(self, X: Any) -> Floats:
         predictor, table = predictor_of(self), as_table(X, "X")
         columns = used_columns(table, predictor.schema, "X", type(self).__name__)
-        return predictor.expected_targets(columns, source_of(table, "X"))
+        return predictor.expected_targets(columns, source_of(table, "X"), usable_device(self.device))
 
     def _check_parameters(self) -> None:
-        for name in ("width", "max_steps", "n_landmarks"):
+        check_filter(self.filter)
+        for name in ("width", "n_landmarks", *["max_steps"] * (self.max_steps is not None)):
             value = getattr(self, name)
             if not isinstance(value, numbers.Integral) or value < 1:
                 raise InputError(f"{name} is {value!r}. Make it a whole number of at least 1.")
@@ -118,9 +131,15 @@ def install(model: SieveEstimator[Any], predictor: Predictor[Any], report: Repor
     model._predictor, model.report_ = predictor, report
 
 
+def _is_empty_share(X: Any) -> bool:
+    return processes() > 1 and X is not None and len(X) == 0
+
+
 def _trusted(X_trusted: Any, y_trusted: Any, trusted_groups: Any) -> Examples | None:
     if (X_trusted is None) != (y_trusted is None):
         raise InputError("Only one of X_trusted and y_trusted was given. Pass both, or neither.")
+    if _is_empty_share(X_trusted):
+        return None
     if X_trusted is not None:
         return with_groups(as_examples(as_table(X_trusted, "X_trusted"), y_trusted, "X_trusted"), trusted_groups)
     if trusted_groups is not None:

@@ -4,7 +4,8 @@ from collections import Counter
 
 from scipy import stats
 
-from eigensieve.training.sieve import Labelled
+from eigensieve.modes.collectives import gathered
+from eigensieve.training.labelled import Labelled
 
 _BY_CHANCE = 1e-3
 
@@ -12,9 +13,11 @@ _BY_CHANCE = 1e-3
 def copy_notices(train: Labelled, trusted: Labelled) -> list[str]:
     """Tables of a few coarse columns repeat rows by chance, so repeats count only beyond the training rows' own."""
     known, keys = Counter(_keys(train)), _keys(trusted)
-    chance = sum(count for count in known.values() if count > 1) / len(train)
+    own = (sum(count for count in known.values() if count > 1), len(train), [key in known for key in keys])
+    repeated, rows, found = zip(*gathered(own), strict=True)
+    chance, copies = sum(repeated) / sum(rows), sum(map(any, zip(*found, strict=True)))
     notices = []
-    if _too_many(copies := sum(key in known for key in keys), len(keys), chance):
+    if _too_many(copies, len(keys), chance):
         notices.append(
             f"{copies:,} of the {len(keys):,} trusted rows are copies of training rows, label and all. The model has "
             "seen their answers, so the expected loss will flatter it. Remove them from the training rows."

@@ -6,79 +6,138 @@ import torch
 from torch import Tensor
 
 from eigensieve.estimators.network import Architecture, TableNetwork, read_outputs, read_probe
-from eigensieve.estimators.warm_up import warm_up
+from eigensieve.estimators.training_gap import training_gap
+from eigensieve.estimators.warm_up import Schedule, warm_up
+from eigensieve.modes.collectives import summed
+from eigensieve.modes.gains import Filter
 from eigensieve.modes.likelihoods import Likelihood
+from eigensieve.modes.shards import Shard
 from eigensieve.progress import Progress
-from eigensieve.training.linearized import Fold, LinearizedModel
-from eigensieve.training.sieve import Labelled, fit_training_rows
-from eigensieve.training.update import Update, update_from_trusted_rows
+from eigensieve.report.record import TrainingGap
+from eigensieve.training.comparison import Comparison, compare
+from eigensieve.training.filtered import filtered
+from eigensieve.training.labelled import Labelled
+from eigensieve.training.linearized import Fold, ProbedModel
+from eigensieve.training.sieve import TrainingFit, fit_training_rows
+from eigensieve.training.update import Updated, departures_at, update
 
 _HELD_OUT_SHARE = 0.15
 _ENOUGH_HELD_OUT = 100  # a small table holds out a larger share, up to a quarter, to come near this
 _MOST_HELD_OUT = 4000
+_GAP_ROWS = 1000
 
 
 @dataclass(frozen=True)
 class Settings:
     architecture: Architecture
-    steps: int
+    steps: int | None
     landmarks: int
     seed: int
+    filter: Filter | None = None
+    device: torch.device | str = "cpu"
 
 
 @dataclass(frozen=True)
 class Fitted:
-    model: LinearizedModel
+    """All on the CPU."""
+
+    model: ProbedModel
     left_out: Tensor  # leave-one-out outputs on the scored rows: the trusted ones, if there are any
     targets: Tensor  # of the scored rows
     weights: Tensor | None  # of the scored rows
+    training_rows: int  # in all processes
     training_error: float  # leave-one-out, per output
-    update: Update | None
+    gap: TrainingGap  # in the unit of the encoded targets
+    comparison: Comparison | None
 
-    @property
-    def before_update(self) -> Tensor | None:
-        return None if self.update is None else self.update.alternatives["training"]
+
+@dataclass(frozen=True)
+class Trained:
+    net: TableNetwork
+    fit: TrainingFit
+    seen: Labelled  # a sample of the rows that the warm-up trained on
+    rows: int
 
 
 @torch.inference_mode(False)
 def fit_network(
     train: Labelled, trusted: Labelled | None, likelihood: Likelihood, settings: Settings, progress: Progress
 ) -> Fitted:
+    """`train` is this process's share. The trusted rows and the settings are the same in every process."""
     generator = torch.Generator().manual_seed(settings.seed)
+    train, trusted = train.to(settings.device), None if trusted is None else trusted.to(settings.device)
+    trained = learn_training_rows(train, trusted, likelihood, settings, generator, progress)
+    fit, comparison = trained.fit, None
+
+    updated = Updated(fit.fold, fit.ridge.left_out)
+    if settings.filter is not None:
+        updated = filtered(fit, settings.filter, trusted, generator)
+    if trusted is not None:
+        progress("Weighing the trusted rows", 0, 2)
+        departures = departures_at(fit, trusted)
+        if settings.filter is None:
+            updated = update(fit, departures, trusted.targets, generator)
+        progress("Weighing the trusted rows", 1, 2)
+        comparison = compare(fit, departures, updated.fold, trusted.targets, generator)
+        progress("Weighing the trusted rows", 2, 2)
+
+    scored, gap = fit.scored if trusted is None else trusted, training_gap(fit, trained.seen)
+    return Fitted(
+        model=folded_model(trained.net, updated.fold).cpu(),
+        left_out=updated.left_out.cpu(),
+        targets=scored.targets.cpu(),
+        weights=None if scored.weights is None else scored.weights.cpu(),
+        training_rows=trained.rows,
+        training_error=fit.error,
+        gap=gap,
+        comparison=comparison,
+    )
+
+
+def learn_training_rows(
+    train: Labelled,
+    trusted: Labelled | None,
+    likelihood: Likelihood,
+    settings: Settings,
+    generator: torch.Generator,
+    progress: Progress,
+) -> Trained:
+    """The warm-up, the modes and the ridge step. Of the trusted rows only the inputs are used, as landmarks."""
+    shard = Shard.of(len(train))
     if train.weights is not None:
-        train = replace(train, weights=train.weights / train.weights.mean())
-    net = TableNetwork(settings.architecture, generator).float()
+        train = replace(train, weights=train.weights * shard.total / summed(train.weights.sum()))
+    net = TableNetwork(settings.architecture, generator).to(train.x.device, torch.float32)
 
     # The network fits its own rows too well to be judged on them. The rows held out here still count in the modes.
-    order = torch.randperm(len(train), generator=generator)
-    held = min(max(int(_HELD_OUT_SHARE * len(train)), min(_ENOUGH_HELD_OUT, len(train) // 4), 1), _MOST_HELD_OUT)
-    unseen, seen = order[:held], order[held:]
-    warm_up(net.members, train.take(seen), train.take(unseen), likelihood, settings.steps, generator, progress)
+    count = max(int(_HELD_OUT_SHARE * shard.total), min(_ENOUGH_HELD_OUT, shard.total // 4), 1)
+    held = shard.draw(min(count, _MOST_HELD_OUT), generator)
+    unseen = train.take(held).from_every_process()
+    chances = train.targets.new_ones(len(train)) if train.weights is None else train.weights.clone()
+    chances[held] = 0
+    schedule = Schedule.for_rows(shard.total - len(unseen), settings.steps)
+    rows = (replace(train, weights=chances), unseen, likelihood)
+    warm_up(net.members, *rows, schedule, generator, progress)
+    if net.plain:
+        warm_up(net.plain, *rows, schedule.brief(), generator, progress, "Warming up the plain network")
 
-    landmarks = train.x[torch.randperm(len(train), generator=generator)[: settings.landmarks]]
+    landmarks = [train.take(shard.draw(settings.landmarks, generator)).from_every_process().x]
     if trusted is not None:
-        landmarks = torch.cat([landmarks, trusted.x[: settings.landmarks]])
+        landmarks.append(trusted.x[Shard(0, len(trusted), len(trusted)).draw(settings.landmarks, generator)])
     fit = fit_training_rows(net.probed(), train, unseen, landmarks, likelihood, progress)
-    if trusted is None:
-        scored = train.take(unseen)
-        return Fitted(_model(net, fit.fold()), fit.ridge.left_out, scored.targets, scored.weights, fit.error, None)
-
-    progress("Weighing the trusted rows", 0, 1)
-    fold, left_out, update = update_from_trusted_rows(fit, trusted, generator)
-    progress("Weighing the trusted rows", 1, 1)
-    return Fitted(_model(net, fold), left_out, trusted.targets, None, fit.error, update)
+    sample = shard.draw(_GAP_ROWS, generator)
+    return Trained(net, fit, train.take(sample[~torch.isin(sample, held)]).from_every_process(), shard.total)
 
 
-def blank_model(architecture: Architecture) -> LinearizedModel:
+def blank_model(architecture: Architecture) -> ProbedModel:
     """A model of the right shapes, for `load_state_dict` to fill."""
     net = TableNetwork(architecture, torch.Generator())
     trainable = {name: tensor for name, tensor in net.named_parameters() if tensor.requires_grad}
     tangent = {name: torch.zeros(architecture.outputs, *tensor.shape) for name, tensor in trainable.items()}
-    return _model(net, Fold(torch.zeros(()), tangent, torch.zeros(architecture.outputs)))
+    return folded_model(net, Fold(torch.zeros(()), tangent, torch.zeros(architecture.outputs)))
 
 
-def _model(net: TableNetwork, fold: Fold) -> LinearizedModel:
+def folded_model(net: TableNetwork, fold: Fold) -> ProbedModel:
     # Single precision halves the file; the arithmetic on it is still float64.
     tangent = {name: direction.float().contiguous() for name, direction in fold.tangent.items()}
     stored = Fold(fold.scale.double(), tangent, fold.intercept.double())
-    return LinearizedModel(net.float(), stored, read_outputs, read_probe)
+    return ProbedModel(net.float(), stored, read_outputs, read_probe)

@@ -10,6 +10,7 @@ from scipy import sparse
 from sklearn.utils import check_array, column_or_1d
 
 from eigensieve.errors import InputError
+from eigensieve.modes.collectives import processes
 from eigensieve.tables.cells import Floats, as_codes, as_numbers
 from eigensieve.tables.limits import check_columns
 from eigensieve.tables.origin import source_of
@@ -24,7 +25,7 @@ class Examples:
     table: pd.DataFrame
     labels: pd.Series
     weights: Floats | None = None
-    groups: NDArray[np.int64] | None = None
+    groups: NDArray[Any] | None = None  # as spelled
 
     def __len__(self) -> int:
         return len(self.table)
@@ -95,9 +96,9 @@ def with_weights(examples: Examples, sample_weight: Any) -> Examples:
             f"{'negative' if weights[wrong.argmax()] < 0 else 'missing'} ({wrong.sum()} such). Give every row a "
             "weight, with 0 to leave it out."
         )
-    if not weights.any():
+    if not weights.any() and processes() == 1:
         raise InputError(f"Every weight of {examples.where} is zero. Give some rows a weight above zero.")
-    return replace(examples, weights=weights / weights.max())
+    return replace(examples, weights=weights)
 
 
 def with_groups(examples: Examples, trusted_groups: Any) -> Examples:
@@ -110,7 +111,7 @@ def with_groups(examples: Examples, trusted_groups: Any) -> Examples:
             f"{examples.where}, row {(codes == spellings.index('')).argmax() + 1}, column {column.name!r}: the group "
             "is missing. Give every trusted row a group; a row that stands alone can have one of its own."
         )
-    return replace(examples, groups=codes.astype(np.int64))
+    return replace(examples, groups=np.array(spellings, dtype=object)[codes])
 
 
 def _one_per_row(given: Any, argument: str, examples: Examples) -> pd.Series:

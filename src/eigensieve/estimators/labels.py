@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 from eigensieve.errors import InputError
 from eigensieve.estimators.inputs import Examples
 from eigensieve.modes.likelihoods import Gaussian, Likelihood, Softmax
-from eigensieve.modes.uncertainty import Codes, Estimate, expected_brier_score, expected_squared_error
+from eigensieve.modes.uncertainty import Estimate, expected_brier_score, expected_squared_error
+from eigensieve.report.checks import Scored
 from eigensieve.tables.cells import Floats, as_codes, as_numbers, count_spellings, is_categorical, spelling
 from eigensieve.tables.encoding import moments
 from eigensieve.tables.spellings import describe_respelling, find_spellings, learn_spellings, listed
@@ -48,8 +49,8 @@ class NumberLabels:
     def encode(self, examples: Examples) -> Floats:
         return (as_numbers(examples.labels, examples.where)[:, None] - self.centre) / self.unit
 
-    def expected_loss(self, losses: Floats, groups: Codes | None, weights: Floats | None) -> Estimate:
-        return expected_squared_error(losses, groups, weights)
+    def expected_loss(self, rows: Scored) -> Estimate:
+        return expected_squared_error(rows.losses, rows.groups, rows.weights)
 
     def to_json(self) -> dict[str, Any]:
         return {"centre": self.centre, "unit": self.unit}
@@ -112,8 +113,8 @@ class ClassLabels:
         codes, spellings = as_codes(examples.labels)
         return (np.array(find_spellings(spellings, self.names))[codes, None] == np.arange(len(self.classes))) * 1.0
 
-    def expected_loss(self, losses: Floats, groups: Codes | None, weights: Floats | None) -> Estimate:
-        return expected_brier_score(losses, groups, weights)
+    def expected_loss(self, rows: Scored) -> Estimate:
+        return expected_brier_score(rows.predicted, rows.targets, rows.groups, rows.weights)
 
     def to_json(self) -> dict[str, Any]:
         is_time = self.classes.dtype.kind in "mM"

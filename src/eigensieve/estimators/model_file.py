@@ -31,8 +31,9 @@ def save(model: Estimator, path: PathLike) -> None:
             "Store a Pipeline or a search with joblib."
         )
     predictor = predictor_of(model)
-    # A RandomState object has moved on since the fit, so it could not repeat it anyway.
-    parameters = {name: int(v) if isinstance(v, numbers.Integral) else None for name, v in model.get_params().items()}
+    # A RandomState has moved on since the fit and a filter is code, so neither is kept. The device is the reader's.
+    given = {name: value for name, value in model.get_params().items() if name not in ("filter", "device")}
+    parameters = {name: int(value) if isinstance(value, numbers.Integral) else None for name, value in given.items()}
     estimator = {
         "task": "regression" if isinstance(model, SieveRegressor) else "classification",
         "parameters": parameters,

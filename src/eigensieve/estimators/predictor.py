@@ -1,5 +1,6 @@
 """Everything that a fitted estimator predicts with."""
 
+import copy
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
@@ -14,7 +15,7 @@ from eigensieve.modes.likelihoods import squared_errors
 from eigensieve.tables.cells import Floats
 from eigensieve.tables.encoding import Encoding
 from eigensieve.tables.schema import Schema
-from eigensieve.training.linearized import LinearizedModel
+from eigensieve.training.linearized import ProbedModel
 
 FEW_SCORED_ROWS = 10
 
@@ -27,13 +28,14 @@ class Predictor(Generic[Labels]):
     encoding: Encoding
     labels: Labels
     architecture: Architecture
-    network: LinearizedModel
+    network: ProbedModel
     residuals: Floats
 
-    def expected_targets(self, columns: pd.DataFrame, where: str) -> Floats:
+    def expected_targets(self, columns: pd.DataFrame, where: str, device: torch.device) -> Floats:
         """`columns` are those that the schema selects."""
-        outputs = self.network.outputs(torch.from_numpy(self.encoding.encode(columns, where)))
-        return self.labels.likelihood.predict(outputs).numpy()
+        network = self.network if device.type == "cpu" else copy.deepcopy(self.network).to(device)
+        outputs = network.outputs(torch.from_numpy(self.encoding.encode(columns, where)))
+        return self.labels.likelihood.predict(outputs).cpu().numpy()
 
 
 def residual_sizes(fitted: Fitted, labels: NumberLabels | ClassLabels) -> Floats:

@@ -1,5 +1,6 @@
 """From the user's tables to tensors: which rows and columns count, and how they are encoded."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Generic
 
@@ -9,12 +10,15 @@ import torch
 from eigensieve.errors import InputError
 from eigensieve.estimators.inputs import Examples, column_names, used_columns
 from eigensieve.estimators.labels import ClassLabels, NumberLabels
+from eigensieve.estimators.network import Architecture
 from eigensieve.estimators.predictor import Labels
+from eigensieve.estimators.sharing import all_examples, own_examples, sample_of_all
+from eigensieve.modes.collectives import gathered, together
 from eigensieve.tables.encoding import Encoding, learn_encoding
 from eigensieve.tables.features import usable_columns
 from eigensieve.tables.origin import file_columns_of, notices_of
 from eigensieve.tables.schema import Schema
-from eigensieve.training.sieve import Labelled
+from eigensieve.training.labelled import Labelled
 
 MOST_TRUSTED_ROWS = 10_000
 
@@ -24,40 +28,65 @@ class Prepared(Generic[Labels]):
     schema: Schema
     encoding: Encoding
     labels: Labels
-    sets: list[Examples]  # the rows and columns that count: training, then trusted if there are any
-    train: Labelled
+    sets: list[Examples]  # training, sampled if spread over processes, then trusted if there are any
+    train: Labelled  # this process's share
     trusted: Labelled | None
     notices: list[str]
 
+    def architecture(self, width: int) -> Architecture:
+        sizes = (self.encoding.width, self.encoding.continuous, self.train.targets.shape[1], width)
+        classes = not self.labels.likelihood.is_gaussian
+        return Architecture.for_table(*sizes, classes=classes, trusted=self.trusted is not None)
 
-def prepare(train: Examples, trusted: Examples | None, label_type: type[Labels], estimator: str) -> Prepared[Labels]:
-    given = {"training": train} if trusted is None else {"training": train, "trusted": trusted}
-    notices = [notice for each in given.values() for notice in notices_of(each.table)]
-    sets = [_rows_that_count(each, kind, label_type, notices) for kind, each in given.items()]
+
+def prepare(
+    train: Examples | None, trusted: Examples | None, label_type: type[Labels], estimator: str
+) -> Prepared[Labels]:
+    """The arguments are this process's shares. The encoding comes out the same in every process."""
+    own, trusted = own_examples(train), all_examples(trusted)
+    notices = [notice for each in gathered(notices_of(own.table)) for notice in each]
+    own = _rows_that_count(own, "training", label_type, notices, gathered)
+    sets = [sample_of_all(own)]
+    if trusted is not None:
+        notices += notices_of(trusted.table)
+        sets.append(_rows_that_count(trusted, "trusted", label_type, notices, lambda counts: [counts]))
     _check_sizes(*sets)
 
     schema = _learn_schema(sets[0], None if trusted is None else column_names(trusted.table), notices)
-    sets = [replace(each, table=used_columns(each.table, schema, each.where, estimator)) for each in sets]
+
+    def narrowed(examples: Examples) -> Examples:
+        return replace(examples, table=used_columns(examples.table, schema, examples.where, estimator))
+
+    own, sets = narrowed(own), list(map(narrowed, sets))
     encoding, encoding_notices = learn_encoding([(each.where, each.table) for each in sets])
     notices += encoding_notices
     labels = label_type.learn(sets, notices)
-    encoded = [_encode(each, encoding, labels) for each in sets]
+    if own.weights is not None:
+        own = replace(own, weights=own.weights / max(gathered(own.weights.max(initial=0))))
+    with together():
+        encoded = [_encode(each, encoding, labels) for each in (own, *sets[1:])]
     return Prepared(schema, encoding, labels, sets, encoded[0], None if trusted is None else encoded[1], notices)
 
 
 def _rows_that_count(
-    examples: Examples, kind: str, label_type: type[NumberLabels | ClassLabels], notices: list[str]
+    examples: Examples,
+    kind: str,
+    label_type: type[NumberLabels | ClassLabels],
+    notices: list[str],
+    of_all_shares: Callable[[list[int]], list[list[int]]],
 ) -> Examples:
-    labelled = label_type.present(examples)
-    if not labelled.any():
+    with together():
+        labelled = label_type.present(examples) if len(examples) else np.zeros(0, dtype=bool)
+    counted = labelled if examples.weights is None else labelled & (examples.weights > 0)
+    rows, with_label, with_weight = np.sum(of_all_shares([len(examples), labelled.sum(), counted.sum()]), axis=0)
+    if not with_label:
         raise InputError(
             f"Every label of {examples.where} is missing (NaN). Check that the right column holds the labels."
         )
-    weighed = np.ones_like(labelled) if examples.weights is None else examples.weights > 0
-    for left_out, lack in ((~labelled, "no label"), (labelled & ~weighed, "a weight of 0")):
-        if left_out.any():
-            notices.append(f"{left_out.sum():,} of the {kind} rows had {lack} and were left out.")
-    return examples.take(labelled & weighed)
+    for left_out, lack in ((rows - with_label, "no label"), (with_label - with_weight, "a weight of 0")):
+        if left_out:
+            notices.append(f"{left_out:,} of the {kind} rows had {lack} and were left out.")
+    return examples.take(counted)
 
 
 def _check_sizes(train: Examples, trusted: Examples | None = None) -> None:

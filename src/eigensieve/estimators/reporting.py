@@ -1,6 +1,7 @@
 """Gathering a fit's report."""
 
 from collections.abc import Iterator
+from dataclasses import astuple
 from typing import Any
 
 import numpy as np
@@ -11,10 +12,9 @@ from eigensieve.estimators.fitting import Fitted
 from eigensieve.estimators.labels import ClassLabels, NumberLabels
 from eigensieve.estimators.predictor import FEW_SCORED_ROWS
 from eigensieve.estimators.preparation import Prepared
-from eigensieve.modes.uncertainty import Estimate
 from eigensieve.report import checks, words
 from eigensieve.report.checks import Scored
-from eigensieve.report.record import Alternative, Report, Shift, Spectrum
+from eigensieve.report.record import Alternative, Report, Shift, Spectrum, TrainingGap
 from eigensieve.report.shifts import Comparison, compare_categories, compare_numbers, rank_shifts
 from eigensieve.tables.cells import as_numbers
 
@@ -22,7 +22,7 @@ from eigensieve.tables.cells import as_numbers
 def build_report(data: Prepared[Any], fitted: Fitted) -> Report:
     labels: NumberLabels | ClassLabels = data.labels
     trusted = data.sets[1] if data.trusted is not None else None
-    groups = None if trusted is None else trusted.groups
+    groups = None if data.trusted is None or data.trusted.groups is None else data.trusted.groups.numpy()
 
     def scored(outputs: Tensor) -> Scored:
         predicted, targets = labels.likelihood.predict(outputs).numpy(), fitted.targets.numpy()
@@ -30,31 +30,32 @@ def build_report(data: Prepared[Any], fitted: Fitted) -> Report:
             predicted, targets = (each * labels.unit + labels.centre for each in (predicted, targets))
         return Scored(predicted, targets, groups, None if fitted.weights is None else fitted.weights.numpy())
 
-    def loss(rows: Scored) -> Estimate:
-        return labels.expected_loss(rows.losses, rows.groups, rows.weights)
-
-    own, update = scored(fitted.left_out), fitted.update
+    own, update = scored(fitted.left_out), fitted.comparison
     classes = labels.names if isinstance(labels, ClassLabels) else None
     others = {} if update is None else {name: scored(outputs) for name, outputs in update.alternatives.items()}
     label_shift, column_shifts = (None, ()) if trusted is None else _shifts(data)
     return Report(
-        expected_loss=loss(own),
+        expected_loss=labels.expected_loss(own),
         metric=labels.metric,
         target=data.schema.target,
         scored_on="training" if trusted is None else "trusted",
         scored_rows=len(fitted.targets),
-        training_rows=len(data.train),
+        training_rows=fitted.training_rows,
         trusted_rows=0 if trusted is None else len(trusted),
         trusted_groups=None if groups is None else len(np.unique(groups)),
         accuracy=None if classes is None else checks.accuracy(own),
         commonest_class_share=None if classes is None else float((own.shares @ own.targets).max()),
         constant_loss=checks.constant_loss(own),
-        alternatives={name: Alternative(loss(rows), checks.excess_loss(rows, own)) for name, rows in others.items()},
+        alternatives={
+            name: Alternative(labels.expected_loss(rows), checks.excess_loss(rows, own))
+            for name, rows in others.items()
+        },
         label_shift=label_shift,
         column_shifts=column_shifts,
         spectrum=None
         if update is None
         else Spectrum(_rounded(update.eigenvalues), _rounded(update.gains), update.scale),
+        training_gap=TrainingGap(*(loss * labels.unit**2 for loss in astuple(fitted.gap))),
         calibration=checks.calibration(own, classes is not None),
         residuals=checks.residual_histogram(own) if classes is None else None,
         suspects=() if trusted is None else checks.suspects(own, trusted.table.index.to_numpy() + 1, classes),

@@ -2,25 +2,59 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
 from torch.func import functional_call, vmap
 
+from eigensieve.modes.collectives import agreed, processes, rank, summed
 from eigensieve.modes.likelihoods import Likelihood, at_outputs, mean_squared_error
 from eigensieve.progress import Progress
-from eigensieve.training.sieve import Labelled
+from eigensieve.training.labelled import Labelled
 
-_STAGE = "Warming up the network"
-_BATCH_ROWS = 128
+_STEPS, _BATCH_ROWS = 600, 128  # up to _SMALL_TABLE rows; beyond, both grow with the root of the rows
+_SMALL_TABLE = 10_000
+_MOST_STEPS, _MOST_BATCH_ROWS = 3000, 1024
 _LEARNING_RATE = 5e-3
 _WEIGHT_DECAY = 0.05
 _AVERAGING = 0.97
-_STEPS_PER_CHECK = 20
-_PATIENCE_STEPS = 200
+_CHECKS, _LEAST_STEPS_PER_CHECK = 30, 20
+_PATIENCE = 10  # checks
 
 Stacked = dict[str, Tensor]
+
+
+@dataclass(frozen=True)
+class Schedule:
+    steps: int
+    batch_rows: int  # for each member, over all processes
+
+    @classmethod
+    def for_rows(cls, rows: int, steps: int | None) -> Self:
+        growth = math.sqrt(max(rows / _SMALL_TABLE, 1))
+        batch_rows = min(round(_BATCH_ROWS * growth), _MOST_BATCH_ROWS, rows)
+        return cls(steps or min(round(_STEPS * growth), _MOST_STEPS), batch_rows)
+
+    def brief(self) -> "Schedule":
+        return Schedule(min(self.steps, _STEPS), min(self.batch_rows, _BATCH_ROWS))
+
+
+class _Batches:
+    """This process's part of each batch. Rows are drawn by weight, so that a heavy one cannot jolt a step."""
+
+    def __init__(self, train: Labelled, members: int, batch_rows: int, generator: torch.Generator) -> None:
+        self._cumulative = (train.targets.new_ones(len(train)) if train.weights is None else train.weights).cumsum(0)
+        own = self._cumulative[-1:].sum()
+        share = float(own / summed(own))
+        self._shape = (members, math.ceil(share * batch_rows))
+        self.row_weight = share / max(self._shape[1], 1)
+        seed = int(torch.randint(2**62, (), generator=generator)) + rank()
+        self._generator = torch.Generator(own.device).manual_seed(seed)
+
+    def draw(self) -> Tensor:
+        draws = self._cumulative.new_empty(self._shape).uniform_(generator=self._generator)
+        return torch.searchsorted(self._cumulative, (1 - draws) * self._cumulative[-1])
 
 
 @dataclass(frozen=True)
@@ -36,9 +70,10 @@ def warm_up(
     train: Labelled,
     held_out: Labelled,
     likelihood: Likelihood,
-    steps: int,
+    schedule: Schedule,
     generator: torch.Generator,
     progress: Progress,
+    stage: str = "Warming up the network",
 ) -> None:
     """Train on `train`, and leave in `members` the running average of weights that did best on `held_out`."""
     live = {
@@ -47,39 +82,48 @@ def warm_up(
     }
     average = {name: tensor.detach().clone() for name, tensor in live.items()}
     run = vmap(lambda parameters, x: functional_call(members[0], parameters, x, tie_weights=False))
-    optimizer = _optimizer(live)
-    schedule = torch.optim.lr_scheduler.LambdaLR(
-        optimizer, lambda step: min((step + 1) / 20, 1, 2.01 - 2 * step / steps)
-    )
-    targets = train.targets.to(train.x)
-    # Drawing rows by weight, not scaling their losses, keeps heavy rows from making the steps erratic.
-    cumulative = (torch.ones(len(train)) if train.weights is None else train.weights).double().cumsum(0)
+    optimizer, steps = _optimizer(live), schedule.steps
+    rates = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: min((step + 1) / 20, 1, 2.01 - 2 * step / steps))
+    batches = _Batches(train, len(members), schedule.batch_rows, generator)
+    steps_per_check = max(steps // _CHECKS, _LEAST_STEPS_PER_CHECK)
 
     best = _Checkpoint(math.inf, 0, average)
     for step in range(1, steps + 1):
-        draws = torch.rand(len(members), min(_BATCH_ROWS, len(train)), generator=generator, dtype=torch.float64)
-        rows = torch.searchsorted(cumulative, draws * cumulative[-1])
-        outputs = run(live, train.x[rows])
         optimizer.zero_grad()
-        outputs.backward(-at_outputs(likelihood, outputs.detach(), targets[rows]).gradient / rows.shape[1])
+        if batches.row_weight:
+            batch = train.take(batches.draw())
+            outputs = run(live, batch.x)
+            density = at_outputs(likelihood, outputs.detach(), batch.targets.to(outputs))
+            outputs.backward(-batches.row_weight * density.gradient)
+        _sum_gradients(live)
         optimizer.step()
-        schedule.step()
+        rates.step()
         for name, tensor in live.items():
             average[name].lerp_(tensor.detach(), max(1 - _AVERAGING, 8 / (step + 7)))
-        if step % _STEPS_PER_CHECK and step < steps:
+        if step % steps_per_check and step < steps:
             continue
 
-        progress(_STAGE, step, steps)
+        progress(stage, step, steps)
         outputs = run(average, held_out.x.expand(len(members), -1, -1)).mean(0)
-        error = mean_squared_error(likelihood, outputs, held_out.targets, held_out.weights)
+        error = agreed(mean_squared_error(likelihood, outputs, held_out.targets, held_out.weights))
         if error < best.error:
             best = _Checkpoint(error, step, {name: tensor.clone() for name, tensor in average.items()})
-        elif step > best.step + _PATIENCE_STEPS and error > 1.03 * best.error:
+        elif step > best.step + _PATIENCE * steps_per_check and error > 1.03 * best.error:
             break
 
+    kept = {name: agreed(tensor) for name, tensor in best.parameters.items()}
     for index, member in enumerate(members):
-        member.load_state_dict({name: tensor[index] for name, tensor in best.parameters.items()})
-    progress(_STAGE, steps, steps)
+        member.load_state_dict({name: tensor[index] for name, tensor in kept.items()})
+    progress(stage, steps, steps)
+
+
+def _sum_gradients(live: Stacked) -> None:
+    if processes() == 1:
+        return
+    own = [torch.zeros_like(tensor) if tensor.grad is None else tensor.grad for tensor in live.values()]
+    totals = summed(nn.utils.parameters_to_vector([each.flatten() for each in own])).split([g.numel() for g in own])
+    for tensor, total in zip(live.values(), totals, strict=True):
+        tensor.grad = total.view_as(tensor)
 
 
 def _optimizer(live: Stacked) -> torch.optim.AdamW:

@@ -8,6 +8,7 @@ from torch import Tensor
 from eigensieve.gap.per_row import hessian_root
 from eigensieve.gap.problem import Problem
 from eigensieve.kernel import Jacobian, Linearization, row_slices
+from eigensieve.modes.shards import shared_gram
 from eigensieve.modes.spectrum import decompose
 
 _DENSE_OUTPUTS = 128
@@ -53,7 +54,7 @@ class Fisher(ABC):
 class _AmongRows(Fisher):
     def __init__(self, problem: Problem) -> None:
         super().__init__(problem)
-        shape, root, kernel = problem.outputs.shape, hessian_root(self.hessian), self._jacobian.gram()
+        shape, root, kernel = problem.outputs.shape, hessian_root(self.hessian), shared_gram(self._jacobian)
         half = (root.mT @ kernel.unflatten(0, shape)).flatten(0, 1).T
         spectrum = decompose((root.mT @ half.unflatten(0, shape)).flatten(0, 1))
         self.eigenvalues = spectrum.eigenvalues

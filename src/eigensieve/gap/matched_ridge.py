@@ -7,6 +7,7 @@ import math
 from dataclasses import dataclass
 
 import torch
+from torch import Tensor
 
 from eigensieve.gap.fisher import Fisher
 
@@ -22,13 +23,17 @@ class MatchedRidge:
 def match_ridge(fisher: Fisher) -> MatchedRidge:
     """The ridge at which a fit from zero in the tangent kernel has learned as much of the labels as the network has."""
     eigenvalues = fisher.eigenvalues
-    if not len(eigenvalues):
-        return MatchedRidge(math.inf, math.inf)
     # Both are whitened by W and resolved into modes; the labels are the working response of a Newton step.
     weighted = (fisher.hessian @ fisher.problem.outputs[..., None])[..., 0]
     both = torch.stack([weighted, weighted - fisher.gradient])
     fitted, labels = torch.tensordot(both, fisher.response, dims=2) / eigenvalues.sqrt()
+    return match_modes(eigenvalues, fitted, labels)
 
+
+def match_modes(eigenvalues: Tensor, fitted: Tensor, labels: Tensor) -> MatchedRidge:
+    """The same, from the network's outputs and the labels along each mode."""
+    if not len(eigenvalues):
+        return MatchedRidge(math.inf, math.inf)
     count = (_DECADES[0] - _DECADES[1]) * _RIDGES_A_DECADE
     ridges = eigenvalues[0] * torch.logspace(*_DECADES, count).to(eigenvalues)
     fits = labels * eigenvalues / (eigenvalues + ridges[:, None])

@@ -6,11 +6,12 @@ import torch
 from torch import Tensor, nn
 
 from eigensieve.errors import InputError
-from eigensieve.kernel import Data, Readout, Tangent, count_rows, gather, row_slices, take_rows
+from eigensieve.kernel import Data, Readout, Tangent, count_rows, row_slices, take_rows
 from eigensieve.kernel.function import RowFunction
 from eigensieve.kernel.memory import measure_rows
 from eigensieve.kernel.rows import Rows, check_finite
 from eigensieve.modes.losses import LossName, loss_named
+from eigensieve.modes.shards import all_rows
 
 
 class Problem:
@@ -28,7 +29,7 @@ class Problem:
     ) -> None:
         self.net, self.readout = net, readout
         self.loss_name, self.loss = loss, loss_named(loss)
-        self.x, self.y = gather(data)
+        self.x, self.y = all_rows(data)
         self.rows = count_rows(self.x)
         if self.rows < 2:
             raise InputError("data has one row, which gives no standard error. Pass all the training rows.")

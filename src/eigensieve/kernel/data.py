@@ -16,12 +16,20 @@ Data = tuple[Inputs, Tensor] | Iterable[Any]
 
 def gather(data: Data, what: str = "data") -> tuple[Inputs, Tensor]:
     """All the rows at once. A loader is read a single time, and one that shuffles in its data set's own order."""
+    if (pair := gather_any(data, what)) is None:
+        raise InputError(f"{what} has no rows. Pass a pair (x, y), or a DataLoader of such pairs, with at least one.")
+    return pair
+
+
+def gather_any(data: Data, what: str) -> tuple[Inputs, Tensor] | None:
+    """Like `gather`, and None where there are no rows."""
     batches: list[Any] = (
         [data] if _is_pair(data) or isinstance(data, Tensor) or not isinstance(data, Iterable) else _read(data)
     )
-    pairs = [batch for batch in batches if _is_pair(batch)]
-    if not pairs or len(pairs) < len(batches):
+    if not all(map(_is_pair, batches)):
         raise InputError(f"{what} must be a pair (x, y) whose y is a tensor, or a DataLoader that yields such pairs.")
+    if not (pairs := [(x, y) for x, y in batches if y.numel() or len(tensors_of(x)[0])]):
+        return None
     xs, ys = zip(*pairs, strict=True)
     x, y = join_rows(xs), torch.cat(tensors_of(ys))
     if count_rows(x) != len(y):

@@ -2,8 +2,10 @@
 
 import copy
 import threading
+import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
+from functools import partial
 from typing import Any, Self
 
 import torch
@@ -53,6 +55,14 @@ class RowFunction:
         output = _checked(output if self._readout is None else self._readout(output), rows)
         self.row_shape = output.shape[1:]
         return output.reshape(rows, -1)
+
+    def with_change(self, x: Inputs, tangent: Mapping[str, Tensor]) -> tuple[Tensor, Tensor]:
+        """The outputs and `J v`, from one forward-mode pass."""
+        directions = {name: tangent[name] for name in self.parameters}
+        with _SWAP_LOCK, warnings.catch_warnings():  # forward mode keeps global state too
+            warnings.filterwarnings("ignore", "`torch.jit.script` is deprecated")  # torch itself calls it here
+            outputs, change, *_ = torch.func.jvp(partial(self, x), (self.parameters,), (directions,))
+        return outputs, change
 
     def snapshot(self) -> Self:
         """The same function, no longer sharing memory with weights that an optimiser may go on to change."""

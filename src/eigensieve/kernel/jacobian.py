@@ -11,6 +11,7 @@ from eigensieve.kernel.block import Block, Tangent, Weights
 from eigensieve.kernel.contraction import Total
 from eigensieve.kernel.dense import DenseBlock
 from eigensieve.kernel.rows import Rows
+from eigensieve.kernel.rules.linear import LinearBlock
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,11 @@ class Jacobian:
 
     def take(self, rows: Rows) -> Self:
         return replace(self, outputs=self.outputs[rows], blocks=tuple(block.take(rows) for block in self.blocks))
+
+    def rounded(self) -> Self:
+        """In single precision, for kernels that may be rough. Only a Jacobian of Linear layers alone is rounded."""
+        blocks = tuple(block.rounded() for block in self.blocks if isinstance(block, LinearBlock))
+        return replace(self, outputs=self.outputs.float(), blocks=blocks) if len(blocks) == len(self.blocks) else self
 
     def gram(self, other: Self | None = None, weights: Weights | None = None) -> Tensor:
         """`J diag(weights) J2^T`, output fastest. Without `other`, only one triangle is computed."""
@@ -47,7 +53,8 @@ class Jacobian:
 
     def rmatvec(self, cotangent: Tensor, weights: Weights | None = None) -> Tangent:
         """`diag(weights) J^T a`, for `a` of shape (..., rows, outputs)."""
-        pulled = {name: part for block in self.blocks for name, part in block.rmatvec(cotangent).items()}
+        blocks = [block for block in self.blocks if weights is None or any(name in weights for name in block.names)]
+        pulled = {name: part for block in blocks for name, part in block.rmatvec(cotangent).items()}
         if weights is not None:
             pulled = {name: part * weights[name] for name, part in pulled.items() if name in weights}
         return {

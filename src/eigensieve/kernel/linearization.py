@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from eigensieve.errors import InputError
-from eigensieve.kernel.block import Block
+from eigensieve.kernel.block import Block, Tangent
 from eigensieve.kernel.function import Readout, RowFunction
 from eigensieve.kernel.general import general_blocks
 from eigensieve.kernel.guard import disputed_parameters
@@ -29,6 +29,13 @@ class Linearization:
         """The module's (rows, outputs) matrix."""
         check_finite(x, "The inputs")
         return self._function(x)
+
+    @torch.inference_mode(False)
+    @torch.no_grad()
+    def outputs_and_change(self, x: Inputs, tangent: Tangent) -> tuple[Tensor, Tensor]:
+        """The outputs and `J v`, at half the cost of `jacobian`. The module must support forward mode."""
+        check_finite(x, "The inputs")
+        return self._function.with_change(x, tangent)
 
     def measure(self, x: Inputs) -> RowSize:
         """How many outputs a row has, and how many rows to pass to `jacobian` at a time."""

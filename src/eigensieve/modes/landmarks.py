@@ -5,8 +5,12 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from eigensieve.kernel import Jacobian, Tangent, Weights
+from eigensieve.kernel import Jacobian, Tangent, Weights, row_slices
+from eigensieve.modes.collectives import agreed, summed, together
 from eigensieve.modes.spectrum import decompose
+
+_ROUGH_CUTOFF = 1e-7  # of the largest eigenvalue; whitening a weaker direction would magnify the rounding
+_STRIP = 256
 
 
 @dataclass(frozen=True)
@@ -43,16 +47,40 @@ class Chunk:
     curvature: Tensor  # (rows, outputs, outputs)
 
 
-def find_modes(landmarks: Jacobian, weights: Weights, chunks: Iterable[Chunk]) -> Modes:
-    """One pass over the training rows; memory does not grow with their number."""
+def find_modes(
+    landmarks: Jacobian, weights: Weights, chunks: Iterable[Chunk], columns: int = 1, *, rough: bool = False
+) -> Modes:
+    """One pass over each process's training rows; memory does not grow with their number.
+
+    `rough` halves the work: the kernel is multiplied out in single precision, and summed before it is whitened.
+    """
     span = decompose(landmarks.gram(weights=weights))
-    whitening = span.eigenvectors / span.eigenvalues.sqrt()
-    fisher = whitening.new_zeros(whitening.shape[1], whitening.shape[1])
-    pull = whitening.new_zeros(())
-    for chunk in chunks:
-        features = chunk.jacobian.gram(landmarks, weights) @ whitening
-        fisher.addmm_(features.T, (chunk.curvature @ features.unflatten(0, chunk.jacobian.outputs.shape)).flatten(0, 1))
-        pull = pull + features.T @ chunk.gradient
+    kept = span.eigenvalues > _ROUGH_CUTOFF * rough * span.eigenvalues[:1]
+    whitening = agreed((span.eigenvectors / span.eigenvalues.sqrt())[:, kept])
+    against, size = (landmarks.rounded(), len(whitening)) if rough else (landmarks, whitening.shape[1])
+    fisher, pull = whitening.new_zeros(size, size), whitening.new_zeros(size, columns)
+    with together():
+        for chunk in chunks:
+            if rough:
+                features = chunk.jacobian.rounded().gram(against, weights).to(whitening)
+            else:
+                features = chunk.jacobian.gram(against, weights) @ whitening
+            _add_upper_triangle(fisher, features, _times_curvature(chunk, features))
+            pull.addmm_(features.T, chunk.gradient)
+    fisher, pull = summed(fisher.triu() + fisher.triu(1).T), summed(pull)
+    if rough:
+        fisher, pull = whitening.T @ fisher @ whitening, whitening.T @ pull
     spectrum = decompose(fisher, keep_null=True)
     rotation = spectrum.eigenvectors
     return Modes(landmarks, weights, whitening @ rotation, spectrum.eigenvalues, rotation.T @ pull)
+
+
+def _times_curvature(chunk: Chunk, features: Tensor) -> Tensor:
+    if chunk.curvature.shape[1] == 1:
+        return chunk.curvature[:, 0] * features
+    return (chunk.curvature @ features.unflatten(0, chunk.jacobian.outputs.shape)).flatten(0, 1)
+
+
+def _add_upper_triangle(total: Tensor, left: Tensor, right: Tensor) -> None:
+    for strip in row_slices(len(total), _STRIP):
+        total[strip, strip.start :].addmm_(left[:, strip].T, right[:, strip.start :])

@@ -55,6 +55,7 @@ def infer_logits(base: Tensor, kernels: Tensor, targets: Tensor, loss: Loss) -> 
         scales=base.new_zeros(1),
         duals=torch.tensordot((weights[:, None] * base.new_tensor(variances)).T, duals, dims=1),
         left_out=(without_row[..., None] * left_out).sum(0),
+        hypotheses=weights,
     )
 
 

@@ -28,6 +28,7 @@ _SITE_ROUNDS = 3
 _MOST_DRAWS = 128
 _WIDENING = 1.6
 _DRAWS_TIMES_CUBED_ROWS = _MOST_DRAWS * 320**3  # more rows cost more per draw, and need fewer draws
+_MOST_SCORING_ROWS = 1000  # enough to find a handful of settings; every row then counts under them
 _LEAST_RELATIVE_NOISE = 1e-10  # keeps the covariance factorable when labels are exact or rows repeat
 
 
@@ -43,6 +44,9 @@ class Shift:
     trends: Tensor  # (trends, rows, outputs)
     kernels: Tensor  # (kernels, rows, rows)
     groups: Tensor | None = None  # (rows,): rows with one code are left out together
+
+    def take(self, rows: Tensor) -> "Shift":
+        return Shift(self.base[rows], self.trends[:, rows], self.kernels[:, rows[:, None], rows])
 
     def split(self, settings: Tensor) -> tuple[Tensor, Tensor]:
         return settings[..., : len(self.trends)], settings[..., len(self.trends) :].exp()
@@ -74,6 +78,7 @@ class Posterior:
     scales: Tensor  # (trends,)
     duals: Tensor  # (kernels, rows, outputs)
     left_out: Tensor  # (rows, outputs): each trusted row's outputs under the posterior that lacks its group
+    hypotheses: Tensor  # (hypotheses,): their probabilities
 
 
 @dataclass(frozen=True)
@@ -92,13 +97,15 @@ def infer(
     each = [_draw(shift, hypothesis, targets, likelihood, generator) for hypothesis in hypotheses]
     draws = _Draws(*(torch.cat([getattr(part, field.name) for part in each]) for field in fields(_Draws)))
     scales, variances = shift.split(draws.settings)
-    weights = draws.log_weights.softmax(0) / draws.temperatures
+    shares = draws.log_weights.softmax(0)
+    weights = shares / draws.temperatures
     without_row = (draws.log_weights[:, None] - draws.left_out_log_density).softmax(0) / draws.temperatures[:, None]
     return Posterior(
         base_scale=weights.sum(),
         scales=weights @ scales,
         duals=torch.tensordot((weights[:, None] * variances).T, draws.duals, dims=1),
         left_out=(without_row[..., None] * draws.left_out_mean).sum(0),
+        hypotheses=torch.stack([part.sum() for part in shares.split([len(part.settings) for part in each])]),
     )
 
 
@@ -106,7 +113,7 @@ def _draw(
     shift: Shift, hypothesis: Hypothesis, targets: Tensor, likelihood: Likelihood, generator: torch.Generator
 ) -> _Draws:
     """Importance sampling from the Laplace approximation to the settings' posterior."""
-    peak, information, sites = _most_probable(shift, hypothesis, targets, likelihood)
+    peak, information, sites = _peak(shift, hypothesis, targets, likelihood, generator)
     count = min(_MOST_DRAWS, _DRAWS_TIMES_CUBED_ROWS // shift.kernels.shape[1] ** 3)
     noise, log_proposal = (each.to(peak) for each in _proposal(count, len(peak), generator))
     factor = torch.linalg.cholesky(information)
@@ -141,6 +148,24 @@ def _proposal(count: int, size: int, generator: torch.Generator) -> tuple[Tensor
     draws = torch.cat([narrow, -narrow, _WIDENING * wide, -_WIDENING * wide])
     exponent = -draws.square().sum(1) / 2
     return draws, torch.logaddexp(exponent, exponent / _WIDENING**2 - size * math.log(_WIDENING)) - math.log(2)
+
+
+def _peak(
+    shift: Shift, hypothesis: Hypothesis, targets: Tensor, likelihood: Likelihood, generator: torch.Generator
+) -> tuple[Tensor, Tensor, Sites]:
+    """`_most_probable`, with the search, which is cubic in the rows, kept to a sample of them."""
+    if len(targets) <= _MOST_SCORING_ROWS:
+        return _most_probable(shift, hypothesis, targets, likelihood)
+    order = torch.randperm(len(targets), generator=generator).to(targets.device)
+    if shift.groups is not None:  # whole groups, or their effect could not be told from noise
+        order = order[shift.groups.unique(return_inverse=True)[1]].argsort()
+    rows = order[:_MOST_SCORING_ROWS]
+    peak, information, _ = _most_probable(shift.take(rows), hypothesis, targets[rows], likelihood)
+    process = shift.process(hypothesis.settings(peak))
+    sites = first_sites(process, targets, likelihood)
+    for _ in range(0 if likelihood.is_gaussian else _SITE_ROUNDS):
+        sites = refined_sites(condition(process, sites, targets, likelihood), targets, likelihood)
+    return peak, information, sites
 
 
 def _most_probable(

@@ -41,20 +41,21 @@ def nuisance_kernels(like: Tensor, rows: int, groups: Tensor | None) -> Tensor:
 def shifted_or_not(shift: Shift, targets: Tensor, likelihood: Likelihood, training_error: float) -> list[Hypothesis]:
     """Either the trusted rows come from the training distribution, or they do not.
 
-    The first trend is the fit itself, and a second, if any, its ridge step. The first shape is the open modes.
+    The trends are the fit itself and then, if there are more, the ways to the nearest linear fit and to a
+    rival fit. The first shape is the open modes.
     """
     levels, trends = _levels(targets - shift.base, likelihood, training_error), len(shift.trends)
     shifted = _hypothesis(
         shift,
         1 - _NO_SHIFT_PROBABILITY,
-        scales=[(0.0, 0.45 if likelihood.is_gaussian else 0.3), (-0.5, 0.5)][:trends],
+        scales=[(0.0, 0.45 if likelihood.is_gaussian else 0.3), (0.2, 0.3), (0.45, 0.4)][:trends],
         shapes=[(levels.shape, 1.5)] * _shapes(shift),
         nuisances=[(levels.intercept, 1.0), (levels.noise, 1.2)],
     )
     unshifted = _hypothesis(
         shift,
         _NO_SHIFT_PROBABILITY,
-        scales=[(0.0, 0.03), (0.0, 0.1)][:trends],
+        scales=[(0.0, 0.03), (0.0, 0.03), (0.1, 0.15)][:trends],
         shapes=[(levels.quiet - 3, 0.5)] + [(levels.quiet - 7, 0.5)] * (_shapes(shift) - 1),
         nuisances=[(levels.quiet - 6, 0.5), (levels.usual_noise, 0.5)],
     )
@@ -66,6 +67,14 @@ def from_scratch(shift: Shift, targets: Tensor, likelihood: Likelihood, training
     levels = _levels(targets - shift.base, likelihood, training_error)
     nuisances = [(levels.intercept + 1, 1.0), (levels.noise, 1.5)]
     return [_hypothesis(shift, 1.0, [], [(levels.shape + 2, 1.5)] * _shapes(shift), nuisances)]
+
+
+def on_indicators(shift: Shift, lead: float) -> list[Hypothesis]:
+    """For least squares on one-hot labels, where the trends are logits whose top class leads the mean by `lead`."""
+    level, slope = -math.log(shift.base.shape[1]), 0.5 / max(lead, 1.0)
+    scales = [(0.5 * slope, 0.5 * slope), (0.1 * slope, 0.15 * slope)]
+    shapes = [(level - 2, 1.5)] * _shapes(shift)
+    return [_hypothesis(shift, 1.0, scales[: len(shift.trends)], shapes, [(level - 2, 1.0), (level - 1.5, 1.0)])]
 
 
 def _levels(residuals: Tensor, likelihood: Likelihood, training_error: float) -> _Levels:

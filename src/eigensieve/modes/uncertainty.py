@@ -10,7 +10,9 @@ Floats = NDArray[np.float64]
 Codes = NDArray[np.int64]
 
 _TAIL = 0.05
-_BRIER_OF_A_MISS = 1.0
+_UNSEEN_MISSES = 3.0  # with no miss in n rows, a rate of 3 / n is still plausible
+_MISCALIBRATION = 0.35  # how far, as a share, the loss that a classifier foresees tends to be from its true loss
+_DEVIATIONS = 2.0  # not the normal's 1.64, because left-out errors share their training rows
 _WORST_BRIER = 2.0
 
 
@@ -25,32 +27,65 @@ class Estimate:
 
 def expected_squared_error(losses: Floats, groups: Codes | None = None, weights: Floats | None = None) -> Estimate:
     """The mean loss. The interval is never narrower than Gaussian errors would make it."""
-    estimate, freedom = _skewed_mean(losses, float(losses.max()), groups, weights), _freedom(len(losses))
+    estimate, freedom = _skewed_mean(losses, groups, weights), _freedom(len(losses))
     low, high = estimate.value * freedom / stats.chi2.ppf([1 - _TAIL, _TAIL], freedom)
     return Estimate(estimate.value, min(estimate.low, float(low)), max(estimate.high, float(high)))
 
 
-def expected_brier_score(losses: Floats, groups: Codes | None = None, weights: Floats | None = None) -> Estimate:
-    """The mean loss. The interval allows for mistakes even when every scored row was right."""
-    estimate = _skewed_mean(losses, _BRIER_OF_A_MISS, groups, weights)
-    return Estimate(estimate.value, estimate.low, min(estimate.high, _WORST_BRIER))
+def expected_brier_score(
+    probabilities: Floats, targets: Floats, groups: Codes | None = None, weights: Floats | None = None
+) -> Estimate:
+    """The mean loss of (..., rows, classes) probabilities, averaged over any leading dimension.
 
-
-def _skewed_mean(losses: Floats, unseen: float, groups: Codes | None, weights: Floats | None) -> Estimate:
-    """A gamma interval whose upper end counts one more large loss, since small samples tend to miss those.
-
-    Only whole groups are independent, so the variance comes from their totals, and the extra loss is a group's.
+    A few rows hold few mistakes, so the interval also leans on the loss that the probabilities themselves foresee,
+    as far as the two agree. It allows for mistakes even when every scored row was right.
     """
-    shares = np.full(len(losses), 1 / len(losses)) if weights is None else weights / weights.sum()
-    mean = float(shares @ losses)
-    unit = max(mean, unseen)
+    per_row = (((probabilities - targets) ** 2).sum(-1), (probabilities * (1 - probabilities)).sum(-1))
+    losses, foreseen = (each.reshape(-1, targets.shape[-2]).mean(0) for each in per_row)
+    rows = _Rows(len(losses), groups, weights)
+    mean, expected = rows.mean(losses), rows.mean(foreseen)
+
+    unseen = 0.5 / rows.independent**2
+    noise = rows.variance_of_mean(losses - foreseen) + unseen
+    bias = max((_MISCALIBRATION * max(mean, expected)) ** 2, (mean - expected) ** 2 - noise, 1e-100)
+    trust = bias / (bias + noise)
+    blend = foreseen + trust * (losses - foreseen)
+    centre = max(rows.mean(blend), 1e-100)
+    variance = rows.variance_of_mean(blend) + trust**2 * unseen + (1 - trust) ** 2 * bias
+    spread = np.sqrt(np.log1p(variance / centre**2))
+    low, high = centre * np.exp(spread**2 / 2 + _DEVIATIONS * spread * np.array([-1, 1]))
+    return Estimate(
+        mean, min(float(low), mean), min(max(float(high), mean, _UNSEEN_MISSES / rows.independent), _WORST_BRIER)
+    )
+
+
+class _Rows:
+    """Means over weighted rows, of which only whole groups are independent."""
+
+    def __init__(self, count: int, groups: Codes | None, weights: Floats | None) -> None:
+        self.shares = np.full(count, 1 / count) if weights is None else weights / weights.sum()
+        self._codes = np.arange(count) if groups is None else np.unique(groups, return_inverse=True)[1]
+        self._sizes = np.bincount(self._codes, self.shares)
+        self.independent = 1 / float(self._sizes @ self._sizes)
+
+    def mean(self, values: Floats) -> float:
+        return float(self.shares @ values)
+
+    def totals(self, values: Floats) -> Floats:
+        return np.bincount(self._codes, self.shares * values).astype(float)
+
+    def variance_of_mean(self, values: Floats) -> float:
+        departures, count = self.totals(values) - self._sizes * self.mean(values), len(self._sizes)
+        return float(departures @ departures * count / (count - 1)) if count > 1 else self.mean(values) ** 2
+
+
+def _skewed_mean(losses: Floats, groups: Codes | None, weights: Floats | None) -> Estimate:
+    """A gamma interval whose upper end counts the largest loss once more, since small samples tend to miss those."""
+    rows, unit = _Rows(len(losses), groups, weights), float(losses.max())
     if unit == 0:
         return Estimate(0.0, 0.0, 0.0)
-    codes = np.arange(len(losses)) if groups is None else np.unique(groups, return_inverse=True)[1]
-    sizes, totals = np.bincount(codes, shares), np.bincount(codes, shares * losses / unit)
-    departures, count = totals - sizes * mean / unit, len(sizes)
-    variance = float(departures @ departures * count / (count - 1) if count > 1 else totals[0] ** 2)
-    extra = max(unseen / unit * float(shares @ shares), float(totals.max()) * (groups is not None))
+    mean, variance = rows.mean(losses), rows.variance_of_mean(losses / unit)
+    extra = max(float(rows.shares @ rows.shares), float(rows.totals(losses / unit).max()) * (groups is not None))
     low = _gamma_quantile(_TAIL, mean / unit, variance)
     high = _gamma_quantile(1 - _TAIL, mean / unit + extra, variance + extra**2)
     return Estimate(mean, min(low * unit, mean), max(high * unit, mean))

@@ -33,7 +33,17 @@ class Shift:
 class Spectrum:
     eigenvalues: tuple[float, ...]  # descending
     gains: tuple[float, ...]  # the factor by which the trusted rows rescaled what training learned along each mode
-    scale: float  # the factor on the training fit as a whole
+    scale: float  # the slope of the model's outputs on the training fit's, over the trusted rows
+
+
+@dataclass(frozen=True)
+class TrainingGap:
+    """How far the training loss understates that on new training rows: in squared error, or nats for classes."""
+
+    training_loss: float
+    functional_variance: float
+    leave_one_out: float  # approximate, like the functional variance, from the rows that were trained on
+    held_out: float  # measured on the rows that were held back from the warm-up
 
 
 @dataclass(frozen=True)
@@ -75,6 +85,7 @@ class Report:
         constant_loss: The loss of ignoring every column, and predicting the other scored rows' mean label.
         alternatives: Fits to the "training" rows only, the "trusted" rows only, and both "pooled".
         column_shifts: The clear ones first, then by size.
+        training_gap: The generalization gap of the fit to the training rows, estimated in three ways.
         residuals: A regressor's left-out labels minus predictions.
         notices: What was done to the data, or is doubtful about it.
     """
@@ -94,6 +105,7 @@ class Report:
     label_shift: Shift | None = field(repr=False)
     column_shifts: tuple[Shift, ...] = field(repr=False)
     spectrum: Spectrum | None = field(repr=False)
+    training_gap: TrainingGap = field(repr=False)
     calibration: tuple[Bin, ...] = field(repr=False)
     residuals: Histogram | None = field(repr=False)
     suspects: tuple[Suspect, ...]
@@ -125,6 +137,7 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "label_shift": lambda record: Shift(**record),
     "column_shifts": lambda records: tuple(Shift(**each) for each in records),
     "spectrum": lambda record: Spectrum(tuple(record["eigenvalues"]), tuple(record["gains"]), record["scale"]),
+    "training_gap": lambda record: TrainingGap(**record),
     "calibration": lambda records: tuple(Bin(**each | {"observed": Estimate(**each["observed"])}) for each in records),
     "residuals": lambda record: Histogram(tuple(record["edges"]), tuple(record["counts"])),
     "suspects": lambda records: tuple(Suspect(**each) for each in records),

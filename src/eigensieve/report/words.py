@@ -182,6 +182,14 @@ def to_check(report: Report) -> str:
     return "There are no trusted rows to check."
 
 
+def overfitting(report: Report) -> str:
+    gap = report.training_gap
+    return (
+        f"The fit to the training rows has a loss of {number(gap.training_loss)} on rows that the network was trained "
+        f"on, and of {number(gap.training_loss + gap.held_out)} on those held back. The expected loss allows for that."
+    )
+
+
 def doubt(suspect: Suspect) -> str:
     if suspect.likelier_class is not None:
         return f"The other rows suggest '{suspect.likelier_class}', with probability {min(suspect.surprise, 0.99):.0%}."

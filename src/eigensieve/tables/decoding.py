@@ -21,14 +21,14 @@ _OTHER_SCRIPT = re.compile(rb"[\x80-\xff]{4}")
 def decode(content: bytes, source: str, encoding: str | None, notices: list[str]) -> str:
     """The text, without byte order marks, the padding of old exports, or a DOS end-of-file mark."""
     sample = content[:_SAMPLE]
-    if len(_BINARY.findall(sample)) > 2 + len(sample) / 100 and not _unicode_form(content):
+    if len(_BINARY.findall(sample)) > 2 + len(sample) / 100 and not unicode_form(content):
         raise InputError(f"{source} is not text, Parquet or a workbook. Save the table as CSV.")
     text = _decode(content, source, encoding, notices)
     return text.replace("\ufeff", "").replace("\x00", "").rstrip("\x1a")
 
 
 def _decode(content: bytes, source: str, encoding: str | None, notices: list[str]) -> str:
-    if form := _unicode_form(content):
+    if form := unicode_form(content):
         return _strictly(content, form, source)
     try:
         return content.decode()
@@ -45,7 +45,7 @@ def _decode(content: bytes, source: str, encoding: str | None, notices: list[str
     return _strictly(content, "cp1252", source)
 
 
-def _unicode_form(content: bytes) -> str | None:
+def unicode_form(content: bytes) -> str | None:
     for mark, form in _BYTE_ORDER_MARKS:
         if content.startswith(mark):
             return form

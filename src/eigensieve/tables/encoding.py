@@ -96,26 +96,6 @@ class Encoding:
             start += len(category.levels)
         return matrix
 
-    def novelties(self, table: pd.DataFrame, where: str) -> list[str]:
-        """Notices about cells of a sort that the fit never met."""
-        gaps = {
-            table.columns[number.position]: np.isnan(number.read(table.iloc[:, number.position], where)).sum()
-            for number in self.numbers
-            if number.scale and not number.flags_missing
-        }
-        unknown = {
-            table.columns[category.position]: (category.read(table.iloc[:, category.position]) < 0).sum()
-            for category in self.categories
-        }
-        return [
-            f"{where}: {what}: {_list_counts(found)}."
-            for what, counts in (
-                ("missing cells were taken as typical values, in columns that had none in the fit", gaps),
-                ("categories that were rare or absent in the fit were treated alike", unknown),
-            )
-            if (found := {name: int(count) for name, count in counts.items() if count})
-        ]
-
     def to_json(self) -> dict[str, Any]:
         return asdict(self)
 
@@ -180,11 +160,6 @@ def _cycles(parts: list[Floats]) -> tuple[float, ...]:
     return tuple(
         period for period in _CYCLES if len(days) and np.ptp(days) > 1.5 * period and np.ptp(days % period) > 1e-6
     )
-
-
-def _list_counts(counts: Mapping[object, int]) -> str:
-    listed = ", ".join(f"{count:,} in {name!r}" for name, count in list(counts.items())[:6])
-    return listed + (f", and more in {len(counts) - 6:,} other columns" if len(counts) > 6 else "")
 
 
 def _learn_number(position: int, parts: list[Floats]) -> NumberColumn:

@@ -1,6 +1,7 @@
 """From a file's rows to its table: without titles, blank rows, totals and empty columns, and with names."""
 
 import re
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -20,50 +21,72 @@ _MOST_FOOTNOTES = 20
 _SUMMED_COLUMNS = 30
 
 
-def find_table(grid: Grid, source: str, header_line: int | None, notices: list[str]) -> RawTable:
+def find_table(grid: Grid, source: str, header_line: int | None, notices: list[str], ends: bool = True) -> RawTable:
+    """`ends` is whether the file ends with this grid, which may then close with totals or notes."""
     filled = grid.take(grid.reaches > 0)
     if not len(filled):
         raise InputError(f"{source} is empty. Check that it is the right file, and that its export finished.")
     top = find_top(filled, source, header_line)
     header = None if top.header is None else filled.row(top.header)
-    below = filled.take(slice(top.body, None))
-    noted = below.take(~_repeats(header, below))
-    body = noted.take(slice(len(noted) - _count_footnotes(noted)))
-    totals = body.lines[-1:] if len(body) > 2 and _ends_in_totals(body) else body.lines[:0]
-    body = body.take(slice(len(body) - len(totals)))
-    if not len(body):
-        raise InputError(f"{source} has no rows below its header. Check that it is the right file.")
-
-    blank = (grid.reaches == 0) & (grid.lines >= body.lines[0]) & (grid.lines < body.lines[-1])
-    if filled.lengths.max() == 1:  # in a single column, a blank line is a missing cell
-        body, blank = grid.take(blank | np.isin(grid.lines, body.lines)), blank & False
-    for what, lines, remedy in (
-        ("titles above the table", filled.lines[: top.start], " If the header is elsewhere, pass --header."),
-        ("units below the header", filled.lines[top.start + (header is not None) : top.body], ""),
-        ("blank; rows are counted, and predicted, without such lines", grid.lines[blank], ""),
-        ("the header again", np.setdiff1d(below.lines, noted.lines), ""),
-        ("totals", totals, ""),
-        ("notes below the table", noted.lines[noted.lines > max([body.lines[-1], *totals])], ""),
-    ):
-        if len(lines):
-            notices.append(f"{source}: skipped {_describe(lines)} as {what}.{remedy}")
+    titles, units = filled.lines[: top.start], filled.lines[top.start + (header is not None) : top.body]
+    notices += _skipped(source, titles, "titles above the table. If the header is elsewhere, pass --header")
+    notices += _skipped(source, units, "units below the header")
+    body = _body(grid, filled.take(slice(top.body, None)), header, source, notices, ends)
 
     if header is not None and _lacks_a_name_for_row_names(header, body):
         notices.append(f"{source}: the header is one name short, so the first column was taken as row names.")
         header = ["", *header]
-    columns = [body.column(position) for position in range(_width(header, body, source))]
-    names, columns = _named(header, columns)
+    table = _table(body, header, source, notices)
     if header is None:
         notices.append(
-            f"{source} has no header, so its columns are called {names[0]} to {names[-1]}. If line {body.lines[0]} "
-            f"does name them, pass --header {body.lines[0]}."
+            f"{source} has no header, so its columns are called {table.names[0]} to {table.names[-1]}. If line "
+            f"{body.lines[0]} does name them, pass --header {body.lines[0]}."
         )
     elif header_line is None and any(map(is_value, header)):
         line = filled.lines[top.start]
         notices.append(
             f"{source}: took line {line} as the header, though it has numbers. If it is a row, pass --header 0."
         )
-    return RawTable(source, names, columns, notices, named=header is not None, lines=body.lines)
+    return table
+
+
+def continue_table(grid: Grid, first: RawTable, source: str, notices: list[str], ends: bool) -> RawTable:
+    """More rows of the table that began with `first`."""
+    body = _body(grid, grid.take(grid.reaches > 0), first.header, source, notices, ends, starts=False)
+    table = _table(body, first.header, source, notices)
+    if table.names != first.names:
+        raise InputError(
+            f"{source} has {len(table.names)} columns in use where the rows before have {len(first.names)}. "
+            "Give every column a name in the header."
+        )
+    return replace(table, separator=first.separator)
+
+
+def _body(
+    grid: Grid, below: Grid, header: list[str] | None, source: str, notices: list[str], ends: bool, starts: bool = True
+) -> Grid:
+    """Of the filled rows `below` the header, those that are data."""
+    noted = below.take(~_repeats(header, below))
+    body = noted.take(slice(len(noted) - (_count_footnotes(noted) if ends else 0)))
+    totals = body.lines[-1:] if ends and len(body) > 2 and _ends_in_totals(body) else body.lines[:0]
+    body = body.take(slice(len(body) - len(totals)))
+    if not len(body):
+        raise InputError(f"{source} has no rows below its header. Check that it is the right file.")
+
+    inside = (grid.lines >= body.lines[0] * starts) & ((grid.lines < body.lines[-1]) | (not ends))
+    blank = (grid.reaches == 0) & inside
+    if grid.lengths[grid.reaches > 0].max() == 1:  # in a single column, a blank line is a missing cell
+        body, blank = grid.take(blank | np.isin(grid.lines, body.lines)), blank & False
+    notices += _skipped(source, grid.lines[blank], "blank; rows are counted, and predicted, without such lines")
+    notices += _skipped(source, np.setdiff1d(below.lines, noted.lines), "the header again")
+    notices += _skipped(source, totals, "totals")
+    notices += _skipped(source, noted.lines[noted.lines > max([body.lines[-1], *totals])], "notes below the table")
+    return body
+
+
+def _table(body: Grid, header: list[str] | None, source: str, notices: list[str]) -> RawTable:
+    names, columns = _named(header, [body.column(position) for position in range(_width(header, body, source))])
+    return RawTable(source, names, columns, notices, named=header is not None, lines=body.lines, header=header)
 
 
 def _repeats(header: list[str] | None, body: Grid) -> np.ndarray:
@@ -148,5 +171,6 @@ def _named(header: list[str] | None, columns: list[pa.Array]) -> tuple[list[str]
     return names, [columns[position] for position in kept]
 
 
-def _describe(lines: Integers) -> str:
-    return f"{'line' if len(lines) == 1 else 'lines'} {listed(lines.tolist())}"
+def _skipped(source: str, lines: Integers, what: str) -> list[str]:
+    noun = "line" if len(lines) == 1 else "lines"
+    return [f"{source}: skipped {noun} {listed(lines.tolist())} as {what}."] if len(lines) else []

@@ -1,11 +1,15 @@
 """Parquet files."""
 
+import io
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from eigensieve.errors import InputError
-from eigensieve.tables.limits import check_bytes, check_shape
+from eigensieve.tables.limits import check_bytes, check_columns, check_shape
 from eigensieve.tables.raw import RawTable
 
 
@@ -14,16 +18,35 @@ def is_parquet(content: bytes) -> bool:
 
 
 def read_parquet(content: bytes, source: str) -> RawTable:
-    try:
-        file = pq.ParquetFile(pa.BufferReader(content))
+    with _opened(pa.BufferReader(content), source) as file:
         about = file.metadata
         check_shape(about.num_rows, about.num_columns, source)
         check_bytes(sum(about.row_group(index).total_byte_size for index in range(about.num_row_groups)), source)
-        table = file.read()
+        return _raw(file.read(), source)
+
+
+def parquet_pieces(stream: io.BufferedIOBase, source: str, cells: int) -> Iterator[RawTable]:
+    with _opened(stream, source) as file:
+        check_columns(file.metadata.num_columns, source)
+        rows = 0
+        for batch in file.iter_batches(max(cells // max(file.metadata.num_columns, 1), 1)):
+            yield _raw(pa.table(batch), f"{source} (counting from its row {rows + 1:,})" if rows else source)
+            rows += batch.num_rows
+        if not rows:
+            yield _raw(file.read(), source)
+
+
+@contextmanager
+def _opened(stream: io.BufferedIOBase, source: str) -> Iterator[pq.ParquetFile]:
+    try:
+        yield pq.ParquetFile(stream, buffer_size=2**16, pre_buffer=False)
     except (pa.ArrowException, OSError) as error:
         raise InputError(
             f"{source} is a Parquet file that is damaged or cut short ({error}). Copy it again."
         ) from error
+
+
+def _raw(table: pa.Table, source: str) -> RawTable:
     kept = [position for position, name in enumerate(table.column_names) if not name.startswith("__index_level_")]
     if not table.num_rows or not kept:
         raise InputError(f"{source} has no rows. Check that it is the right file.")

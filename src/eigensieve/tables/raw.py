@@ -16,6 +16,7 @@ class RawTable:
     named: bool = True  # whether the names are the file's own
     lines: Integers | None = None  # where each row starts in the file
     separator: str | None = None
+    header: list[str] | None = None  # as written
 
     def locate(self, row: int, position: int) -> str:
         line = "" if self.lines is None else f" (line {self.lines[row]})"

@@ -66,7 +66,10 @@ def read_table(
 
 
 def read_raw(path: PathLike, hints: Hints) -> RawTable:
-    content, source = read_bytes(Path(path).expanduser()), str(path)
+    return raw_from(read_bytes(Path(path).expanduser()), str(path), hints)
+
+
+def raw_from(content: bytes, source: str, hints: Hints) -> RawTable:
     notices: list[str] = []
     if is_parquet(content):
         return read_parquet(content, source)

@@ -11,7 +11,7 @@ from eigensieve.tables.columns import find_column, match_columns, require_column
 from eigensieve.tables.hints import Hints
 from eigensieve.tables.raw import RawTable
 from eigensieve.tables.reading import read_raw
-from eigensieve.tables.typist import Typist
+from eigensieve.tables.typist import Conventions, Typist
 
 
 class TableFile(Typist):
@@ -20,8 +20,12 @@ class TableFile(Typist):
         cls, path: PathLike, hints: Hints, layout: Sequence[str] | None = None, target: str | None = None
     ) -> "TableFile":
         """`layout` is the training file's columns, which name this file's if one of the two has no header."""
-        raw = read_raw(path, hints)
-        return cls(raw if layout is None else _named_like(raw, layout, target), hints)
+        return cls(read_raw(path, hints), hints).named_like(layout, target, hints)
+
+    def named_like(
+        self, layout: Sequence[str] | None, target: str | None, hints: Hints, earlier: Conventions | None = None
+    ) -> "TableFile":
+        return TableFile(self.raw if layout is None else _named_like(self.raw, layout, target), hints, earlier)
 
     def position(self, name: str) -> int:
         """By name or, failing that, by position."""

@@ -26,11 +26,15 @@ _SERIAL_OF_1970, _SERIALS = 25569, (15_000, 75_000)  # spreadsheets count days f
 _EMPTY = pa.array([""], pa.large_string())
 _REGION_CODE = re.compile("[A-Z]{2}")
 
+Conventions = dict[tuple[int, Kind], int]
+"""The convention that each column has been read under so far, for a file that comes in pieces."""
+
 
 class Typist:
     """Each method gives one column, so a column that is never asked for can cause no error."""
 
-    def __init__(self, raw: RawTable, hints: Hints) -> None:
+    def __init__(self, raw: RawTable, hints: Hints, earlier: Conventions | None = None) -> None:
+        self._earlier = {} if earlier is None else earlier
         self.raw, self._hints = raw, hints
         self._missing = pa.array([text.strip() for text in hints.missing], pa.large_string())
         self._categorical = {find_column(raw.names, name) for name in hints.categorical}
@@ -58,7 +62,7 @@ class Typist:
             self._notices.append(describe_mixture(self.raw.source, self.raw.names[position], parsed, first_word))
         if parsed.verdict in ("mixed", "text") or _is_better_as_text(parsed):
             return self.text(position)
-        values = parsed.settle(self._convention(parsed), partial(self.raw.locate, position=position))
+        values = parsed.settle(self._settled(position, parsed), partial(self.raw.locate, position=position))
         self._note_guesses(position, parsed, values)
         if parsed.kind == "number" and (dates := self._numbered_dates(position, values)) is not None:
             return dates
@@ -108,6 +112,19 @@ class Typist:
         ):
             return MISSING | GAPS
         return MISSING | SPREADSHEET_ERRORS
+
+    def _settled(self, position: int, parsed: Parsed) -> int | None:
+        """The column's convention, which must be that of the file's earlier pieces."""
+        key, shown = (position, parsed.kind), parsed.conventions
+        convention = min(shown) if len(shown) == 1 else self._earlier.get(key)
+        if convention is None and (convention := self._convention(parsed)) is None:
+            return None
+        if self._earlier.setdefault(key, convention) != convention:
+            raise InputError(
+                f"{self.raw.source}, column {self.raw.names[position]!r}: these rows write their {parsed.kind}s in "
+                "another way than the rows before them. Write them all in one way, or pass --decimal or --dates."
+            )
+        return convention
 
     def _convention(self, parsed: Parsed) -> int | None:
         """For cells that read both ways in a column that does not say which."""

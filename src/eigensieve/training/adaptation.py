@@ -9,7 +9,9 @@ import torch
 from torch import Tensor, nn
 
 from eigensieve.errors import InputError
-from eigensieve.kernel import Data, Inputs, Jacobian, Linearization, Readout, gather, join_rows, row_slices, take_rows
+from eigensieve.kernel import Data, Inputs, Jacobian, Linearization, Readout, join_rows, row_slices, take_rows
+from eigensieve.kernel.rows import map_tensors
+from eigensieve.modes.collectives import summed
 from eigensieve.modes.kernels import Layer, unit_diagonal
 from eigensieve.modes.landmarks import Chunk, find_modes
 from eigensieve.modes.likelihoods import Gaussian
@@ -17,6 +19,7 @@ from eigensieve.modes.logits import infer_logits
 from eigensieve.modes.losses import Loss, LossName, loss_named
 from eigensieve.modes.posterior import Posterior, Shift, infer
 from eigensieve.modes.prior import nuisance_kernels, shifted_or_not
+from eigensieve.modes.shards import Shard, all_rows, joined_inputs, own_rows
 from eigensieve.modes.uncertainty import Estimate, expected_brier_score, expected_squared_error
 from eigensieve.training.adapted import AdaptedModel
 from eigensieve.training.linearized import Fold
@@ -40,6 +43,8 @@ def adapt(
 ) -> AdaptedModel:
     """Correct a trained network with a few trusted rows. `net` itself is left as it was.
 
+    Under a process group, each process passes its share of the rows, and all get the same result.
+
     Args:
         net: The trained network. Only its parameters that require gradients move.
         train: Rows like those it was trained on, as `(x, y)` or a DataLoader. They say which modes are settled.
@@ -52,7 +57,7 @@ def adapt(
     objective = loss_named(loss)
     if n_landmarks < 1:
         raise InputError(f"n_landmarks is {n_landmarks}. Make it at least 1.")
-    (x, y), (x_trusted, y_trusted) = gather(train, "train"), gather(trusted, "trusted")
+    (x, y), (x_trusted, y_trusted) = own_rows(train, "train"), all_rows(trusted, "trusted")
     linearization, generator = Linearization(net, readout), torch.Generator().manual_seed(seed)
     outputs = linearization.measure(x_trusted).outputs
     if len(y_trusted) * outputs > MOST_TRUSTED_SLOTS:
@@ -64,16 +69,19 @@ def adapt(
     base, targets = on_trusted.outputs, objective.targets(y_trusted, on_trusted.outputs)
 
     count = math.ceil(n_landmarks / outputs)
-    chosen = take_rows(x, torch.randperm(len(y), generator=generator)[:count])
-    landmarks = linearization.jacobian(join_rows([chosen, take_rows(x_trusted, slice(2 * count))]))
+    shard = Shard.of(len(y))
+    chosen = [joined_inputs(take_rows(x, shard.draw(count, generator))), take_rows(x_trusted, slice(2 * count))]
+    landmark_x = join_rows([map_tensors(lambda tensor: tensor.to(base.device), each) for each in chosen])
+    landmarks = linearization.jacobian(landmark_x)
     (weights,) = unit_diagonal(landmarks, [_layers(landmarks)])
-    chunk_rows = min(math.ceil(_CHUNK_SLOTS / outputs), linearization.measure(x).chunk_rows)
+    chunk_rows = min(math.ceil(_CHUNK_SLOTS / outputs), linearization.measure(landmark_x).chunk_rows)
     training = _TrainingRows(linearization, x, y, objective, chunk_rows)
     modes = find_modes(landmarks, weights, training)
 
     if loss == "mse":
         shapes, pivot = shapes_at(on_trusted, modes, [weights]), base.mean(0)
-        posterior = _infer_numbers(base, shapes.kernels, targets, training.squared_error / y.numel(), generator)
+        error = float(summed(torch.tensor(training.squared_error, dtype=torch.float64))) / (shard.total * outputs)
+        posterior = _infer_numbers(base, shapes.kernels, targets, error, generator)
     else:
         shapes, pivot = shapes_at(on_trusted, modes, [], _LOGIT_RIDGES), torch.zeros_like(base[0])
         posterior = infer_logits(base, shapes.kernels, targets, objective)
@@ -135,6 +143,7 @@ def _expected_loss(outputs: Tensor, targets: Tensor, loss: LossName) -> Estimate
     if loss == "mse":
         return expected_squared_error((outputs - targets).square().sum(1).cpu().numpy())
     if loss == "cross_entropy":
-        return expected_brier_score((outputs.softmax(1) - targets).square().sum(1).cpu().numpy())
-    # Each logit of the binary loss is two classes, whose errors are equal and opposite.
-    return expected_brier_score(2 * (outputs.sigmoid() - targets).square().mean(1).cpu().numpy())
+        return expected_brier_score(outputs.softmax(1).cpu().numpy(), targets.cpu().numpy())
+    # Each logit of the binary loss is a pair of classes.
+    p, y = (torch.stack([each.T, 1 - each.T], dim=-1).cpu().numpy() for each in (outputs.sigmoid(), targets))
+    return expected_brier_score(p, y)

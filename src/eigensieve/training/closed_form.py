@@ -12,6 +12,7 @@ from eigensieve.errors import InputError
 from eigensieve.kernel import Data, Linearization, Readout, Tangent, gather, row_slices, take_rows
 from eigensieve.modes.gains import Filter, check_filter
 from eigensieve.modes.losses import LossName, loss_named
+from eigensieve.modes.shards import all_rows
 from eigensieve.training.damping import Damping, best_candidate, check_damping, left_out_losses
 from eigensieve.training.fisher import Fisher
 from eigensieve.training.linearized import Fold, LinearizedModel
@@ -94,8 +95,10 @@ def solve(
         raise InputError(f"time is {time!r}. Give a number from 0 up, or math.inf for the limit.")
     net, objective, lr = copy.deepcopy(net), loss_named(loss), -math.expm1(-time)
     linearization = Linearization(net, readout)
-    fisher = Fisher(linearization, *gather(train, "train"), objective)
-    judge = None if trusted is None or filter is None else Fisher(linearization, *gather(trusted, "trusted"), objective)
+    fisher = Fisher(linearization, *all_rows(train, "train"), objective)
+    judge = (
+        None if trusted is None or filter is None else Fisher(linearization, *all_rows(trusted, "trusted"), objective)
+    )
     # The full step is scored, so that every time lies on one path.
     chosen = best_candidate(left_out_losses(fisher, 1.0)) if damping == "auto" else damping
     gains = fisher.gains(filter, judge, chosen, lr)

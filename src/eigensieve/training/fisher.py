@@ -8,6 +8,7 @@ from eigensieve.kernel import Inputs, Linearization, Tangent, count_rows
 from eigensieve.modes.filters import floor_of
 from eigensieve.modes.gains import Evidence, Filter, gains_of
 from eigensieve.modes.losses import Loss
+from eigensieve.modes.shards import shared_gram
 from eigensieve.modes.spectrum import decompose
 from eigensieve.training.whitening import whitening_at
 
@@ -25,7 +26,7 @@ class Fisher:
         self.targets = loss.targets(y, self.outputs)
         _check_size(count_rows(x), self.outputs.shape[1])
         self.whitening = whitening_at(loss, self.outputs, self.targets)
-        kernel = self._whiten_columns(self._whiten_columns(self._jacobian.gram()).T)
+        kernel = self._whiten_columns(self._whiten_columns(shared_gram(self._jacobian)).T)
         self.mean_eigenvalue = float(kernel.diagonal().mean())
         if not kernel.trace().isfinite():
             raise InputError("The module's gradients are NaN or overflow on these rows. Scale the inputs or weights.")

@@ -10,10 +10,12 @@ import torch
 from torch import Tensor, nn
 
 from eigensieve.errors import InputError
-from eigensieve.kernel import Data, Inputs, Linearization, Readout, Tangent, gather
+from eigensieve.kernel import Data, Inputs, Linearization, Readout, Tangent
 from eigensieve.kernel.rows import map_tensors, tensors_of
+from eigensieve.modes.collectives import agreed
 from eigensieve.modes.gains import Filter
 from eigensieve.modes.losses import LossName, loss_named
+from eigensieve.modes.shards import all_rows
 from eigensieve.training.damping import (
     Damping,
     least_for_noise,
@@ -78,11 +80,15 @@ class NaturalGradient(torch.optim.Optimizer):
         self._fisher: Fisher | None = None
 
     def step(self, x: Inputs, y: Tensor, trusted: Data | None = None) -> StepInfo:  # type: ignore[override]
-        """One step on these rows. Only the filter looks at `trusted`. If this raises, nothing has changed."""
+        """One step on these rows. Only the filter looks at `trusted`. If this raises, nothing has changed.
+
+        Under a process group, each process passes its share of the rows, and all take the step of the whole batch.
+        """
         state, settings, lr = self._state, self._settings, checked_lr(self.param_groups[0]["lr"])
+        weights_now = copy_weights(self._net)
         stale = None if settings.refreshes_at(state.steps) else state.anchor
         if stale is None:
-            (x, y), weights = self._draw((x, y), "The batch"), copy_weights(self._net)
+            (x, y), weights = self._draw((x, y), "The batch"), weights_now
             fisher = self._fisher_at(weights, x, y)
             trusted = None if settings.filter is None else trusted
             judge = None if trusted is None else self._fisher_at(weights, *self._draw(trusted, "trusted"))
@@ -96,7 +102,7 @@ class NaturalGradient(torch.optim.Optimizer):
             fisher, outputs = self._fisher or self._fisher_at(weights, x, y), self._outputs(x)
             trial = self._search(fisher, x, outputs, lambda _: gains.to(outputs), lr, state.damping)
 
-        set_weights(self._net, trial.weights)
+        set_weights(self._net, {name: agreed(trial.weights.get(name, own)) for name, own in weights_now.items()})
         self._state = replace(state, steps=state.steps + 1, anchor=None)
         if settings.refresh != 1:
             self._fisher, self._state = fisher, replace(self._state, anchor=(x, y, weights, trial.gains))
@@ -145,7 +151,7 @@ class NaturalGradient(torch.optim.Optimizer):
 
     def _draw(self, data: Data, what: str) -> tuple[Inputs, Tensor]:
         """Always a copy, since the caller may refill its tensors before the next refresh."""
-        (x, y), most = gather(data, what), self._settings.fisher_rows
+        (x, y), most = all_rows(data, what), self._settings.fisher_rows
         rows = torch.arange(len(y))
         if most is not None and len(y) > most:
             seed = (int(self._settings.seed) * 1_000_003 + self._state.steps) % 2**32

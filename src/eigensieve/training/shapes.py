@@ -23,10 +23,10 @@ class Shapes:
     kernels: Tensor  # (shapes, slots, slots), each divided by its size
     sizes: Tensor
 
-    def fold(self, duals: Tensor, coefficients: Tensor | float = 0.0) -> Tangent:
-        """The weight changes, one per column, that add `kernels @ duals` and `coefficients` on the modes."""
+    def fold(self, duals: Tensor) -> Tangent:
+        """The weight changes, one per column, that add `kernels @ duals`."""
         on_open, on_kernels = (duals / self.sizes).tensor_split([len(self.openness)])
-        tangent = self.modes.fold(coefficients + (self.openness[..., None] * (self.features.T @ on_open)).sum(0))
+        tangent = self.modes.fold((self.openness[..., None] * (self.features.T @ on_open)).sum(0))
         for weights, each in zip(self.weights, on_kernels, strict=True):
             cotangent = each.T.unflatten(1, self.jacobian.outputs.shape)
             for name, direction in self.jacobian.rmatvec(cotangent, weights).items():

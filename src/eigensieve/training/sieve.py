@@ -1,38 +1,24 @@
 """From a warmed-up network to its modes and the fit to the training rows."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import torch
 from torch import Tensor, nn
 
-from eigensieve.kernel import Linearization, Readout, Weights, row_slices
+from eigensieve.kernel import Linearization, Readout, Tangent, Weights, row_slices
+from eigensieve.modes.collectives import summed
 from eigensieve.modes.kernels import Layer, unit_diagonal
 from eigensieve.modes.landmarks import Chunk, Modes, find_modes
 from eigensieve.modes.likelihoods import Likelihood, at_outputs
 from eigensieve.modes.ridge import RidgeFit, ScoredRows, best_ridge
 from eigensieve.progress import Progress
+from eigensieve.training.labelled import Labelled
 from eigensieve.training.linearized import Fold
 
+ROUGH_FROM_ROWS = 20_000  # with this many, sampling noise is far above single precision's
 _CHUNK_ROWS = 1024
-
-
-@dataclass(frozen=True)
-class Labelled:
-    x: Tensor
-    targets: Tensor  # (rows, outputs)
-    weights: Tensor | None = None  # of training rows, positive
-    groups: Tensor | None = None  # of trusted rows: those with one code are left out together
-
-    def __len__(self) -> int:
-        return len(self.x)
-
-    def take(self, rows: slice | Tensor) -> "Labelled":
-        return Labelled(
-            self.x[rows],
-            self.targets[rows],
-            *(None if each is None else each[rows] for each in (self.weights, self.groups)),
-        )
 
 
 @dataclass(frozen=True)
@@ -42,7 +28,8 @@ class Probed:
     net: nn.Module
     readout: Readout
     probe: Readout
-    kernels: Sequence[Sequence[Layer]]  # each group of layers is a kernel that the shift may follow
+    kernels: Mapping[str, Sequence[Layer]]  # the layers of the "trained", "untrained", "linear" and "additive" parts
+    rival: Tangent  # another fit to the training rows, as a tangent of the probe; may be empty
 
 
 @dataclass(frozen=True)
@@ -50,31 +37,50 @@ class TrainingFit:
     network: Linearization
     probe: Linearization
     likelihood: Likelihood
-    kernels: list[Weights]
+    kernels: dict[str, Weights]
     modes: Modes
-    landmark_outputs: Tensor
+    landmark_outputs: Tensor  # the network's own
+    training_landmarks: int  # they come first
+    scored: ScoredRows
     ridge: RidgeFit
+    rival: Tangent
 
     @property
     def error(self) -> float:
         """Leave-one-out, per output."""
         return self.ridge.error / self.ridge.coefficients.shape[1]
 
+    @cached_property
     def fold(self) -> Fold:
         coefficients = self.ridge.coefficients
-        return Fold(
-            coefficients.new_ones(()), self.modes.fold(coefficients), coefficients.new_zeros(coefficients.shape[1])
-        )
+        return Fold(coefficients.new_ones(()), self.modes.fold(coefficients), torch.zeros_like(coefficients[0]))
+
+    def features(self, x: Tensor) -> Tensor:
+        return _features(self.modes, self.probe, x)
+
+    def in_modes(self, fold: Fold, origin: Tensor | float = 0.0) -> Tensor:
+        """The (modes, outputs) coefficients that give a fit's outputs at the landmarks, less `origin`."""
+        outputs = fold.at(self.landmark_outputs, self.modes.landmarks) - origin
+        return self.modes.basis.T @ (outputs if self.likelihood.is_gaussian else outputs - outputs.mean(1, True))
 
 
 def fit_training_rows(
-    probed: Probed, train: Labelled, unseen: Tensor, landmarks: Tensor, likelihood: Likelihood, progress: Progress
+    probed: Probed,
+    train: Labelled,
+    unseen: Labelled,
+    landmarks: Sequence[Tensor],
+    likelihood: Likelihood,
+    progress: Progress,
 ) -> TrainingFit:
-    """The ridge fit on every training row, scored on those (`unseen`) that the network was not trained on."""
+    """The ridge fit on every process's training rows, scored on those that the network was not trained on.
+
+    `unseen` and `landmarks`, which are training inputs and then any trusted ones, are the same in every process.
+    """
     network, probe = Linearization(probed.net, probed.readout), Linearization(probed.net, probed.probe)
-    on_landmarks = probe.jacobian(landmarks)
-    kernels = unit_diagonal(on_landmarks, probed.kernels)
-    weights = {name: weight / len(kernels) for kernel in kernels for name, weight in kernel.items()}
+    x = torch.cat(list(landmarks))
+    on_landmarks = probe.jacobian(x)
+    kernels = dict(zip(probed.kernels, unit_diagonal(on_landmarks, list(probed.kernels.values())), strict=True))
+    weights = {name: weight / len(kernels) for kernel in kernels.values() for name, weight in kernel.items()}
 
     def chunks() -> Iterator[Chunk]:
         for rows in row_slices(len(train), _CHUNK_ROWS):
@@ -83,9 +89,15 @@ def fit_training_rows(
             density = at_outputs(likelihood, network.outputs(chunk.x), chunk.targets, chunk.weights)
             yield Chunk(probe.jacobian(chunk.x), density.gradient, density.curvature.unsqueeze(-1))
 
-    modes = find_modes(on_landmarks, weights, chunks())
-    held = train.take(unseen)
-    features = torch.cat([modes.features(probe.jacobian(x)) for x in held.x.split(_CHUNK_ROWS)])
-    ridge = best_ridge(modes, ScoredRows(features, network.outputs(held.x), held.targets, held.weights), likelihood)
+    rough = int(summed(torch.tensor(len(train)))) >= ROUGH_FROM_ROWS
+    modes = find_modes(on_landmarks, weights, chunks(), train.targets.shape[1], rough=rough)
+    scored = ScoredRows(_features(modes, probe, unseen.x), network.outputs(unseen.x), unseen.targets, unseen.weights)
+    ridge = best_ridge(modes, scored, likelihood)
     progress("Finding the modes", len(train), len(train))
-    return TrainingFit(network, probe, likelihood, kernels, modes, network.outputs(landmarks), ridge)
+    return TrainingFit(
+        network, probe, likelihood, kernels, modes, network.outputs(x), len(landmarks[0]), scored, ridge, probed.rival
+    )
+
+
+def _features(modes: Modes, probe: Linearization, x: Tensor) -> Tensor:
+    return torch.cat([modes.features(probe.jacobian(chunk)) for chunk in x.split(_CHUNK_ROWS)])

@@ -1,93 +1,82 @@
-"""The trusted rows' update of a training fit, and the simpler fits that it is compared with."""
+"""The trusted rows' update of a training fit, by the posterior over the modes."""
 
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
-from eigensieve.modes.conditioning import Process, Sites, condition, leave_groups_out
-from eigensieve.modes.likelihoods import at_outputs, mean_squared_error
-from eigensieve.modes.posterior import Shift, infer
-from eigensieve.modes.prior import from_scratch, nuisance_kernels, shifted_or_not
-from eigensieve.training.linearized import Fold
-from eigensieve.training.shapes import shapes_at
-from eigensieve.training.sieve import Labelled, TrainingFit
+from eigensieve.modes.kernels import variation
+from eigensieve.modes.likelihoods import at_outputs
+from eigensieve.modes.noise import relative_noise
+from eigensieve.modes.posterior import Posterior, Shift
+from eigensieve.modes.prior import nuisance_kernels, shifted_or_not
+from eigensieve.modes.stacking import infer_stacked
+from eigensieve.training.labelled import Labelled
+from eigensieve.training.linearized import Fold, combine
+from eigensieve.training.shapes import Shapes, shapes_at
+from eigensieve.training.sieve import TrainingFit
+
+KERNELS = ("untrained", "additive")  # the shapes after the open modes
+_OPEN_BELOW = 10.0  # a mode is open if it is weaker than this many rows
 
 
 @dataclass(frozen=True)
-class Update:
-    """What the trusted rows changed, and what could have been done instead."""
-
-    alternatives: dict[str, Tensor]  # left-out outputs on the trusted rows: "training", "trusted" and "pooled"
-    eigenvalues: Tensor
-    gains: Tensor  # per mode: the new fit's coefficient over the training fit's
-    scale: float
-
-
-class TrustedFit(NamedTuple):
+class Updated:
     fold: Fold
-    left_out: Tensor
-    update: Update
+    left_out: Tensor  # each scored row's outputs under the fit that lacks it and its group
 
 
-def update_from_trusted_rows(fit: TrainingFit, trusted: Labelled, generator: torch.Generator) -> TrustedFit:
-    shapes = shapes_at(fit.probe.jacobian(trusted.x), fit.modes, fit.kernels)
-    step = shapes.features @ fit.ridge.coefficients
-    base = fit.network.outputs(trusted.x) + step
+@dataclass(frozen=True)
+class Departures:
+    """The ways in which the trusted rows may depart from the training fit, on those rows and as weights."""
+
+    shift: Shift
+    trends: list[Fold]  # the fit itself, and the ways to the nearest linear fit and to any rival
+    shapes: Shapes
+
+    def fold(self, fit: Fold, posterior: Posterior) -> Fold:
+        count = len(self.shapes.kernels)
+        along_shapes = Fold(0 * fit.scale, self.shapes.fold(posterior.duals[:count]), posterior.duals[count].sum(0))
+        along_trends = zip(posterior.scales, self.trends, strict=True)
+        return combine([(posterior.base_scale, fit), *along_trends, (1.0, along_shapes)])
+
+
+def departures_at(fit: TrainingFit, trusted: Labelled) -> Departures:
+    jacobian, outputs = fit.probe.jacobian(trusted.x), fit.network.outputs(trusted.x)
+    shapes = shapes_at(jacobian, fit.modes, [fit.kernels[name] for name in KERNELS], [_OPEN_BELOW])
+    others = [_linear(fit), _rival(fit)] if fit.rival else [_linear(fit)]
+    folds = [fit.fold, *(combine([(1.0, other), (-1.0, fit.fold)]) for other in others)]
+    trends = torch.stack([fold.at(outputs, jacobian) for fold in folds])
+    base = trends[0]
 
     # Scaling about the rows that carry the information keeps a scale from doubling as an intercept.
     curvature = at_outputs(fit.likelihood, base, trusted.targets).curvature
-    trends = torch.stack([base, step])
     pivots = (trends * curvature).sum(1) / curvature.sum()
+    folds = [replace(fold, intercept=fold.intercept - pivot) for fold, pivot in zip(folds, pivots, strict=True)]
 
     nuisances = nuisance_kernels(shapes.kernels[0], len(trusted), trusted.groups)
+    if fit.likelihood.is_gaussian:
+        nuisances[1].diagonal().copy_(relative_noise(fit.ridge.left_out[:, 0], fit.scored.targets[:, 0], base[:, 0]))
     shift = Shift(base, trends - pivots[:, None], torch.cat([shapes.kernels, nuisances]), trusted.groups)
-    beliefs = shifted_or_not(shift, trusted.targets, fit.likelihood, fit.error)
-    posterior = infer(shift, beliefs, trusted.targets, fit.likelihood, generator)
-
-    count = len(shapes.kernels)
-    scale = posterior.base_scale + posterior.scales[0]
-    tangent = shapes.fold(posterior.duals[:count], (scale + posterior.scales[1]) * fit.ridge.coefficients)
-    fold = Fold(scale, tangent, posterior.duals[count].sum(0) - posterior.scales @ pivots)
-    alternatives = {
-        "training": base,
-        "trusted": _trusted_only(fit, shift, trusted, generator),
-        "pooled": _pooled(fit, shapes.features, base, trusted),
-    }
-    return TrustedFit(
-        fold, posterior.left_out, Update(alternatives, fit.modes.eigenvalues, _gains(fit, fold), float(scale))
-    )
+    return Departures(shift, folds, replace(shapes, kernels=shift.kernels[: len(shapes.kernels)]))
 
 
-def _trusted_only(fit: TrainingFit, shift: Shift, trusted: Labelled, generator: torch.Generator) -> Tensor:
-    """The same inference with nothing that training shaped: no mean, and neither open modes nor trained kernel."""
-    alone = Shift(torch.zeros_like(shift.base), shift.trends[:0], shift.kernels[2:], shift.groups)
-    beliefs = from_scratch(alone, trusted.targets, fit.likelihood, fit.error)
-    return infer(alone, beliefs, trusted.targets, fit.likelihood, generator).left_out
+def update(fit: TrainingFit, departures: Departures, targets: Tensor, generator: torch.Generator) -> Updated:
+    beliefs = shifted_or_not(departures.shift, targets, fit.likelihood, fit.error)
+    posterior = infer_stacked(departures.shift, beliefs, targets, fit.likelihood, generator)
+    return Updated(departures.fold(fit.fold, posterior), posterior.left_out)
 
 
-def _pooled(fit: TrainingFit, features: Tensor, base: Tensor, trusted: Labelled) -> Tensor:
-    """The ridge fit with each trusted row counted as one more training row.
-
-    Pooled rows would have chosen their own ridge, so this takes the best of a few.
-    """
-    density = at_outputs(fit.likelihood, base, trusted.targets)
-    sites = Sites(base + density.gradient / density.curvature, 1 / density.curvature)
-
-    def left_out(ridge: float) -> Tensor:
-        process = Process(base, features / (fit.modes.eigenvalues + ridge) @ features.T)
-        return leave_groups_out(condition(process, sites, trusted.targets, fit.likelihood), trusted.groups)[0]
-
-    fits = map(left_out, sorted({fit.ridge.ridge, 0.1, 1.0}))
-    return min(fits, key=lambda outputs: mean_squared_error(fit.likelihood, outputs, trusted.targets, None))
+def _rival(fit: TrainingFit) -> Fold:
+    nothing = combine([(0.0, fit.fold)])
+    return replace(nothing, tangent=nothing.tangent | fit.rival)
 
 
-def _gains(fit: TrainingFit, fold: Fold) -> Tensor:
-    def coefficients(each: Fold) -> Tensor:
-        change = fit.modes.landmarks.matvec(each.tangent).squeeze(-1).T
-        outputs = each.scale * fit.landmark_outputs + change + each.intercept
-        return fit.modes.basis.T @ (outputs if fit.likelihood.is_gaussian else outputs - outputs.mean(1, keepdim=True))
-
-    before, after = coefficients(fit.fold()), coefficients(fold)
-    return ((before * after).sum(1) / before.square().sum(1)).nan_to_num(1.0, 1.0, 1.0)
+def _linear(fit: TrainingFit) -> Fold:
+    """The linear function nearest to the network on the training rows. It often travels better than the network."""
+    rows, weights = slice(fit.training_landmarks), fit.kernels["linear"]
+    jacobian, outputs = fit.modes.landmarks.take(rows), fit.landmark_outputs[rows]
+    kernel = jacobian.gram(weights=weights)
+    kernel.diagonal().add_(variation(kernel[None], len(kernel)).squeeze())
+    duals = torch.linalg.solve(kernel, outputs - outputs.mean(0))
+    return Fold(0 * fit.fold.scale, jacobian.rmatvec(duals.T.unsqueeze(-1), weights), outputs.mean(0))

@@ -45,6 +45,9 @@ class LinearBlock:
     def take(self, rows: Rows) -> Self:
         return replace(self, inputs=self.inputs[rows], gradients=self.gradients[rows])
 
+    def rounded(self) -> Self:
+        return replace(self, inputs=self.inputs.float(), gradients=self.gradients.float())
+
     def add_gram(self, other: Self, weights: Weights, total: Total) -> None:
         on_weight, on_bias = weights.get(self.weight, 0.0), weights.get(self.bias, 0.0) if self.bias else 0.0
 

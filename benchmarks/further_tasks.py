@@ -1,0 +1,104 @@
+"""Write further shifted tasks, in the folder format that the referee's --tasks reads.
+
+    python benchmarks/further_tasks.py DATA OUT
+
+DATA holds shift/ and htru2/. OUT/tuning may guide changes to the method; OUT/untouched is only for the final score.
+"""
+
+import argparse
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+
+@dataclass(frozen=True)
+class Task:
+    source: pd.DataFrame
+    target: pd.DataFrame
+    label: str
+    kind: str
+
+    def write(self, folder: Path) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        self.source.to_csv(folder / "source.csv", index=False)
+        self.target.to_csv(folder / "target.csv", index=False)
+        (folder / "task.json").write_text(json.dumps({"label": self.label, "kind": self.kind}))
+
+
+def read(folder: Path) -> Task:
+    spec = json.loads((folder / "task.json").read_text())
+    return Task(pd.read_csv(folder / "source.csv"), pd.read_csv(folder / "target.csv"), spec["label"], spec["kind"])
+
+
+def unshifted(table: pd.DataFrame, label: str, kind: str) -> Task:
+    rows = table.drop_duplicates().sample(frac=1, random_state=0)
+    return Task(rows.iloc[: len(rows) // 2], rows.iloc[len(rows) // 2 :], label, kind)
+
+
+def mislabelled(task: Task, share: float) -> Task:
+    """Some training rows get the next class, or another row's number."""
+    rng, labels = np.random.default_rng(0), task.source[task.label].to_numpy()
+    values = np.unique(labels)
+    wrong = rng.permutation(labels) if task.kind == "regression" else np.roll(values, -1)[values.searchsorted(labels)]
+    noisy = np.where(rng.random(len(labels)) < share, wrong, labels)
+    return replace(task, source=task.source.assign(**{task.label: noisy}))
+
+
+def with_spurious_column(task: Task) -> Task:
+    """A column that follows the label in training, and nothing in deployment."""
+    rng, labels = np.random.default_rng(0), task.source[task.label].to_numpy()
+    leak = labels + rng.normal(0, labels.std(), len(labels))
+    return replace(
+        task, source=task.source.assign(leak=leak), target=task.target.assign(leak=rng.choice(leak, len(task.target)))
+    )
+
+
+def binned(task: Task, classes: int) -> Task:
+    edges = task.source[task.label].quantile(np.arange(1, classes) / classes).to_numpy()
+    source, target = (
+        part.assign(**{task.label: edges.searchsorted(part[task.label])}) for part in (task.source, task.target)
+    )
+    return Task(source, target, task.label, "classification")
+
+
+def pulsars(data: Path) -> Task:
+    """Pulsars are 2% of the training rows and 40% of the rest."""
+    table = pd.read_csv(data / "htru2" / "HTRU_2.csv").sample(frac=1, random_state=0)
+    noise, found = (table[table["class"] == label] for label in (0, 1))
+    source, target = pd.concat([noise[:9800], found[:200]]), pd.concat([noise[9800:11900], found[200:1600]])
+    return Task(source, target, "class", "classification")
+
+
+def tasks(data: Path) -> Iterator[tuple[str, Task]]:
+    abalone, adult, bank, bike, digits, turbine, wine = (
+        read(data / "shift" / name) for name in ("abalone", "adult", "bank", "bike", "digits", "turbine", "wine")
+    )
+    yield "tuning/adult-marital", replace(adult, label="marital_status")
+    yield "tuning/bike-classes", binned(bike, 6)
+    yield "tuning/digits-mislabelled", mislabelled(unshifted(digits.target, digits.label, digits.kind), 0.35)
+    yield "tuning/turbine-mislabelled", mislabelled(unshifted(turbine.source, turbine.label, turbine.kind), 0.3)
+    yield "tuning/wine-spurious", with_spurious_column(unshifted(wine.source, wine.label, wine.kind))
+    yield "untouched/abalone-spurious", with_spurious_column(abalone)
+    yield "untouched/adult-mislabelled", mislabelled(unshifted(adult.source, adult.label, adult.kind), 0.2)
+    yield "untouched/bank-age", replace(bank, label="age", kind="regression")
+    yield "untouched/digits-reversed", replace(digits, source=digits.target, target=digits.source)
+    yield "untouched/htru2-class-shift", pulsars(data)
+    yield "untouched/turbine-classes", binned(turbine, 8)
+    yield "untouched/wine-reversed", replace(wine, source=wine.target, target=wine.source)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("out", type=Path)
+    arguments = parser.parse_args()
+    for name, task in tasks(arguments.data):
+        task.write(arguments.out / name)
+
+
+if __name__ == "__main__":
+    main()

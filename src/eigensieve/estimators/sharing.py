@@ -1,0 +1,78 @@
+"""Tables whose rows are spread over processes. Rows that every process passes alike count once."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import torch
+
+from eigensieve.errors import InputError
+from eigensieve.estimators.inputs import Examples
+from eigensieve.estimators.labels import MOST_CLASSES
+from eigensieve.modes.collectives import gathered, processes, rank
+from eigensieve.modes.shards import Shard
+
+_SAMPLE_ROWS = 100_000
+_COMPARED_ROWS = 256
+
+
+def own_examples(given: Examples | None) -> Examples:
+    """This process's share. An empty one takes the others' columns."""
+    if given is not None and processes() == 1:
+        return given
+    count = 0 if given is None else len(given)
+    spaced = None if given is None else given.take(np.arange(count) % (count // _COMPARED_ROWS + 1) == 0)
+    counts, samples = zip(*gathered((count, spaced)), strict=True)
+    if (template := _joined(list(samples))) is None:
+        raise InputError("X has no rows in any process. Give at least 2 labelled rows.")
+    if given is None:
+        return template.take(np.zeros(len(template), dtype=bool))
+    if len(set(counts)) == 1 and _alike(list(samples)):
+        return given.take(np.arange(count) * processes() // count == rank())
+    return given
+
+
+def all_examples(given: Examples | None) -> Examples | None:
+    """Every process's rows, in each of them."""
+    parts = [part for part in gathered(given) if part is not None]
+    return _joined(parts[:1] if _alike(parts) else parts)
+
+
+def sample_of_all(own: Examples) -> Examples:
+    """Rows to agree on an encoding from: a sample of all processes' rows, with every class in it."""
+    if processes() == 1:
+        return own
+    chosen = np.zeros(len(own), dtype=bool)
+    chosen[Shard.of(len(own)).draw(_SAMPLE_ROWS, torch.Generator().manual_seed(0)).numpy()] = True
+    chosen[np.flatnonzero(~own.labels.duplicated())[: 2 * MOST_CLASSES]] = True
+    return _joined(gathered(own.take(chosen))) or own
+
+
+def _alike(parts: list[Examples]) -> bool:
+    return all(each.table.equals(parts[0].table) and each.labels.equals(parts[0].labels) for each in parts[1:])
+
+
+def _joined(shares: list[Examples] | list[Examples | None]) -> Examples | None:
+    parts = [part for part in shares if part]
+    if len(parts) < 2:
+        return parts[0] if parts else None
+    first = parts[0]
+    for part in parts:
+        if _layout(part) != _layout(first):
+            raise InputError(
+                f"{part.where} and {first.where} differ between processes in their columns, weights or groups. "
+                "Pass the same columns, in the same order, in every process."
+            )
+    table = pd.concat([part.table for part in parts], ignore_index=True)
+    table.attrs = first.table.attrs
+    return replace(
+        first,
+        table=table,
+        labels=pd.concat([part.labels for part in parts], ignore_index=True),
+        weights=None if first.weights is None else np.hstack([np.asarray(part.weights) for part in parts]),
+        groups=None if first.groups is None else np.hstack([np.asarray(part.groups) for part in parts]),
+    )
+
+
+def _layout(part: Examples) -> object:
+    return list(part.table.columns), part.weights is None, part.groups is None

@@ -1,0 +1,114 @@
+"""Jobs that run on one process or on several. As a script, each process saves its results for every way to split."""
+
+import os
+import sys
+
+import numpy as np
+import torch
+from torch import distributed, nn
+
+import eigensieve as es
+from eigensieve.kernel import Linearization
+from eigensieve.modes.landmarks import Chunk, find_modes
+from samples import classifier, graded, regressor, table
+
+SPLITS = {
+    "uneven": lambda rows, rank: slice(rows // 4, None) if rank else slice(rows // 4),
+    "first empty": lambda rows, rank: slice(None) if rank else slice(0),
+    "all alike": lambda rows, rank: slice(None),
+}
+
+
+def problem(share, outputs=3):
+    torch.manual_seed(0)
+    net = nn.Sequential(nn.Linear(4, 40), nn.Tanh(), nn.Linear(40, outputs)).double()
+    x, y = torch.randn(170, 4).double(), torch.randint(3, (170,)) if outputs > 1 else torch.randn(170, 1).double()
+    parts = [(x[:140], y[:140]), (x[140:], y[140:])]
+    return net, *((inputs[share(len(inputs))], labels[share(len(inputs))]) for inputs, labels in parts), x
+
+
+def sums(share):
+    net, (x, y), _, everything = problem(share, outputs=1)
+    linearization = Linearization(net)
+    landmarks = linearization.jacobian(everything[:20])
+    chunks = [Chunk(linearization.jacobian(x), y, y.square()[..., None])] if len(y) else []
+    modes = find_modes(landmarks, dict.fromkeys(landmarks.shapes, 1.0), chunks)
+    return torch.cat([modes.eigenvalues, (modes.basis @ modes.pull)[:, 0]])
+
+
+def steps(share):
+    net, train, trusted, _ = problem(share)
+    optimizer = es.NaturalGradient(net, "cross_entropy", filter=es.filters.Agreement())
+    for _ in range(2):
+        optimizer.step(*train, trusted=trusted)
+    return nn.utils.parameters_to_vector(net.parameters()).detach()
+
+
+def adapted(share):
+    results = []
+    for loss, outputs in (("cross_entropy", 3), ("mse", 1)):
+        net, train, trusted, everything = problem(share, outputs)
+        results.append(es.adapt(net, train, trusted, loss, n_landmarks=20)(everything))
+    return torch.cat(results, dim=1)
+
+
+def gap(share):
+    net, train, *_ = problem(share, outputs=1)
+    return es.generalization_gap(net, train, "mse", 0.1, "loo").per_row
+
+
+def fits(share):
+    (X, y), (X_trusted, y_trusted), (X_test, _) = table(600), table(40, 1, shift=1), table(400, 2, shift=1)
+    train, trusted, labels = share(600), share(40), graded(y)
+    labels.iloc[-1] = "rare"
+    numbers = regressor(max_steps=150).fit(
+        X[train], y[train], X_trusted[trusted], y_trusted[trusted], sample_weight=(1 + np.arange(600) % 2)[train]
+    )
+    classes = classifier().fit(X[train], labels[train])
+    return numbers.predict(X_test), numbers.report_.training_rows, list(classes.classes_)
+
+
+def mistake(share):
+    X, y = table(40)
+    X.loc[39, "a"] = np.inf
+    try:
+        regressor().fit(X[share(40)], y[share(40)])
+    except es.InputError as error:
+        return str(error)
+
+
+EXACT = {"sums": sums, "steps": steps, "adapted": adapted, "gap": gap}
+
+
+def whole(rows):
+    return slice(None)
+
+
+def save_results():
+    rank, results = distributed.get_rank(), {}
+    if rank == 0:
+        with es.alone():
+            results["alone"] = gap(whole)
+    for split, choose in SPLITS.items():
+        for name, job in (EXACT | {"fits": fits, "mistake": mistake}).items():
+            if (name, split) != ("sums", "all alike"):  # only the public functions look for shares that are alike
+                results[name, split] = job(lambda rows, choose=choose: choose(rows, rank))
+    torch.save(results, f"{rank}.pt")
+
+
+def fit_and_die():
+    """The command line, with a second process that is killed while the network warms up."""
+    from eigensieve.cli import main
+    from eigensieve.estimators import warm_up
+
+    if os.environ["RANK"] == "1":
+        warm_up._sum_gradients = lambda live: os._exit(9)
+    sys.exit(main(sys.argv[1:]))
+
+
+if __name__ == "__main__":
+    if sys.argv[1:]:
+        fit_and_die()
+    distributed.init_process_group("gloo")
+    save_results()
+    distributed.destroy_process_group()
