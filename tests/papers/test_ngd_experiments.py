@@ -17,12 +17,11 @@ def test_the_schedule_is_the_appendixs():
 
 
 def test_only_the_training_inputs_move():
-    still, moved, relabelled = (draw_synthetic(0, 8, *each) for each in ([np.inf], [5], [5, True]))
+    still, moved = (draw_synthetic(0, 8, variance) for variance in (np.inf, 5))
     x = still.train[0]
     assert [len(rows[1]) for rows in (moved.train, moved.trusted, moved.test)] == [256, 64, 64]
     assert torch.allclose(moved.train[0], x * torch.exp(-((1 - x) ** 2) / 5))
     assert torch.allclose(moved.train[1], (2 * x).sin() / 2)
-    assert torch.allclose(relabelled.train[1], (2 * moved.train[0]).sin() / 2)
     assert torch.equal(moved.test[0], still.test[0])
 
 

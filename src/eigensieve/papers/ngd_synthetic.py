@@ -31,7 +31,6 @@ _SCHEDULES = {
 
 def synthetic(run: Run) -> str:
     grid = {name: [_study(run, name, variance, EVERY_ARM) for variance in _VARIANCES] for name in _SCHEDULES}
-    relabelled = _study(run, "converged", 1, EVERY_ARM, relabel=True)
     draw_curves(run.out / "figure-1.png", list(grid.values()), SQUARED_ERROR)
     draw_gains(run.out / "figure-2.png", grid, _VARIANCES, SQUARED_ERROR)
     growth = {
@@ -40,7 +39,7 @@ def synthetic(run: Run) -> str:
         )
         for name, studies in grid.items()
     }
-    studies = [*(each for studies in grid.values() for each in studies), relabelled]
+    studies = [each for studies in grid.values() for each in studies]
     return finish(run, studies, SQUARED_ERROR, contrasts("Growth of Modified NGD's gain", growth, SQUARED_ERROR))
 
 
@@ -55,22 +54,20 @@ def criteria(run: Run) -> str:
     return finish(run, studies, SQUARED_ERROR, contrasts("Modified NGD's gain", leads, SQUARED_ERROR))
 
 
-def draw_synthetic(seed: int, width: int, variance: float, relabel: bool = False) -> Problem:
-    """The labels are those of the inputs before they move, unless `relabel`."""
+def draw_synthetic(seed: int, width: int, variance: float) -> Problem:
+    """The labels are those of the inputs before they move."""
     generator = torch.Generator().manual_seed(seed)
     inputs = torch.rand(_TRAINING_ROWS + 2 * _HELD_ROWS, 1, generator=generator, dtype=torch.float64)
     x, *held = inputs.split([_TRAINING_ROWS, _HELD_ROWS, _HELD_ROWS])
     trusted, test = ((each, _target(each)) for each in held)
     moved = x * torch.exp(-((1 - x) ** 2) / variance)
     net, redraws = live_network(x, width, generator)
-    return Problem(net, redraws, (moved, _target(moved if relabel else x)), trusted, test, _squared_error)
+    return Problem(net, redraws, (moved, _target(x)), trusted, test, _squared_error)
 
 
-def _study(run: Run, schedule: str, variance: float, arms: tuple[str, ...], relabel: bool = False) -> Study:
-    data = {"variance": variance, "relabel": relabel}
-    title = f"variance {variance}, {schedule}" + ", labels after the move" * relabel
-    draw = partial(draw_synthetic, variance=variance, relabel=relabel)
-    condition = Condition(title, data, draw, _SCHEDULES[schedule])
+def _study(run: Run, schedule: str, variance: float, arms: tuple[str, ...]) -> Study:
+    draw = partial(draw_synthetic, variance=variance)
+    condition = Condition(f"variance {variance}, {schedule}", {"variance": variance}, draw, _SCHEDULES[schedule])
     moved = study(run, condition, [arm for arm in arms if arm != TRUSTED_ALONE])
     # This arm never sees the training rows, so one run serves every perturbation.
     alone = study(
