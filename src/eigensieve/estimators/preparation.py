@@ -46,7 +46,7 @@ def prepare(
     own, trusted = own_examples(train), all_examples(trusted)
     notices = [notice for each in gathered(notices_of(own.table)) for notice in each]
     own = _rows_that_count(own, "training", label_type, notices, gathered)
-    sets = [sample_of_all(own)]
+    sets: list[Examples] = [sample_of_all(own)]
     if trusted is not None:
         notices += notices_of(trusted.table)
         sets.append(_rows_that_count(trusted, "trusted", label_type, notices, lambda counts: [counts]))
@@ -57,7 +57,8 @@ def prepare(
     def narrowed(examples: Examples) -> Examples:
         return replace(examples, table=used_columns(examples.table, schema, examples.where, estimator))
 
-    own, sets = narrowed(own), list(map(narrowed, sets))
+    own = narrowed(own)
+    sets = [narrowed(each) for each in sets]
     encoding, encoding_notices = learn_encoding([(each.where, each.table) for each in sets])
     notices += encoding_notices
     labels = label_type.learn(sets, notices)
