@@ -54,13 +54,21 @@ def test_the_triangle_is_mirrored_across_several_strips():
     assert torch.equal(kernel, kernel.T)
 
 
+@pytest.mark.parametrize("name", [name for name in CASES if "attention" in name or "transformer" in name])
+def test_a_batch_large_enough_to_take_its_layout_from_a_sample(name):
+    net, x = CASES[name].build(), CASES[name].draw(30)
+    dense = dense_jacobian(net, x)
+    assert_close(es.tangent_kernel(net, x), dense @ dense.T)
+
+
+@pytest.mark.parametrize("rows", [7, 30])
 @pytest.mark.parametrize("name", CASES)
-def test_only_the_expected_parameters_take_the_general_rule(name, monkeypatch):
+def test_only_the_expected_parameters_take_the_general_rule(name, rows, monkeypatch):
     net, general, general_blocks = CASES[name].build(), set(), linearization.general_blocks
     monkeypatch.setattr(
         linearization, "general_blocks", lambda *given: general.update(given[2]) or general_blocks(*given)
     )
-    Linearization(net).jacobian(CASES[name].draw(7))
+    Linearization(net).jacobian(CASES[name].draw(rows))
     assert general == {each for each, _ in net.named_parameters() if each.startswith(GENERAL.get(name, ()))}
 
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Self
 
+import torch
 from torch import Tensor
 
 from eigensieve.kernel.rows import row_slices
@@ -89,7 +90,9 @@ def without_dead_units(left: Tensor, right: Tensor) -> tuple[Tensor, Tensor]:
     lines = left.flatten(0, -2)
     if min(len(left), len(right), left.shape[-1]) < _DEAD_UNITS_FROM or lines[:32].any(0).float().mean() > _MOSTLY_LIVE:
         return left, right
-    live = ((lines.amax(0) != 0) | (lines.amin(0) != 0)).nonzero().squeeze(1)
+    # Unrelated positive weights cancel only on a column of zeros, and one product is far quicker than a comparison.
+    mix = 1 + torch.rand(2, len(lines), generator=torch.Generator().manual_seed(0), dtype=torch.float64).to(lines)
+    live = (mix @ lines).any(0).nonzero().squeeze(1)
     if not 0 < len(live) <= _MOSTLY_LIVE * left.shape[-1]:
         return left, right
     trimmed = left.gather(-1, live.expand(*left.shape[:-1], -1))

@@ -2,17 +2,21 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from operator import contains
 
 import torch
 from torch import Tensor
+from torch.autograd.graph import Node
 
 from eigensieve.kernel.block import Block
 from eigensieve.kernel.function import RowFunction
 from eigensieve.kernel.layout import Layout, possible_layouts
 from eigensieve.kernel.recorder import Recorded, Recorder, graph_of
-from eigensieve.kernel.rows import Inputs
+from eigensieve.kernel.rows import Inputs, take_rows
 from eigensieve.kernel.rules.call import Keeper, Weight, dense_keeper
 from eigensieve.kernel.rules.linear import LinearBlock
+
+_SAMPLE_ROWS = 7
 
 
 @dataclass(frozen=True)
@@ -24,11 +28,8 @@ class Trace:
 
 def trace(function: RowFunction, x: Inputs) -> Trace:
     live = function.live_parameters()
-    with Recorder(live) as recorder:
-        outputs = function(x, live)
-    graph = graph_of(outputs)
-    calls = [call for call in recorder.calls if call.output.node in graph]
-    layouts = _layouts(outputs, calls)
+    outputs, graph, calls = _recorded(function, x, live)
+    layouts = _layouts_by_sample(function, x, calls, len(outputs)) or _layouts(outputs, calls)
 
     used_otherwise = {id(node.variable) for node in graph if hasattr(node, "variable")}
     uses: dict[str, list[Recorded]] = {}
@@ -45,6 +46,29 @@ def trace(function: RowFunction, x: Inputs) -> Trace:
     kept = _backward_passes(outputs, uses, keepers, layouts)
     blocks = {name: keeper.block(kept[name]) for name, keeper in keepers.items()}
     return Trace(outputs.detach(), _with_biases_joined(blocks, uses), uncovered)
+
+
+def _recorded(function: RowFunction, x: Inputs, live: Mapping[str, Tensor]) -> tuple[Tensor, set[Node], list[Recorded]]:
+    """The outputs, their graph, and the calls that they depend on."""
+    with Recorder(live) as recorder:
+        outputs = function(x, live)
+    graph = graph_of(outputs)
+    return outputs, graph, [call for call in recorder.calls if call.output.node in graph]
+
+
+def _layouts_by_sample(
+    function: RowFunction, x: Inputs, calls: Sequence[Recorded], rows: int
+) -> dict[Recorded, Layout] | None:
+    """The layouts that a few rows show, if they suit the whole batch. That spares it a backward pass."""
+    options = [possible_layouts(call.positions, rows) for call in calls]
+    if rows < 4 * _SAMPLE_ROWS or all(len(each) <= 1 for each in options):
+        return None
+    outputs, _, twins = _recorded(function, take_rows(x, slice(_SAMPLE_ROWS)), function.live_parameters())
+    shown = _layouts(outputs, twins)
+    if [(twin.weight, twin.bias) for twin in shown] != [(call.weight, call.bias) for call in calls]:
+        return None
+    layouts = [Layout(each.before, rows) for each in shown.values()]
+    return dict(zip(calls, layouts, strict=True)) if all(map(contains, options, layouts)) else None
 
 
 def _layouts(outputs: Tensor, calls: Sequence[Recorded]) -> dict[Recorded, Layout]:
