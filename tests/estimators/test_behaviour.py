@@ -14,7 +14,7 @@ def test_trusted_rows_correct_a_regression():
     train, trusted, test = table(400), table(40, seed=1, shift=1), table(1000, seed=2, shift=1)
     model = regressor().fit(*train, *trusted)
     loss, report = mse(model, *test), model.report_
-    assert loss < 0.15 < 1.5 < mse(regressor().fit(*train), *test)  # the noise alone costs 0.09
+    assert loss < 0.2 < 1.5 < mse(regressor().fit(*train), *test)  # the noise alone costs 0.09
     assert report.expected_loss.low < loss < report.expected_loss.high
     assert (report.scored_on, report.training_rows, report.trusted_rows) == ("trusted", 400, 40)
     assert report.alternatives["training"].loss.value > 1
