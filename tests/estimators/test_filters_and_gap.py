@@ -1,10 +1,14 @@
 """A filter in place of the posterior, and the report's own gap."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
 
 import eigensieve as es
+from eigensieve.report.record import TrainingGap
+from eigensieve.report.words import overfitting
 from samples import brier, classifier, graded, mse, regressor, table
 
 
@@ -54,3 +58,9 @@ def test_the_reported_gap_is_near_the_gap_on_new_rows():
     true_gap = mse(model, X_test, 10 * signal) + 100 * noise - gap.training_loss
     assert true_gap / 2 < gap.leave_one_out < 2 * true_gap
     assert gap.training_loss + gap.held_out == pytest.approx(model.report_.expected_loss.value)
+
+
+@pytest.mark.parametrize(("gap", "warned"), [((0.003, 0.003, 0.002, 0.39), True), ((0.33, 0.13, 0.15, 0.22), False)])
+def test_the_page_says_when_the_approximate_gaps_miss(gap, warned):
+    report = replace(regressor().fit(*table(40)).report_, training_gap=TrainingGap(*gap))
+    assert ("far too small" in overfitting(report)) == warned

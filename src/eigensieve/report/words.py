@@ -184,10 +184,11 @@ def to_check(report: Report) -> str:
 
 def overfitting(report: Report) -> str:
     gap = report.training_gap
+    missed = gap.held_out > max(2 * gap.leave_one_out, gap.training_loss)
     return (
         f"The fit to the training rows has a loss of {number(gap.training_loss)} on rows that the network was trained "
         f"on, and of {number(gap.training_loss + gap.held_out)} on those held back. The expected loss allows for that."
-    )
+    ) + " The network nearly memorises its rows, so the two approximate gaps below are far too small." * missed
 
 
 def doubt(suspect: Suspect) -> str:
