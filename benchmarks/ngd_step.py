@@ -11,7 +11,7 @@ from torch.func import functional_call, grad, vmap
 from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
 import eigensieve as es
-from eigensieve.modes import filters
+from eigensieve import filters
 from eigensieve.papers.ngd_training import Rows, live_network
 
 ROWS, FEATURES, WIDTH, LR, REPEATS = 512, 8, 4096, 0.01, 3

@@ -8,7 +8,7 @@ import torch
 from torch import distributed, nn
 
 import eigensieve as es
-from eigensieve.kernel import Linearization
+from eigensieve.kernel.linearization import Linearization
 from eigensieve.modes.landmarks import Chunk, find_modes
 from samples import classifier, graded, regressor, table
 

@@ -7,6 +7,7 @@ import eigensieve as es
 def test_the_public_names():
     assert es.__all__ == [
         "InputError",
+        "LinearizedModel",
         "NaturalGradient",
         "SieveClassifier",
         "SieveRegressor",

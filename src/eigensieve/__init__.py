@@ -6,20 +6,22 @@ from typing import TYPE_CHECKING
 from eigensieve.errors import InputError
 
 if TYPE_CHECKING:
+    from eigensieve import filters
     from eigensieve.estimators.classifier import SieveClassifier
     from eigensieve.estimators.model_file import load, save
     from eigensieve.estimators.regressor import SieveRegressor
-    from eigensieve.gap import generalization_gap
-    from eigensieve.kernel import tangent_kernel
-    from eigensieve.modes import filters
+    from eigensieve.gap.choice import generalization_gap
+    from eigensieve.kernel.tangent import tangent_kernel
     from eigensieve.modes.collectives import alone
     from eigensieve.tables.reading import read_table
     from eigensieve.training.adaptation import adapt
     from eigensieve.training.closed_form import solve
+    from eigensieve.training.linearized import LinearizedModel
     from eigensieve.training.natural_gradient import NaturalGradient
 
 __all__ = [
     "InputError",
+    "LinearizedModel",
     "NaturalGradient",
     "SieveClassifier",
     "SieveRegressor",
@@ -36,29 +38,30 @@ __all__ = [
 
 # Imported on first use, so that `eigensieve --help` loads neither torch nor scikit-learn.
 _HOMES = {
+    "LinearizedModel": "training.linearized",
     "NaturalGradient": "training.natural_gradient",
     "SieveClassifier": "estimators.classifier",
     "SieveRegressor": "estimators.regressor",
     "adapt": "training.adaptation",
     "alone": "modes.collectives",
-    "filters": "modes.filters",
-    "generalization_gap": "gap",
+    "generalization_gap": "gap.choice",
     "load": "estimators.model_file",
     "read_table": "tables.reading",
     "save": "estimators.model_file",
     "solve": "training.closed_form",
-    "tangent_kernel": "kernel",
+    "tangent_kernel": "kernel.tangent",
 }
 
 
 def __dir__() -> list[str]:
-    return __all__
+    return list(__all__)
 
 
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
+        if name == "filters":
+            return import_module("eigensieve.filters")
         if name not in _HOMES:
             raise AttributeError(f"module 'eigensieve' has no attribute {name!r}")
-        home = import_module(f"eigensieve.{_HOMES[name]}")
-        return home if _HOMES[name].endswith(f".{name}") else getattr(home, name)
+        return getattr(import_module(f"eigensieve.{_HOMES[name]}"), name)

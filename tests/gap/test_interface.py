@@ -6,7 +6,7 @@ from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
 import eigensieve as es
-from eigensieve.kernel import Jacobian
+from eigensieve.kernel.jacobian import Jacobian
 from gap_cases import ridge_fit
 from kernel_cases import Custom, batch_norm
 

@@ -10,7 +10,7 @@ from eigensieve.gap.chain import sweeps
 from eigensieve.gap.curvature import lanczos
 from eigensieve.gap.moments import Moments
 from eigensieve.gap.problem import Problem
-from eigensieve.kernel import Linearization
+from eigensieve.kernel.linearization import Linearization
 from gap_cases import approx, dense_terms, labels, linear, minimised, ridge_fit, ridge_weights
 from kernel_cases import CASES, mlp
 from oracle import assert_close

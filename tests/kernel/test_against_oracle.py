@@ -5,8 +5,9 @@ from hypothesis import strategies as st
 from torch import nn
 
 import eigensieve as es
-from eigensieve.kernel import Linearization, linearization, memory
+from eigensieve.kernel import linearization, memory
 from eigensieve.kernel.general import StreamedBlock
+from eigensieve.kernel.linearization import Linearization
 from kernel_cases import CASES, GENERAL, Custom, TwoSums, mlp
 from oracle import assert_close, dense_jacobian, flat
 

@@ -7,7 +7,8 @@ from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
 import eigensieve as es
-from eigensieve.kernel import Linearization, memory
+from eigensieve.kernel import memory
+from eigensieve.kernel.linearization import Linearization
 from eigensieve.kernel.rules.linear import LinearBlock
 from kernel_cases import CASES, Custom, batch_norm, mlp
 from oracle import assert_close

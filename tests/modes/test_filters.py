@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import eigensieve as es
-from eigensieve.modes import filters
+from eigensieve import filters
 from eigensieve.modes.gains import gains_of
 
 EVIDENCE = filters.Evidence(

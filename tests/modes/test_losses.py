@@ -4,7 +4,7 @@ from torch.nn import functional
 from torch.utils.data import DataLoader, TensorDataset
 
 import eigensieve as es
-from eigensieve.kernel import gather
+from eigensieve.kernel.data import gather
 from eigensieve.modes.losses import loss_named
 from oracle import assert_close
 

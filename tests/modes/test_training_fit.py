@@ -1,7 +1,8 @@
 import pytest
 import torch
 
-from eigensieve.kernel import Linearization, row_slices
+from eigensieve.kernel.linearization import Linearization
+from eigensieve.kernel.rows import row_slices
 from eigensieve.modes.landmarks import Chunk, find_modes
 from eigensieve.modes.likelihoods import Gaussian, Softmax, at_outputs
 from eigensieve.modes.ridge import ScoredRows, fit_ridge

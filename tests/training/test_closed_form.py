@@ -7,8 +7,8 @@ from torch import nn
 
 import eigensieve as es
 import literal
-from eigensieve.kernel import Linearization
-from eigensieve.modes import filters
+from eigensieve import filters
+from eigensieve.kernel.linearization import Linearization
 from eigensieve.modes.losses import loss_named
 from eigensieve.training.damping import CANDIDATES, left_out_losses
 from eigensieve.training.fisher import Fisher

@@ -10,7 +10,7 @@ from torch.utils.data import DataLoader, TensorDataset
 
 import eigensieve as es
 import literal
-from eigensieve.modes import filters
+from eigensieve import filters
 from kernel_cases import CASES
 from literal import network, rows, weights
 from oracle import assert_close, dense_jacobian

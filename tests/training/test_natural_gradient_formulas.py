@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 import eigensieve as es
 import literal
-from eigensieve.modes import filters
+from eigensieve import filters
 from literal import NOISE, Spy, network, rows, weights
 from oracle import assert_close, dense_jacobian
 

@@ -19,7 +19,8 @@ from eigensieve.gap.result import Estimate, Gap
 from eigensieve.gap.schedule import Langevin
 from eigensieve.gap.size import bytes_needed
 from eigensieve.gap.verdict import complaints, judge
-from eigensieve.kernel import Data, Readout
+from eigensieve.kernel.data import Data
+from eigensieve.kernel.function import Readout
 from eigensieve.modes.losses import LossName
 from eigensieve.progress import Progress, silent
 

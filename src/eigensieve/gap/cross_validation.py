@@ -9,7 +9,8 @@ from torch import Tensor, nn
 from eigensieve.errors import InputError
 from eigensieve.gap.problem import Problem
 from eigensieve.gap.result import Estimate
-from eigensieve.kernel import Linearization, take_rows
+from eigensieve.kernel.linearization import Linearization
+from eigensieve.kernel.rows import take_rows
 from eigensieve.progress import Progress
 
 Train = Callable[[Any, Tensor], nn.Module]

@@ -7,7 +7,9 @@ from torch import Tensor
 
 from eigensieve.gap.per_row import hessian_root
 from eigensieve.gap.problem import Problem
-from eigensieve.kernel import Jacobian, Linearization, row_slices
+from eigensieve.kernel.jacobian import Jacobian
+from eigensieve.kernel.linearization import Linearization
+from eigensieve.kernel.rows import row_slices
 from eigensieve.modes.shards import shared_gram
 from eigensieve.modes.spectrum import decompose
 

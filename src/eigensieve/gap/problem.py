@@ -6,10 +6,11 @@ import torch
 from torch import Tensor, nn
 
 from eigensieve.errors import InputError
-from eigensieve.kernel import Data, Readout, Tangent, count_rows, row_slices, take_rows
-from eigensieve.kernel.function import RowFunction
+from eigensieve.kernel.block import Tangent
+from eigensieve.kernel.data import Data
+from eigensieve.kernel.function import Readout, RowFunction
 from eigensieve.kernel.memory import measure_rows
-from eigensieve.kernel.rows import Rows, check_finite
+from eigensieve.kernel.rows import Rows, check_finite, count_rows, row_slices, take_rows
 from eigensieve.modes.losses import LossName, loss_named
 from eigensieve.modes.shards import all_rows
 

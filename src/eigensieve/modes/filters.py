@@ -12,18 +12,6 @@ from torch import Tensor
 from eigensieve.errors import InputError
 from eigensieve.modes.gains import Evidence, Filter, check_filter, gains_of
 
-__all__ = [
-    "Agreement",
-    "Evidence",
-    "Filter",
-    "Floor",
-    "Ideal",
-    "KeepLargest",
-    "KeepSmallest",
-    "SelfChallenge",
-    "SelfDistillation",
-]
-
 
 class _Composable(ABC):
     @abstractmethod

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 from torch import Tensor
 
-from eigensieve.kernel import Jacobian, Weights
+from eigensieve.kernel.block import Weights
+from eigensieve.kernel.jacobian import Jacobian
 
 Layer = tuple[str, ...]
 """The names of the parameters that are scaled together."""

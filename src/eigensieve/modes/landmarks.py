@@ -5,7 +5,9 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from eigensieve.kernel import Jacobian, Tangent, Weights, row_slices
+from eigensieve.kernel.block import Tangent, Weights
+from eigensieve.kernel.jacobian import Jacobian
+from eigensieve.kernel.rows import row_slices
 from eigensieve.modes.collectives import agreed, summed, together
 from eigensieve.modes.spectrum import decompose
 

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from eigensieve.errors import InputError
-from eigensieve.kernel import Data, Inputs, Jacobian, gather, join_rows, row_slices, take_rows
-from eigensieve.kernel.data import gather_any
-from eigensieve.kernel.rows import map_tensors, tensors_of
+from eigensieve.kernel.data import Data, gather, gather_any, join_rows
+from eigensieve.kernel.jacobian import Jacobian
+from eigensieve.kernel.rows import Inputs, map_tensors, row_slices, take_rows, tensors_of
 from eigensieve.modes.collectives import gathered, processes, rank, summed, together
 
 Pair = tuple[Inputs, Tensor]

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 import eigensieve as es
-from eigensieve.modes import filters
+from eigensieve import filters
 from eigensieve.papers.experiment import Record
 
 Rows = tuple[Tensor, Tensor]

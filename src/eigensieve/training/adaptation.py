@@ -9,8 +9,11 @@ import torch
 from torch import Tensor, nn
 
 from eigensieve.errors import InputError
-from eigensieve.kernel import Data, Inputs, Jacobian, Linearization, Readout, join_rows, row_slices, take_rows
-from eigensieve.kernel.rows import map_tensors
+from eigensieve.kernel.data import Data, join_rows
+from eigensieve.kernel.function import Readout
+from eigensieve.kernel.jacobian import Jacobian
+from eigensieve.kernel.linearization import Linearization
+from eigensieve.kernel.rows import Inputs, map_tensors, row_slices, take_rows
 from eigensieve.modes.collectives import summed
 from eigensieve.modes.kernels import Layer, unit_diagonal
 from eigensieve.modes.landmarks import Chunk, find_modes

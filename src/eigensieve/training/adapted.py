@@ -6,7 +6,9 @@ from dataclasses import astuple, dataclass
 import torch
 from torch import Tensor, nn
 
-from eigensieve.kernel import Inputs, Linearization, Readout, take_rows
+from eigensieve.kernel.function import Readout
+from eigensieve.kernel.linearization import Linearization
+from eigensieve.kernel.rows import Inputs, take_rows
 from eigensieve.modes.uncertainty import Estimate
 from eigensieve.training.linearized import Fold, LinearizedModel
 

@@ -9,7 +9,11 @@ import torch
 from torch import Tensor, nn
 
 from eigensieve.errors import InputError
-from eigensieve.kernel import Data, Linearization, Readout, Tangent, gather, row_slices, take_rows
+from eigensieve.kernel.block import Tangent
+from eigensieve.kernel.data import Data, gather
+from eigensieve.kernel.function import Readout
+from eigensieve.kernel.linearization import Linearization
+from eigensieve.kernel.rows import row_slices, take_rows
 from eigensieve.modes.gains import Filter, check_filter
 from eigensieve.modes.losses import LossName, loss_named
 from eigensieve.modes.shards import all_rows

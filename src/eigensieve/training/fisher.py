@@ -4,7 +4,9 @@ import torch
 from torch import Tensor
 
 from eigensieve.errors import InputError
-from eigensieve.kernel import Inputs, Linearization, Tangent, count_rows
+from eigensieve.kernel.block import Tangent
+from eigensieve.kernel.linearization import Linearization
+from eigensieve.kernel.rows import Inputs, count_rows
 from eigensieve.modes.filters import floor_of
 from eigensieve.modes.gains import Evidence, Filter, gains_of
 from eigensieve.modes.losses import Loss

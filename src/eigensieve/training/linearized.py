@@ -7,7 +7,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from eigensieve.kernel import Inputs, Jacobian, Linearization, Readout, Tangent, count_rows, row_slices, take_rows
+from eigensieve.kernel.block import Tangent
+from eigensieve.kernel.function import Readout
+from eigensieve.kernel.jacobian import Jacobian
+from eigensieve.kernel.linearization import Linearization
+from eigensieve.kernel.rows import Inputs, count_rows, row_slices, take_rows
 
 _CHUNK_ROWS = 2048
 

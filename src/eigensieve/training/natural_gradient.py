@@ -10,8 +10,11 @@ import torch
 from torch import Tensor, nn
 
 from eigensieve.errors import InputError
-from eigensieve.kernel import Data, Inputs, Linearization, Readout, Tangent
-from eigensieve.kernel.rows import map_tensors, tensors_of
+from eigensieve.kernel.block import Tangent
+from eigensieve.kernel.data import Data
+from eigensieve.kernel.function import Readout
+from eigensieve.kernel.linearization import Linearization
+from eigensieve.kernel.rows import Inputs, map_tensors, tensors_of
 from eigensieve.modes.collectives import agreed
 from eigensieve.modes.gains import Filter
 from eigensieve.modes.losses import LossName, loss_named

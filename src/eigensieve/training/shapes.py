@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from eigensieve.kernel import Jacobian, Tangent, Weights
+from eigensieve.kernel.block import Tangent, Weights
+from eigensieve.kernel.jacobian import Jacobian
 from eigensieve.modes.kernels import variation
 from eigensieve.modes.landmarks import Modes
 

@@ -7,7 +7,10 @@ from functools import cached_property
 import torch
 from torch import Tensor, nn
 
-from eigensieve.kernel import Linearization, Readout, Tangent, Weights, row_slices
+from eigensieve.kernel.block import Tangent, Weights
+from eigensieve.kernel.function import Readout
+from eigensieve.kernel.linearization import Linearization
+from eigensieve.kernel.rows import row_slices
 from eigensieve.modes.collectives import summed
 from eigensieve.modes.kernels import Layer, unit_diagonal
 from eigensieve.modes.landmarks import Chunk, Modes, find_modes

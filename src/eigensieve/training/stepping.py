@@ -8,7 +8,9 @@ from numbers import Integral, Real
 from torch import Tensor
 
 from eigensieve.errors import InputError
-from eigensieve.kernel import Inputs, Readout, Tangent
+from eigensieve.kernel.block import Tangent
+from eigensieve.kernel.function import Readout
+from eigensieve.kernel.rows import Inputs
 from eigensieve.modes.gains import Filter, check_filter
 from eigensieve.modes.losses import Loss
 from eigensieve.training.damping import Damping, check_damping

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor, nn
 
-from eigensieve.kernel import Tangent
+from eigensieve.kernel.block import Tangent
 
 
 def copy_weights(net: nn.Module) -> Tangent:
