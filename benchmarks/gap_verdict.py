@@ -60,7 +60,7 @@ def measure(case: Case) -> Iterable[dict[str, object]]:
     about = {"case": case.name, "regime": case.regime, "outputs": case.outputs, **held_out_gap(case, net)}
     for method, settings in METHODS.items():
         start = time.process_time()
-        retraining = {"train": train} if method == "cv" else {}
+        retraining = {"retrain": train} if method == "cv" else {}
         gap = es.generalization_gap(net, case.training, case.loss, case.weight_decay, method, **settings, **retraining)
         seconds = sum(training_seconds) if method == "cv" else time.process_time() - start
         yield about | {"method": method, "value": gap.value, "reliable": gap.reliable, "seconds": seconds}

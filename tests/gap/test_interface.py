@@ -15,7 +15,7 @@ METHODS = ["auto", "loo", "fv", "tic", "lfv", "cv"]
 
 def estimate(net, data, method, loss="mse", **settings):
     copies = [copy.deepcopy(net) for _ in range(5)]
-    return es.generalization_gap(net, data, loss, 0.1, method, steps=30, train=lambda x, y: copies.pop(), **settings)
+    return es.generalization_gap(net, data, loss, 0.1, method, steps=30, retrain=lambda x, y: copies.pop(), **settings)
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
@@ -88,9 +88,9 @@ def test_auto_samples_when_no_closed_form_fits():
         ({"weight_decay": None}, "weight_decay is None"),
         ({"noise_variance": float("nan")}, "noise_variance is nan"),
         ({"noise_variance": 1, "loss": "cross_entropy"}, "noise_variance is for 'mse'"),
-        ({"method": "cv"}, "train is None"),
-        ({"method": "cv", "train": lambda x, y: None}, "returned a NoneType"),
-        ({"train": print, "folds": 41}, "folds is 41"),
+        ({"method": "cv"}, "retrain is None"),
+        ({"method": "cv", "retrain": lambda x, y: None}, "returned a NoneType"),
+        ({"retrain": print, "folds": 41}, "folds is 41"),
         ({"method": "lfv", "steps": 10}, "keeps 9 draws"),
         ({"steps": 1e3}, "steps is 1000.0"),
         ({"burn_in": 100}, "burn_in is 100"),
@@ -110,4 +110,4 @@ def test_bad_input_is_named(settings, words):
 def test_train_may_not_return_the_network_itself():
     net, x, y = ridge_fit()
     with pytest.raises(es.InputError, match="the network itself"):
-        es.generalization_gap(net, (x, y), "mse", 0.1, "cv", train=lambda x, y: net)
+        es.generalization_gap(net, (x, y), "mse", 0.1, "cv", retrain=lambda x, y: net)

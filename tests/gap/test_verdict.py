@@ -39,7 +39,7 @@ def test_adamw_is_noticed(method):
     net = descended(x, y, torch.optim.AdamW, 300, lr=0.01, weight_decay=0.1)
     gap = es.generalization_gap(net, (x, y), "mse", 0.1, method, steps=30)
     assert not gap.reliable
-    assert all(words in str(gap) for words in ("contradict", "AdamW", "not at a minimum", "train="))
+    assert all(words in str(gap) for words in ("contradict", "AdamW", "not at a minimum", "retrain="))
 
 
 def test_stopping_early_is_noticed_and_answered_by_the_matched_ridge():
@@ -104,7 +104,7 @@ def test_saturated_logits_give_a_finite_answer():
 def test_cross_validation_with_a_fold_a_row_is_leave_one_out():
     net, x, y = ridge_fit(rows=20)
     gap = es.generalization_gap(
-        net, (x, y), "mse", 0.1, "cv", train=lambda x, y: linear(ridge_weights(x, y, 2.0)), folds=20
+        net, (x, y), "mse", 0.1, "cv", retrain=lambda x, y: linear(ridge_weights(x, y, 2.0)), folds=20
     )
     assert gap.reliable
     assert torch.allclose(gap.per_row, es.generalization_gap(net, (x, y), "mse", 0.1).per_row)
@@ -112,7 +112,7 @@ def test_cross_validation_with_a_fold_a_row_is_leave_one_out():
 
 def test_refits_unlike_the_network_are_flagged():
     net, x, y = ridge_fit(rows=400)
-    gap = es.generalization_gap(net, (x, y), "mse", 0.1, "cv", train=lambda x, y: linear(-ridge_weights(x, y, 1)))
+    gap = es.generalization_gap(net, (x, y), "mse", 0.1, "cv", retrain=lambda x, y: linear(-ridge_weights(x, y, 1)))
     assert not gap.reliable
     assert "refits" in str(gap)
 
@@ -125,8 +125,8 @@ def test_auto_retrains_only_when_it_must():
         sizes.append(len(x))
         return linear(ridge_weights(x, y, 3.0))
 
-    assert es.generalization_gap(net, (x, y), "mse", 0.1, train=train).method == "loo"
+    assert es.generalization_gap(net, (x, y), "mse", 0.1, retrain=train).method == "loo"
     assert sizes == []
-    gap = es.generalization_gap(net, (x, y), "mse", 10.0, train=train)
+    gap = es.generalization_gap(net, (x, y), "mse", 10.0, retrain=train)
     assert (gap.method, gap.reliable, sizes) == ("cv", True, [24] * 5)
     assert "contradict" in str(gap)

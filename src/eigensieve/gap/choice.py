@@ -11,11 +11,11 @@ import torch
 from torch import nn
 
 from eigensieve.errors import InputError
-from eigensieve.gap.cross_validation import Train, cross_validate
+from eigensieve.gap.cross_validation import Retrain, cross_validate
 from eigensieve.gap.langevin import langevin_variance
 from eigensieve.gap.linearized import ClosedForms
 from eigensieve.gap.problem import Problem
-from eigensieve.gap.result import Estimate, Gap
+from eigensieve.gap.result import Finding, Gap
 from eigensieve.gap.schedule import Langevin
 from eigensieve.gap.size import bytes_needed
 from eigensieve.gap.verdict import complaints, judge
@@ -39,7 +39,7 @@ def generalization_gap(
     *,
     readout: Readout | None = None,
     kappa: float = 0.0,
-    train: Train | None = None,
+    retrain: Retrain | None = None,
     folds: int = 5,
     step_size: float | None = None,
     steps: int | None = None,
@@ -48,7 +48,7 @@ def generalization_gap(
     batch_rows: int | None = None,
     seed: int | torch.Generator = 0,
     max_bytes: float = 4e9,
-    progress: Progress = silent,
+    progress: Progress | None = None,
 ) -> Gap:
     """Expected test loss minus training loss, per row, from the training rows alone. Read `reliable` first.
 
@@ -62,7 +62,7 @@ def generalization_gap(
         noise_variance: Of each label, for "mse". By default it is estimated from the residuals.
         readout: Picks the outputs from what the module returns.
         kappa: "tic" keeps the modes whose Fisher eigenvalue exceeds `kappa^2`.
-        train: For "cv": `train(x, y)` returns a new module, trained on those rows as `net` was on all.
+        retrain: For "cv": `retrain(x, y)` returns a new module, trained on those rows as `net` was on all.
         folds: For "cv".
         step_size: For "lfv". By default a tenth of one over the top curvature.
         steps: Of each chain. By default enough for the slow modes, up to 8,000 passes through the rows.
@@ -73,7 +73,7 @@ def generalization_gap(
         max_bytes: A closed form that needs more memory is refused.
         progress: Called with a stage, the units done and their total.
     """
-    _check_choices(method, loss, noise_variance, train)
+    _check_choices(method, loss, noise_variance, retrain)
     _check_numbers("0 or more", lambda value: value >= 0, weight_decay=weight_decay, kappa=kappa)
     _check_numbers("from 0 up to 1", lambda value: 0 <= value < 1, burn_in=burn_in)
     sizes = _given(noise_variance=noise_variance, step_size=step_size)
@@ -85,26 +85,26 @@ def generalization_gap(
 
     problem = Problem(net, data, loss, weight_decay, noise_variance, readout, batch_rows)
     generator = _generator(seed, problem.weights.device)
-    settings = Langevin(step_size, steps, burn_in, chains, batch_rows)
+    settings, progress = Langevin(step_size, steps, burn_in, chains, batch_rows), progress or silent
     sample = partial(langevin_variance, problem, settings, generator, progress)
-    retrain = None
-    if train is not None:
+    validate = None
+    if retrain is not None:
         allowed = range(2, problem.rows + 1)
         _check_numbers(f"whole and from 2 to {problem.rows}", lambda value: value in allowed, folds=folds)
-        retrain = partial(cross_validate, problem, train, int(folds), generator, progress)
+        validate = partial(cross_validate, problem, retrain, int(folds), generator, progress)
 
     if method == "auto":
-        estimate = _first_sound(_cheapest_first(problem, max_bytes, sample, retrain))
+        finding = _first_sound(_cheapest_first(problem, max_bytes, sample, validate))
     elif method == "lfv":
-        estimate = sample()
-    elif method == "cv" and retrain is not None:
-        estimate = retrain()
+        finding = sample()
+    elif method == "cv" and validate is not None:
+        finding = validate()
     else:
-        estimate = _closed_form(problem, method, kappa, max_bytes)
-    return judge(estimate, problem)
+        finding = _closed_form(problem, method, kappa, max_bytes)
+    return judge(finding, problem)
 
 
-def _closed_form(problem: Problem, method: Method, kappa: float, max_bytes: float) -> Estimate:
+def _closed_form(problem: Problem, method: Method, kappa: float, max_bytes: float) -> Finding:
     if (needed := bytes_needed(problem)) > max_bytes:
         raise InputError(
             f"method={method!r} needs about {needed / 1e9:.3g} GB for {problem.rows:,} rows, "
@@ -118,8 +118,8 @@ def _closed_form(problem: Problem, method: Method, kappa: float, max_bytes: floa
 
 
 def _cheapest_first(
-    problem: Problem, max_bytes: float, sample: Callable[[], Estimate], retrain: Callable[[], Estimate] | None
-) -> Iterator[Estimate]:
+    problem: Problem, max_bytes: float, sample: Callable[[], Finding], validate: Callable[[], Finding] | None
+) -> Iterator[Finding]:
     # FV and TIC pass only where leave-one-out does, and the chains need all that it needs and low leverage besides.
     if bytes_needed(problem) <= max_bytes:
         forms = ClosedForms(problem)
@@ -127,16 +127,16 @@ def _cheapest_first(
         yield forms.matched_leave_one_out()
     else:
         yield sample()
-    if retrain is not None:
-        yield retrain()
+    if validate is not None:
+        yield validate()
 
 
-def _first_sound(estimates: Iterator[Estimate]) -> Estimate:
+def _first_sound(findings: Iterator[Finding]) -> Finding:
     """Where none is sound: cross-validation if it ran, as it assumes least, or else the first."""
     tried = []
-    for estimate in estimates:
-        tried.append(estimate)
-        if not complaints(estimate):
+    for finding in findings:
+        tried.append(finding)
+        if not complaints(finding):
             break
     first, last = tried[0], tried[-1]
     if last.method == "cv":
@@ -152,14 +152,14 @@ def _generator(seed: object, device: torch.device) -> torch.Generator:
     return torch.Generator(device).manual_seed(int(seed))
 
 
-def _check_choices(method: Method, loss: LossName, noise_variance: float | None, train: Train | None) -> None:
+def _check_choices(method: Method, loss: LossName, noise_variance: float | None, retrain: Retrain | None) -> None:
     if method not in get_args(Method):
         raise InputError(f"method is {method!r}. Use one of {', '.join(map(repr, get_args(Method)))}.")
     if noise_variance is not None and loss != "mse":
         raise InputError(f"noise_variance is for 'mse', but the loss is {loss!r}. Leave it out.")
-    if (method == "cv" or train is not None) and not callable(train):
+    if (method == "cv" or retrain is not None) and not callable(retrain):
         raise InputError(
-            f"train is {train!r}. To cross-validate, pass a function train(x, y) that returns a new module."
+            f"retrain is {retrain!r}. To cross-validate, pass a function retrain(x, y) that returns a new module."
         )
 
 

@@ -8,25 +8,25 @@ from torch import Tensor, nn
 
 from eigensieve.errors import InputError
 from eigensieve.gap.problem import Problem
-from eigensieve.gap.result import Estimate
+from eigensieve.gap.result import Finding
 from eigensieve.kernel.linearization import Linearization
 from eigensieve.kernel.rows import take_rows
 from eigensieve.progress import Progress
 
-Train = Callable[[Any, Tensor], nn.Module]
+Retrain = Callable[[Any, Tensor], nn.Module]
 """Given some of the rows as `(x, y)`, returns a new module trained on them."""
 
 
 def cross_validate(
-    problem: Problem, train: Train, folds: int, generator: torch.Generator, progress: Progress
-) -> Estimate:
+    problem: Problem, retrain: Retrain, folds: int, generator: torch.Generator, progress: Progress
+) -> Finding:
     held_out, trained_on = torch.zeros_like(problem.losses), torch.zeros_like(problem.losses)
     order = torch.randperm(problem.rows, generator=generator, device=generator.device).cpu()
     for fold, rows in enumerate(order.tensor_split(folds)):
         progress("Cross-validating", fold, folds)
         kept = torch.ones(problem.rows, dtype=torch.bool).index_fill(0, rows, False)
         with torch.enable_grad():
-            refit = train(take_rows(problem.x, kept), problem.y[kept])
+            refit = retrain(take_rows(problem.x, kept), problem.y[kept])
         losses = _losses(refit, problem)
         held_out[rows] = losses[rows]
         trained_on[kept] += losses[kept] / (folds - 1)
@@ -38,15 +38,15 @@ def cross_validate(
     # Measured on the refits alone, so that a network unlike them cannot widen its own allowance.
     allowance = (held_out - trained_on).mean().abs() + 2 * held_out.std() / problem.rows**0.5 + problem.rounding
     mismatch = float((trained_on - problem.losses).mean().abs() / allowance)
-    return Estimate("cv", per_row, problem.noise_variance(parameters)).checked(refit_mismatch=mismatch)
+    return Finding("cv", per_row, problem.noise_variance(parameters)).checked(refit_mismatch=mismatch)
 
 
 def _losses(refit: object, problem: Problem) -> Tensor:
     if not isinstance(refit, nn.Module):
-        raise InputError(f"train returned a {type(refit).__name__}. Make it return the module that it trained.")
+        raise InputError(f"retrain returned a {type(refit).__name__}. Make it return the module that it trained.")
     if {id(part) for part in problem.net.parameters() if part.requires_grad} & set(map(id, refit.parameters())):
         raise InputError(
-            "train returned the network itself, which has already seen the held-out rows. Make it build a new module."
+            "retrain returned the network itself, which has already seen the held-out rows. Make it build a new module."
         )
     linearization = Linearization(refit, problem.readout)
     outputs = torch.cat([linearization.outputs(take_rows(problem.x, rows)) for rows in problem.chunks()])

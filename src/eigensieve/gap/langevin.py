@@ -13,7 +13,7 @@ from eigensieve.gap.moments import Moments
 from eigensieve.gap.optimum import decay_notes, decrement
 from eigensieve.gap.per_row import hessian_root
 from eigensieve.gap.problem import Problem, one_nat
-from eigensieve.gap.result import Estimate, waic
+from eigensieve.gap.result import Finding, waic
 from eigensieve.gap.schedule import Langevin, Schedule
 from eigensieve.kernel.rows import Rows
 from eigensieve.progress import Progress
@@ -24,7 +24,7 @@ _SWEEPS_A_LOOK = 50
 _DIVERGED = 1e6
 
 
-def langevin_variance(problem: Problem, settings: Langevin, generator: torch.Generator, progress: Progress) -> Estimate:
+def langevin_variance(problem: Problem, settings: Langevin, generator: torch.Generator, progress: Progress) -> Finding:
     nodes, leverages = _hat_spectrum(problem, generator)
     parameters = float(leverages.sum())
     noise = problem.noise_variance(parameters)
@@ -45,15 +45,13 @@ def langevin_variance(problem: Problem, settings: Langevin, generator: torch.Gen
     sampled = _sample(problem, schedule, nat, generator, progress)
     if sampled is None:
         note = f"A chain diverged at step_size={schedule.step_size:.2g}. Pass a tenth of that."
-        return Estimate(
-            "lfv", torch.full_like(problem.losses, math.nan), noise, diagnostics=known, notes=(*notes, note)
-        )
+        return Finding("lfv", torch.full_like(problem.losses, math.nan), noise, diagnostics=known, notes=(*notes, note))
 
     moments, top = sampled
     variances = moments.variance()
     total = variances.sum()
     bias = float(total) * max(known["step_bias"], known["unreached"] / max(1 - known["unreached"], 1e-9))
-    return Estimate(
+    return Finding(
         "lfv",
         variances * nat,
         noise,

@@ -11,7 +11,7 @@ from eigensieve.gap.fisher import fisher_of
 from eigensieve.gap.matched_ridge import match_ridge
 from eigensieve.gap.optimum import decay_notes, decrement, implied_decay
 from eigensieve.gap.problem import Problem, one_nat
-from eigensieve.gap.result import Estimate, waic
+from eigensieve.gap.result import Finding, waic
 
 _PROBED_ROWS = 7
 # A singular value that equals kappa but for rounding is not above it.
@@ -31,33 +31,33 @@ class ClosedForms:
         self._decrement = decrement(problem, -float(slope @ self._newton_step))
 
     @cached_property
-    def leave_one_out(self) -> Estimate:
+    def leave_one_out(self) -> Finding:
         """At the minimum that one Gauss-Newton step reaches, so that what training left undone is not magnified."""
         outputs = self._problem.outputs + self._fisher.push(self._newton_step)
-        estimate = self._left_out(outputs, self._spread)
-        return estimate.checked(
+        finding = self._left_out(outputs, self._spread)
+        return finding.checked(
             decrement=self._decrement,
-            nonlinearity=self._nonlinearity(outputs, estimate.per_row),
+            nonlinearity=self._nonlinearity(outputs, finding.per_row),
             top_leverage=self._top_leverage(),
         )
 
-    def matched_leave_one_out(self) -> Estimate:
+    def matched_leave_one_out(self) -> Finding:
         """For a network that is not at a smooth minimum: leave-one-out under the ridge that reproduces its fit."""
         problem, matched = self._problem, match_ridge(self._fisher)
-        estimate = self._left_out(problem.outputs, self._fisher.spread(matched.ridge))
+        finding = self._left_out(problem.outputs, self._fisher.spread(matched.ridge))
         note = (
             "The network is not at a smooth minimum of the stated objective, so leave-one-out uses the weight decay at "
             f"which its tangent kernel fits as closely as it does, {matched.ridge / problem.rows:.2g}. That assumes "
             "that these rows taught the network all it knows."
         )
         implied = implied_decay(problem, self._loss_gradient)
-        return replace(estimate, notes=(*estimate.notes, note)).checked(
+        return replace(finding, notes=(*finding.notes, note)).checked(
             unexplained=matched.unexplained,
-            overfit=float(estimate.per_row.mean()) / max(problem.training_loss, problem.rounding),
+            overfit=float(finding.per_row.mean()) / max(problem.training_loss, problem.rounding),
             decay_excess=problem.weight_decay / implied if implied > 0 else torch.inf,
         )
 
-    def functional_variance(self) -> Estimate:
+    def functional_variance(self) -> Finding:
         fisher, noise = self._fisher, self.leave_one_out.noise_variance
         terms = (self._spread, fisher.gradient, fisher.hessian, one_nat(noise))
         variances = per_row.functional_variance(*terms)
@@ -65,24 +65,24 @@ class ClosedForms:
         criterion = waic(predictive, variances, noise, fisher.gradient.numel())
         return self._beside_leave_one_out("fv", variances * one_nat(noise), criterion)
 
-    def takeuchi(self, kappa: float) -> Estimate:
+    def takeuchi(self, kappa: float) -> Finding:
         fisher = self._fisher
         singular_values = (fisher.eigenvalues / one_nat(self.leave_one_out.noise_variance)).sqrt()
         spread = fisher.spread_along((singular_values > kappa * (1 + _TIE)) / fisher.eigenvalues)
         return self._beside_leave_one_out("tic", per_row.quadratic_form(spread, fisher.gradient))
 
-    def _beside_leave_one_out(self, method: str, gaps: Tensor, criterion: float | None = None) -> Estimate:
+    def _beside_leave_one_out(self, method: str, gaps: Tensor, criterion: float | None = None) -> Finding:
         """FV and TIC are first-order in the leverage, so they hold only where leave-one-out holds and agrees."""
         exact = self.leave_one_out
         ratio = float((gaps.mean() + self._problem.rounding) / (exact.per_row.mean() + self._problem.rounding))
         return replace(exact, method=method, per_row=gaps, waic=criterion).checked(share_of_loo=ratio)
 
-    def _left_out(self, outputs: Tensor, spread: Tensor) -> Estimate:
+    def _left_out(self, outputs: Tensor, spread: Tensor) -> Finding:
         problem, hessian = self._problem, self._fisher.hessian
         loss, targets = problem.loss, problem.targets
         left_out = per_row.left_out_outputs(outputs, spread, loss.gradient(outputs, targets), hessian)
         parameters = float(per_row.leverage(spread, hessian).sum())
-        return Estimate(
+        return Finding(
             "loo",
             loss.per_row(left_out, targets) - loss.per_row(outputs, targets),
             problem.noise_variance(parameters),

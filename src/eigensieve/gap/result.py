@@ -9,7 +9,7 @@ from torch import Tensor
 
 
 @dataclass(frozen=True)
-class Estimate:
+class Finding:
     """A method's answer before the verdict."""
 
     method: str

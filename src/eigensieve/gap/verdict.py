@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 from eigensieve.gap.problem import Problem, one_nat
-from eigensieve.gap.result import Estimate, Gap
+from eigensieve.gap.result import Finding, Gap
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ LIMITS = {
         high=0.5,
     ),
     "top_leverage": Limit(
-        "A row has leverage {:.9g}: the fit passes through it whatever its label. Train with more weight decay.",
+        "A row has leverage {:.9g}: the fit passes through it whatever its label. Retrain with more weight decay.",
         high=1 - 1e-8,
     ),
     "share_of_loo": Limit(
@@ -54,38 +54,38 @@ LIMITS = {
         high=1.5,
     ),
     "refit_mismatch": Limit(
-        "The refits' training loss differs from the network's by {:.2g} times the gap and its error. Make `train` "
+        "The refits' training loss differs from the network's by {:.2g} times the gap and its error. Make `retrain` "
         "repeat the network's own training, from fresh weights.",
         high=1.0,
     ),
 }
 _NOT_FINITE = "The estimate is not finite."
-_NEXT = "Do not rely on this figure. Hold out some rows, or pass train= with method='cv' or 'auto' to cross-validate."
+_NEXT = "Do not rely on this figure. Hold out some rows, or pass retrain= with method='cv' or 'auto' to cross-validate."
 
 
-def complaints(estimate: Estimate) -> list[str]:
-    limited = [(LIMITS[name], value) for name, value in estimate.diagnostics.items() if name in LIMITS]
+def complaints(finding: Finding) -> list[str]:
+    limited = [(LIMITS[name], value) for name, value in finding.diagnostics.items() if name in LIMITS]
     found = [limit.complaint.format(value) for limit, value in limited if not limit.allows(value)]
-    return found if estimate.per_row.isfinite().all() else [_NOT_FINITE, *found]
+    return found if finding.per_row.isfinite().all() else [_NOT_FINITE, *found]
 
 
-def judge(estimate: Estimate, problem: Problem) -> Gap:
-    found = complaints(estimate)
-    advice = [_NEXT] if found and estimate.method != "cv" else []
-    value = float(estimate.per_row.mean())
+def judge(finding: Finding, problem: Problem) -> Gap:
+    found = complaints(finding)
+    advice = [_NEXT] if found and finding.method != "cv" else []
+    value = float(finding.per_row.mean())
     return Gap(
         value=value,
-        standard_error=math.hypot(float(estimate.per_row.std()) / problem.rows**0.5, estimate.sampling_error),
+        standard_error=math.hypot(float(finding.per_row.std()) / problem.rows**0.5, finding.sampling_error),
         unit="squared error per row" if problem.loss_name == "mse" else "nats per row",
         reliable=not found,
-        notes=(*estimate.notes, *found, *advice),
-        method=estimate.method,
+        notes=(*finding.notes, *found, *advice),
+        method=finding.method,
         training_loss=problem.training_loss,
-        penalty=value * problem.rows / one_nat(estimate.noise_variance),
-        per_row=estimate.per_row,
-        sampling_error=estimate.sampling_error,
-        noise_variance=estimate.noise_variance,
-        effective_parameters=estimate.effective_parameters,
-        waic=estimate.waic,
-        diagnostics=estimate.diagnostics,
+        penalty=value * problem.rows / one_nat(finding.noise_variance),
+        per_row=finding.per_row,
+        sampling_error=finding.sampling_error,
+        noise_variance=finding.noise_variance,
+        effective_parameters=finding.effective_parameters,
+        waic=finding.waic,
+        diagnostics=finding.diagnostics,
     )
