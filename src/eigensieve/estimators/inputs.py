@@ -30,12 +30,12 @@ class Examples:
     def __len__(self) -> int:
         return len(self.table)
 
-    def take(self, kept: NDArray[np.bool_]) -> "Examples":
-        if kept.all():
+    def take(self, kept: NDArray[np.bool_] | slice) -> "Examples":
+        if not isinstance(kept, slice) and kept.all():
             return self
         weights = None if self.weights is None else self.weights[kept]
         groups = None if self.groups is None else self.groups[kept]
-        return replace(self, table=self.table[kept], labels=self.labels[kept], weights=weights, groups=groups)
+        return replace(self, table=self.table.iloc[kept], labels=self.labels.iloc[kept], weights=weights, groups=groups)
 
 
 def as_table(X: Any, where: str) -> pd.DataFrame:

@@ -9,33 +9,25 @@ import torch
 from eigensieve.errors import InputError
 from eigensieve.estimators.inputs import Examples
 from eigensieve.estimators.labels import MOST_CLASSES
-from eigensieve.modes.collectives import gathered, processes, rank
-from eigensieve.modes.shards import Shard
+from eigensieve.modes.collectives import gathered, processes
+from eigensieve.modes.shards import Shard, distinct_parts, find_share
 
 _SAMPLE_ROWS = 100_000
-_COMPARED_ROWS = 256
 
 
 def own_examples(given: Examples | None) -> Examples:
     """This process's share. An empty one takes the others' columns."""
     if given is not None and processes() == 1:
         return given
-    count = 0 if given is None else len(given)
-    spaced = None if given is None else given.take(np.arange(count) % (count // _COMPARED_ROWS + 1) == 0)
-    counts, samples = zip(*gathered((count, spaced)), strict=True)
-    if (template := _joined(list(samples))) is None:
+    share, samples = find_share(len(given or ()), lambda rows: given and given.take(rows), _same)
+    if (template := _joined(samples)) is None:
         raise InputError("X has no rows in any process. Give at least 2 labelled rows.")
-    if given is None:
-        return template.take(np.zeros(len(template), dtype=bool))
-    if len(set(counts)) == 1 and _alike(list(samples)):
-        return given.take(np.arange(count) * processes() // count == rank())
-    return given
+    return template.take(slice(0)) if given is None else given.take(share)
 
 
 def all_examples(given: Examples | None) -> Examples | None:
     """Every process's rows, in each of them."""
-    parts = [part for part in gathered(given) if part is not None]
-    return _joined(parts[:1] if _alike(parts) else parts)
+    return _joined(distinct_parts(given, _same))
 
 
 def sample_of_all(own: Examples) -> Examples:
@@ -48,11 +40,11 @@ def sample_of_all(own: Examples) -> Examples:
     return _joined(gathered(own.take(chosen))) or own
 
 
-def _alike(parts: list[Examples]) -> bool:
-    return all(each.table.equals(parts[0].table) and each.labels.equals(parts[0].labels) for each in parts[1:])
+def _same(first: Examples, second: Examples) -> bool:
+    return bool(first.table.equals(second.table) and first.labels.equals(second.labels))
 
 
-def _joined(shares: list[Examples] | list[Examples | None]) -> Examples | None:
+def _joined(shares: list[Examples]) -> Examples | None:
     parts = [part for part in shares if part]
     if len(parts) < 2:
         return parts[0] if parts else None

@@ -30,6 +30,11 @@ class Total:
     def zeros(cls, outputs: Tensor, outputs2: Tensor, *, symmetric: bool) -> Self:
         return cls(outputs.new_zeros(*outputs.shape, *outputs2.shape), symmetric)
 
+    @classmethod
+    def square(cls, size: int, like: Tensor) -> Self:
+        """Any symmetric matrix, taken as the kernel of `size` rows with one output."""
+        return cls(like.new_zeros(size, 1, size, 1), symmetric=True)
+
     def window(self, rows: slice, columns: slice) -> "Total":
         return Total(self.kernel[rows, :, columns], self.symmetric and rows == columns)
 

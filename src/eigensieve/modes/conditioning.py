@@ -56,6 +56,13 @@ def refined_sites(state: Conditioned, targets: Tensor, likelihood: Likelihood) -
     return Sites((on_old * old.values + on_new * new.values) / (on_old + on_new), 1 / (on_old + on_new))
 
 
+def settled_sites(process: Process, sites: Sites, targets: Tensor, likelihood: Likelihood, rounds: int) -> Sites:
+    """After that many rounds of expectation propagation. A Gaussian label is its own site, and needs none."""
+    for _ in range(0 if likelihood.is_gaussian else rounds):
+        sites = refined_sites(condition(process, sites, targets, likelihood), targets, likelihood)
+    return sites
+
+
 def condition(process: Process, sites: Sites, targets: Tensor, likelihood: Likelihood) -> Conditioned:
     factor = torch.linalg.cholesky(process.covariance + torch.diag_embed(sites.variances.squeeze(-1)))
     precision, residuals = torch.cholesky_inverse(factor), sites.values - process.mean

@@ -6,13 +6,12 @@ from dataclasses import dataclass
 from torch import Tensor
 
 from eigensieve.kernel.block import Tangent, Weights
+from eigensieve.kernel.contraction import Total
 from eigensieve.kernel.jacobian import Jacobian
-from eigensieve.kernel.rows import row_slices
 from eigensieve.modes.collectives import agreed, summed, together
 from eigensieve.modes.spectrum import decompose
 
 _ROUGH_CUTOFF = 1e-7  # of the largest eigenvalue; whitening a weaker direction would magnify the rounding
-_STRIP = 256
 
 
 @dataclass(frozen=True)
@@ -60,16 +59,16 @@ def find_modes(
     kept = span.eigenvalues > _ROUGH_CUTOFF * rough * span.eigenvalues[:1]
     whitening = agreed((span.eigenvectors / span.eigenvalues.sqrt())[:, kept])
     against, size = (landmarks.rounded(), len(whitening)) if rough else (landmarks, whitening.shape[1])
-    fisher, pull = whitening.new_zeros(size, size), whitening.new_zeros(size, columns)
+    total, pull = Total.square(size, whitening), whitening.new_zeros(size, columns)
     with together():
         for chunk in chunks:
             if rough:
                 features = chunk.jacobian.rounded().gram(against, weights).to(whitening)
             else:
                 features = chunk.jacobian.gram(against, weights) @ whitening
-            _add_upper_triangle(fisher, features, _times_curvature(chunk, features))
+            total.add_dense(features.T, _times_curvature(chunk, features).T, 1.0)
             pull.addmm_(features.T, chunk.gradient)
-    fisher, pull = summed(fisher.triu() + fisher.triu(1).T), summed(pull)
+    fisher, pull = summed(total.finished()), summed(pull)
     if rough:
         fisher, pull = whitening.T @ fisher @ whitening, whitening.T @ pull
     spectrum = decompose(fisher, keep_null=True)
@@ -81,8 +80,3 @@ def _times_curvature(chunk: Chunk, features: Tensor) -> Tensor:
     if chunk.curvature.shape[1] == 1:
         return chunk.curvature[:, 0] * features
     return (chunk.curvature @ features.unflatten(0, chunk.jacobian.outputs.shape)).flatten(0, 1)
-
-
-def _add_upper_triangle(total: Tensor, left: Tensor, right: Tensor) -> None:
-    for strip in row_slices(len(total), _STRIP):
-        total[strip, strip.start :].addmm_(left[:, strip].T, right[:, strip.start :])

@@ -20,6 +20,7 @@ from eigensieve.modes.conditioning import (
     first_sites,
     leave_groups_out,
     refined_sites,
+    settled_sites,
 )
 from eigensieve.modes.likelihoods import Likelihood
 
@@ -122,9 +123,7 @@ def _draw(
 
     settings = hypothesis.settings(z)
     process = shift.process(settings)
-    state = condition(process, sites, targets, likelihood)
-    for _ in range(0 if likelihood.is_gaussian else _SITE_ROUNDS):
-        state = condition(process, refined_sites(state, targets, likelihood), targets, likelihood)
+    state = condition(process, settled_sites(process, sites, targets, likelihood, _SITE_ROUNDS), targets, likelihood)
     left_out_mean, left_out_log_density = leave_groups_out(state, shift.groups)
     return _Draws(
         settings=settings,
@@ -163,9 +162,7 @@ def _peak(
     peak, information, _ = _most_probable(shift.take(rows), hypothesis, targets[rows], likelihood)
     process = shift.process(hypothesis.settings(peak))
     sites = first_sites(process, targets, likelihood)
-    for _ in range(0 if likelihood.is_gaussian else _SITE_ROUNDS):
-        sites = refined_sites(condition(process, sites, targets, likelihood), targets, likelihood)
-    return peak, information, sites
+    return peak, information, settled_sites(process, sites, targets, likelihood, _SITE_ROUNDS)
 
 
 def _most_probable(

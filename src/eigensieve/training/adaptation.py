@@ -62,7 +62,8 @@ def adapt(
         raise InputError(f"n_landmarks is {n_landmarks}. Make it at least 1.")
     (x, y), (x_trusted, y_trusted) = own_rows(train, "train"), all_rows(trusted, "trusted")
     linearization, generator = Linearization(net, readout), torch.Generator().manual_seed(seed)
-    outputs = linearization.measure(x_trusted).outputs
+    size = linearization.measure(x_trusted)
+    outputs = size.outputs
     if len(y_trusted) * outputs > MOST_TRUSTED_SLOTS:
         raise InputError(
             f"{len(y_trusted):,} trusted rows times {outputs:,} outputs is over the limit of {MOST_TRUSTED_SLOTS:,}. "
@@ -77,7 +78,7 @@ def adapt(
     landmark_x = join_rows([map_tensors(lambda tensor: tensor.to(base.device), each) for each in chosen])
     landmarks = linearization.jacobian(landmark_x)
     (weights,) = unit_diagonal(landmarks, [_layers(landmarks)])
-    chunk_rows = min(math.ceil(_CHUNK_SLOTS / outputs), linearization.measure(landmark_x).chunk_rows)
+    chunk_rows = min(math.ceil(_CHUNK_SLOTS / outputs), size.chunk_rows)
     training = _TrainingRows(linearization, x, y, objective, chunk_rows)
     modes = find_modes(landmarks, weights, training)
 

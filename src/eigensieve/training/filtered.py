@@ -9,7 +9,7 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from eigensieve.modes.conditioning import Process, condition, first_sites, refined_sites
+from eigensieve.modes.conditioning import Process, condition, first_sites, settled_sites
 from eigensieve.modes.gains import Evidence, Filter, gains_of
 from eigensieve.training.labelled import Labelled
 from eigensieve.training.linearized import Fold, combine
@@ -61,9 +61,8 @@ def _trusted_fit(fit: TrainingFit, features: Tensor, targets: Tensor, origin: Te
     for variance in _VARIANCES:
         for noise in _NOISES if likelihood.is_gaussian else (1e-6,):
             process = Process(origin.expand_as(targets), variance * kernel + noise * identity)
-            state = condition(process, first_sites(process, targets, likelihood), targets, likelihood)
-            for _ in range(0 if likelihood.is_gaussian else _SITE_ROUNDS):
-                state = condition(process, refined_sites(state, targets, likelihood), targets, likelihood)
+            sites = settled_sites(process, first_sites(process, targets, likelihood), targets, likelihood, _SITE_ROUNDS)
+            state = condition(process, sites, targets, likelihood)
             fits.append((float(state.log_evidence), variance * state.duals))
     return features.T @ max(fits, key=lambda each: each[0])[1]
 

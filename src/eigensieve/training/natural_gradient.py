@@ -30,7 +30,7 @@ from eigensieve.training.damping import (
 )
 from eigensieve.training.fisher import Fisher
 from eigensieve.training.stepping import Settings, State, StepInfo, checked_lr
-from eigensieve.training.weights import copy_weights, holding, moved_weights, set_weights
+from eigensieve.training.weights import copy_weights, holding, moved_weights, set_weights, trainable_weights
 
 _STATE_KEY = "natural_gradient"
 
@@ -88,10 +88,9 @@ class NaturalGradient(torch.optim.Optimizer):
         Under a process group, each process passes its share of the rows, and all take the step of the whole batch.
         """
         state, settings, lr = self._state, self._settings, checked_lr(self.param_groups[0]["lr"])
-        weights_now = copy_weights(self._net)
         stale = None if settings.refreshes_at(state.steps) else state.anchor
         if stale is None:
-            (x, y), weights = self._draw((x, y), "The batch"), weights_now
+            (x, y), weights = self._draw((x, y), "The batch"), copy_weights(self._net)
             fisher = self._fisher_at(weights, x, y)
             trusted = None if settings.filter is None else trusted
             judge = None if trusted is None else self._fisher_at(weights, *self._draw(trusted, "trusted"))
@@ -105,7 +104,8 @@ class NaturalGradient(torch.optim.Optimizer):
             fisher, outputs = self._fisher or self._fisher_at(weights, x, y), self._outputs(x)
             trial = self._search(fisher, x, outputs, lambda _: gains.to(outputs), lr, state.damping)
 
-        set_weights(self._net, {name: agreed(trial.weights.get(name, own)) for name, own in weights_now.items()})
+        chosen = trainable_weights(self._net) | trial.weights
+        set_weights(self._net, {name: agreed(tensor) for name, tensor in chosen.items()})
         self._state = replace(state, steps=state.steps + 1, anchor=None)
         if settings.refresh != 1:
             self._fisher, self._state = fisher, replace(self._state, anchor=(x, y, weights, trial.gains))

@@ -9,8 +9,12 @@ from torch import Tensor, nn
 from eigensieve.kernel.block import Tangent
 
 
+def trainable_weights(net: nn.Module) -> Tangent:
+    return {name: tensor.detach() for name, tensor in net.named_parameters() if tensor.requires_grad}
+
+
 def copy_weights(net: nn.Module) -> Tangent:
-    return {name: tensor.detach().clone() for name, tensor in net.named_parameters() if tensor.requires_grad}
+    return {name: tensor.clone() for name, tensor in trainable_weights(net).items()}
 
 
 def moved_weights(net: nn.Module, tangent: Tangent) -> Tangent:
