@@ -18,7 +18,6 @@ import pandas as pd
 import torch
 
 import eigensieve as es
-from eigensieve.estimators.fitting import Settings, learn_training_rows
 from eigensieve.estimators.inputs import as_examples, as_table, used_columns
 from eigensieve.estimators.labels import ClassLabels, NumberLabels
 from eigensieve.estimators.preparation import prepare
@@ -28,12 +27,13 @@ from eigensieve.modes.prior import shifted_or_not
 from eigensieve.modes.stacking import infer_stacked
 from eigensieve.papers.experiment import markdown_table
 from eigensieve.progress import silent
-from eigensieve.training.filtered import filtered
-from eigensieve.training.labelled import Labelled
+from eigensieve.sieve.filtered import filtered
+from eigensieve.sieve.fitting import Settings, learn_training_rows
+from eigensieve.sieve.labelled import Labelled
+from eigensieve.sieve.training_fit import TrainingFit
+from eigensieve.sieve.update import KERNELS, Departures, departures_at
 from eigensieve.training.linearized import Fold, combine
 from eigensieve.training.shapes import shapes_at
-from eigensieve.training.sieve import TrainingFit
-from eigensieve.training.update import KERNELS, Departures, departures_at
 
 SEEDS, TRAINING_ROWS, TEST_ROWS = (100, 101), 3000, 1000
 TRUSTED = (slice(32), slice(32, 64), slice(128))

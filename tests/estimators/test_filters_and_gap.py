@@ -7,8 +7,8 @@ import pytest
 import torch
 
 import eigensieve as es
-from eigensieve.report.record import TrainingGap
 from eigensieve.report.words import overfitting
+from eigensieve.sieve.training_gap import TrainingGap
 from samples import brier, classifier, graded, mse, regressor, table
 
 

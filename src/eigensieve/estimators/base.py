@@ -11,7 +11,6 @@ from sklearn.utils.validation import check_is_fitted
 
 from eigensieve.errors import InputError
 from eigensieve.estimators.devices import usable_device
-from eigensieve.estimators.fitting import Settings, fit_network
 from eigensieve.estimators.inputs import Examples, as_examples, as_table, used_columns, with_groups, with_weights
 from eigensieve.estimators.predictor import Labels, Predictor, residual_sizes
 from eigensieve.estimators.preparation import prepare
@@ -20,6 +19,7 @@ from eigensieve.modes.collectives import agreed, processes, together
 from eigensieve.modes.gains import Filter, check_filter
 from eigensieve.progress import Progress, silent
 from eigensieve.report.record import Report
+from eigensieve.sieve.fitting import Settings, fit_network
 from eigensieve.tables.cells import Floats
 from eigensieve.tables.origin import source_of
 

@@ -5,7 +5,7 @@ from collections import Counter
 from scipy import stats
 
 from eigensieve.modes.collectives import gathered
-from eigensieve.training.labelled import Labelled
+from eigensieve.sieve.labelled import Labelled
 
 _BY_CHANCE = 1e-3
 

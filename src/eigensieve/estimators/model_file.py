@@ -10,13 +10,13 @@ from eigensieve.errors import InputError
 from eigensieve.estimators.base import install, predictor_of
 from eigensieve.estimators.classifier import SieveClassifier
 from eigensieve.estimators.container import Part, read_parts, write_parts
-from eigensieve.estimators.fitting import blank_model
 from eigensieve.estimators.labels import ClassLabels, NumberLabels
-from eigensieve.estimators.network import Architecture
 from eigensieve.estimators.predictor import Predictor
 from eigensieve.estimators.regressor import SieveRegressor
 from eigensieve.files import PathLike
 from eigensieve.report.record import Report
+from eigensieve.sieve.folded import FoldedNetwork
+from eigensieve.sieve.network import Architecture
 from eigensieve.tables.encoding import Encoding
 from eigensieve.tables.schema import Schema
 
@@ -68,7 +68,7 @@ def _assemble(estimator: Part, network: Part, report: Part) -> Estimator:
         encoding=Encoding.from_json(record["encoding"]),
         labels=(NumberLabels if regression else ClassLabels).from_json(record["labels"]),
         architecture=architecture,
-        network=blank_model(architecture),
+        network=FoldedNetwork.blank(architecture),
         residuals=report.tensors["residuals"].numpy(),
     )
     predictor.network.load_state_dict(network.tensors)

@@ -8,14 +8,14 @@ import numpy as np
 import pandas as pd
 import torch
 
-from eigensieve.estimators.fitting import Fitted
 from eigensieve.estimators.labels import ClassLabels, NumberLabels
-from eigensieve.estimators.network import Architecture
 from eigensieve.modes.likelihoods import squared_errors
+from eigensieve.sieve.fitting import Fitted
+from eigensieve.sieve.folded import FoldedNetwork
+from eigensieve.sieve.network import Architecture
 from eigensieve.tables.cells import Floats
 from eigensieve.tables.encoding import Encoding
 from eigensieve.tables.schema import Schema
-from eigensieve.training.linearized import ProbedModel
 
 FEW_SCORED_ROWS = 10
 
@@ -28,7 +28,7 @@ class Predictor(Generic[Labels]):
     encoding: Encoding
     labels: Labels
     architecture: Architecture
-    network: ProbedModel
+    network: FoldedNetwork
     residuals: Floats
 
     def expected_targets(self, columns: pd.DataFrame, where: str, device: torch.device) -> Floats:

@@ -10,15 +10,15 @@ import torch
 from eigensieve.errors import InputError
 from eigensieve.estimators.inputs import Examples, column_names, used_columns
 from eigensieve.estimators.labels import ClassLabels, NumberLabels
-from eigensieve.estimators.network import Architecture
 from eigensieve.estimators.predictor import Labels
 from eigensieve.estimators.sharing import all_examples, own_examples, sample_of_all
 from eigensieve.modes.collectives import gathered, together
+from eigensieve.sieve.labelled import Labelled
+from eigensieve.sieve.network import Architecture
 from eigensieve.tables.encoding import Encoding, learn_encoding
 from eigensieve.tables.features import usable_columns
 from eigensieve.tables.origin import file_columns_of, notices_of
 from eigensieve.tables.schema import Schema
-from eigensieve.training.labelled import Labelled
 
 MOST_TRUSTED_ROWS = 10_000
 

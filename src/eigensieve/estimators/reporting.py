@@ -8,14 +8,15 @@ import numpy as np
 from torch import Tensor
 
 from eigensieve.estimators.copies import copy_notices
-from eigensieve.estimators.fitting import Fitted
 from eigensieve.estimators.labels import ClassLabels, NumberLabels
 from eigensieve.estimators.predictor import FEW_SCORED_ROWS
 from eigensieve.estimators.preparation import Prepared
 from eigensieve.report import checks, words
 from eigensieve.report.checks import Scored
-from eigensieve.report.record import Alternative, Report, Shift, Spectrum, TrainingGap
-from eigensieve.report.shifts import Comparison, compare_categories, compare_numbers, rank_shifts
+from eigensieve.report.record import Alternative, ColumnShift, ModeGains, Report
+from eigensieve.report.shifts import Tested, compare_categories, compare_numbers, rank_shifts
+from eigensieve.sieve.fitting import Fitted
+from eigensieve.sieve.training_gap import TrainingGap
 from eigensieve.tables.cells import as_numbers
 
 
@@ -54,7 +55,7 @@ def build_report(data: Prepared[Any], fitted: Fitted) -> Report:
         column_shifts=column_shifts,
         spectrum=None
         if update is None
-        else Spectrum(_rounded(update.eigenvalues), _rounded(update.gains), update.scale),
+        else ModeGains(_rounded(update.eigenvalues), _rounded(update.gains), update.scale),
         training_gap=TrainingGap(*(loss * labels.unit**2 for loss in astuple(fitted.gap))),
         calibration=checks.calibration(own, classes is not None),
         residuals=checks.residual_histogram(own) if classes is None else None,
@@ -73,7 +74,7 @@ def _notices(data: Prepared[Any], own: Scored) -> Iterator[str]:
     yield from data.notices
 
 
-def _shifts(data: Prepared[Any]) -> tuple[Shift, tuple[Shift, ...]]:
+def _shifts(data: Prepared[Any]) -> tuple[ColumnShift, tuple[ColumnShift, ...]]:
     sets, (train, trusted) = data.sets, data.sets
     independent = 1.0 if trusted.groups is None else len(np.unique(trusted.groups)) / len(trusted)
 
@@ -81,7 +82,7 @@ def _shifts(data: Prepared[Any]) -> tuple[Shift, tuple[Shift, ...]]:
         given = train.table.columns[position]
         return given if isinstance(given, str) else f"column {given}"
 
-    comparisons: list[Comparison] = []
+    comparisons: list[Tested] = []
     for number in data.encoding.numbers:
         before, after = (number.read(each.table.iloc[:, number.position], each.where) for each in sets)
         comparisons.append(compare_numbers(name(number.position), before, after, independent, dates=number.dates))

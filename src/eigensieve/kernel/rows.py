@@ -46,6 +46,10 @@ def row_slices(rows: int, size: int) -> Iterator[slice]:
     return (slice(start, min(start + size, rows)) for start in range(0, rows, size))
 
 
+def in_chunks(evaluate: Callable[[Inputs], Tensor], x: Inputs, size: int) -> Tensor:
+    return torch.cat([evaluate(take_rows(x, rows)) for rows in row_slices(count_rows(x), size)])
+
+
 def check_finite(x: Inputs, what: str) -> None:
     for tensor in tensors_of(x):
         # A finite sum proves every entry finite, and is far cheaper than a mask.

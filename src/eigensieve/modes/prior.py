@@ -41,8 +41,8 @@ def nuisance_kernels(like: Tensor, rows: int, groups: Tensor | None) -> Tensor:
 def shifted_or_not(shift: Shift, targets: Tensor, likelihood: Likelihood, training_error: float) -> list[Hypothesis]:
     """Either the trusted rows come from the training distribution, or they do not.
 
-    The trends are the fit itself and then, if there are more, the ways to the nearest linear fit and to a
-    rival fit. The first shape is the open modes.
+    The trends are the fit itself and then, if there are more, the ways to the nearest linear fit and to the
+    plain network. The first shape is the open modes.
     """
     levels, trends = _levels(targets - shift.base, likelihood, training_error), len(shift.trends)
     shifted = _hypothesis(

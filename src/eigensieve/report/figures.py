@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from eigensieve.report import words
-from eigensieve.report.record import Histogram, Report, Spectrum
+from eigensieve.report.record import Histogram, ModeGains, Report
 
 SHOWN_COLUMNS = 10
 
@@ -85,7 +85,7 @@ def _shifts(report: Report) -> Figure:
     return figure
 
 
-def _spectrum(spectrum: Spectrum) -> Figure:
+def _spectrum(spectrum: ModeGains) -> Figure:
     figure = _figure(3.3)
     above, below = figure.subplots(2, sharex=True, height_ratios=[2, 3])
     ranks, gains = np.arange(1, len(spectrum.gains) + 1), np.array(spectrum.gains)

@@ -6,6 +6,7 @@ from typing import Any, Literal, Self
 
 from eigensieve.files import PathLike, replacing
 from eigensieve.modes.uncertainty import Estimate
+from eigensieve.sieve.training_gap import TrainingGap
 
 
 @dataclass(frozen=True)
@@ -17,7 +18,7 @@ class Alternative:
 
 
 @dataclass(frozen=True)
-class Shift:
+class ColumnShift:
     """How one column differs between the training and the trusted rows."""
 
     name: str
@@ -30,20 +31,10 @@ class Shift:
 
 
 @dataclass(frozen=True)
-class Spectrum:
+class ModeGains:
     eigenvalues: tuple[float, ...]  # descending
     gains: tuple[float, ...]  # the factor by which the trusted rows rescaled what training learned along each mode
     scale: float  # the slope of the model's outputs on the training fit's, over the trusted rows
-
-
-@dataclass(frozen=True)
-class TrainingGap:
-    """How far the training loss understates that on new training rows: in squared error, or nats for classes."""
-
-    training_loss: float
-    functional_variance: float
-    leave_one_out: float  # approximate, like the functional variance, from the rows that were trained on
-    held_out: float  # measured on the rows that were held back from the warm-up
 
 
 @dataclass(frozen=True)
@@ -102,9 +93,9 @@ class Report:
     commonest_class_share: float | None
     constant_loss: float | None
     alternatives: dict[str, Alternative] = field(repr=False)
-    label_shift: Shift | None = field(repr=False)
-    column_shifts: tuple[Shift, ...] = field(repr=False)
-    spectrum: Spectrum | None = field(repr=False)
+    label_shift: ColumnShift | None = field(repr=False)
+    column_shifts: tuple[ColumnShift, ...] = field(repr=False)
+    spectrum: ModeGains | None = field(repr=False)
     training_gap: TrainingGap = field(repr=False)
     calibration: tuple[Bin, ...] = field(repr=False)
     residuals: Histogram | None = field(repr=False)
@@ -134,9 +125,9 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "alternatives": lambda records: {
         name: Alternative(Estimate(**each["loss"]), Estimate(**each["excess"])) for name, each in records.items()
     },
-    "label_shift": lambda record: Shift(**record),
-    "column_shifts": lambda records: tuple(Shift(**each) for each in records),
-    "spectrum": lambda record: Spectrum(tuple(record["eigenvalues"]), tuple(record["gains"]), record["scale"]),
+    "label_shift": lambda record: ColumnShift(**record),
+    "column_shifts": lambda records: tuple(ColumnShift(**each) for each in records),
+    "spectrum": lambda record: ModeGains(tuple(record["eigenvalues"]), tuple(record["gains"]), record["scale"]),
     "training_gap": lambda record: TrainingGap(**record),
     "calibration": lambda records: tuple(Bin(**each | {"observed": Estimate(**each["observed"])}) for each in records),
     "residuals": lambda record: Histogram(tuple(record["edges"]), tuple(record["counts"])),

@@ -14,17 +14,17 @@ from scipy import special, stats
 
 from eigensieve.modes.uncertainty import Floats
 from eigensieve.report.checks import FEWEST_SUMMARISED
-from eigensieve.report.record import Shift
+from eigensieve.report.record import ColumnShift
 
 _FALSE_DISCOVERIES = 0.05
 
 
-class Comparison(NamedTuple):
-    shift: Shift
+class Tested(NamedTuple):
+    shift: ColumnShift
     p_value: float
 
 
-def compare_numbers(name: str, training: Floats, trusted: Floats, independent: float, *, dates: bool) -> Comparison:
+def compare_numbers(name: str, training: Floats, trusted: Floats, independent: float, *, dates: bool) -> Tested:
     """`independent` is the share of the trusted rows that count as independent evidence."""
     gaps = [np.isnan(each) for each in (training, trusted)]
     before, after = np.sort(training[~gaps[0]]), np.sort(trusted[~gaps[1]])
@@ -34,17 +34,17 @@ def compare_numbers(name: str, training: Floats, trusted: Floats, independent: f
         below = [np.searchsorted(each, points, side="right") / len(each) for each in (before, after)]
         size = float(np.abs(below[0] - below[1]).max())
         count = 1 / (1 / len(before) + 1 / (len(after) * independent))
-        shift = Shift(name, size, False, "mean date" if dates else "mean", None, _mean(before), _mean(after))
-        candidates.append(Comparison(shift, float(special.kolmogorov(size * count**0.5))))
+        shift = ColumnShift(name, size, False, "mean date" if dates else "mean", None, _mean(before), _mean(after))
+        candidates.append(Tested(shift, float(special.kolmogorov(size * count**0.5))))
     if gaps[0].any() or gaps[1].any():
         candidates.append(compare_categories(name, gaps[0] - 1, gaps[1] - 1, [""], independent))
     shift, p_value = min(candidates, key=lambda each: (each.p_value, -each.shift.size))
-    return Comparison(shift, min(p_value * len(candidates), 1.0))
+    return Tested(shift, min(p_value * len(candidates), 1.0))
 
 
 def compare_categories(
     name: str, training: NDArray[np.intp], trusted: NDArray[np.intp], levels: Sequence[str], independent: float
-) -> Comparison:
+) -> Tested:
     """Cells are places in `levels`, or -1 for any other value. The empty level stands for missing."""
     counts = [np.bincount(each + 1, minlength=len(levels) + 1) for each in (training, trusted)]
     before, after = counts[0] / len(training), counts[1] / len(trusted)
@@ -57,7 +57,7 @@ def compare_categories(
     looks = np.count_nonzero(counts[0] + counts[1])
     level = levels[place - 1] if place else None
     enough = len(trusted) >= FEWEST_SUMMARISED and len(training) >= FEWEST_SUMMARISED
-    shift = Shift(
+    shift = ColumnShift(
         name,
         float(gaps[place]),
         False,
@@ -66,10 +66,10 @@ def compare_categories(
         float(before[place]) if enough else None,
         float(after[place]) if enough else None,
     )
-    return Comparison(shift, min(float(2 * tail * (looks if looks > 2 else 1)), 1.0))
+    return Tested(shift, min(float(2 * tail * (looks if looks > 2 else 1)), 1.0))
 
 
-def rank_shifts(comparisons: Sequence[Comparison]) -> tuple[Shift, ...]:
+def rank_shifts(comparisons: Sequence[Tested]) -> tuple[ColumnShift, ...]:
     """Marks the clear ones, by Benjamini and Hochberg's rule, and puts them first."""
     rates = stats.false_discovery_control([each.p_value for each in comparisons])
     shifts = [

@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 
 from eigensieve.modes.uncertainty import Estimate
-from eigensieve.report.record import Alternative, Report, Shift, Spectrum, Suspect
+from eigensieve.report.record import Alternative, ColumnShift, ModeGains, Report, Suspect
 
 Verdict = Literal["better", "as good", "not clearly worse", "worse"]
 
@@ -119,7 +119,7 @@ def shifted_columns(report: Report) -> str:
     return f"{len(clear):,} of {count(total, 'column')} clearly shifted{most} {', '.join(clear[:_NAMED_COLUMNS])}."
 
 
-def shifted_label(shift: Shift) -> str:
+def shifted_label(shift: ColumnShift) -> str:
     finding = "The label shifted" if shift.clear else "The label did not clearly shift"
     if shift.training is None or shift.trusted is None:
         return f"{finding}."
@@ -129,13 +129,13 @@ def shifted_label(shift: Shift) -> str:
     )
 
 
-def measure(shift: Shift) -> str:
+def measure(shift: ColumnShift) -> str:
     if shift.measure != "share" or shift.trusted is None:
         return shift.measure
     return "share of rare values" if shift.level is None else f"share of '{shift.level}'"
 
 
-def level(shift: Shift, value: float | None) -> str:
+def level(shift: ColumnShift, value: float | None) -> str:
     if value is None:
         return "too few rows"
     if shift.measure == "mean date":
@@ -148,7 +148,7 @@ def level(shift: Shift, value: float | None) -> str:
     return number(value) if digits == 3 or abs(value) >= 10**digits else f"{value:,.{digits}g}"
 
 
-def change(spectrum: Spectrum) -> str:
+def change(spectrum: ModeGains) -> str:
     size = spectrum.scale
     if size < 0:
         return (
@@ -160,7 +160,7 @@ def change(spectrum: Spectrum) -> str:
     return f"The pattern that training learned {finding}: the trusted rows scaled it to {size:.0%}."
 
 
-def strong_modes(spectrum: Spectrum) -> str:
+def strong_modes(spectrum: ModeGains) -> str:
     gains = np.array(spectrum.gains[:_STRONG_MODES])
     fates = {
         "kept": np.abs(gains - 1) <= 0.25,

@@ -13,7 +13,7 @@ from eigensieve.kernel.block import Tangent
 from eigensieve.kernel.data import Data, gather
 from eigensieve.kernel.function import Readout
 from eigensieve.kernel.linearization import Linearization
-from eigensieve.kernel.rows import row_slices, take_rows
+from eigensieve.kernel.rows import in_chunks
 from eigensieve.modes.gains import Filter, check_filter
 from eigensieve.modes.losses import LossName, loss_named
 from eigensieve.modes.shards import all_rows
@@ -63,8 +63,7 @@ class Solution(LinearizedModel):
         if self._loss != "mse":
             raise InputError(f'Only squared error splits into three terms, and this fit used "{self._loss}".')
         x, y = gather(data)
-        plain = Linearization(self.net, self._readout)
-        before = torch.cat([plain.outputs(take_rows(x, rows)) for rows in row_slices(len(y), _CHUNK_ROWS)])
+        before = in_chunks(Linearization(self.net, self._readout).outputs, x, _CHUNK_ROWS)
         residual, change = before - loss_named("mse").targets(y, before), self.outputs(x) - before
         terms = (residual.square(), 2 * residual * change, change.square())
         return Risk(*(float(term.sum(1).mean()) for term in terms))

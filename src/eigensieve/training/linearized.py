@@ -1,19 +1,15 @@
 """A network plus a first-order change of its weights."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
-import torch
 from torch import Tensor, nn
 
 from eigensieve.kernel.block import Tangent
 from eigensieve.kernel.function import Readout
 from eigensieve.kernel.jacobian import Jacobian
 from eigensieve.kernel.linearization import Linearization
-from eigensieve.kernel.rows import Inputs, count_rows, row_slices, take_rows
-
-_CHUNK_ROWS = 2048
+from eigensieve.kernel.rows import Inputs, in_chunks
 
 
 @dataclass(frozen=True)
@@ -42,7 +38,10 @@ def combine(terms: Sequence[tuple[Tensor | float, Fold]]) -> Fold:
 
 
 class LinearizedModel(nn.Module):
-    """Evaluates a `Fold` around a network, in float64. The result carries no gradient."""
+    """What `solve` and `adapt` return: `scale * net(x) + J(x) v + intercept`, on its own copy of the network.
+
+    It computes in float64, and its outputs carry no gradient. It is not for constructing or subclassing.
+    """
 
     scale: Tensor
     intercept: Tensor
@@ -78,39 +77,7 @@ class LinearizedModel(nn.Module):
             jacobian = plain.jacobian(chunk)
             return fold.scale * jacobian.outputs + jacobian.matvec(fold.tangent) + fold.intercept
 
-        return _in_chunks(evaluate, x, plain.measure(x).chunk_rows)
-
-
-class ProbedModel(LinearizedModel):
-    """Here `J` is the Jacobian of one scalar readout, the probe, and the tangent holds one direction per output."""
-
-    def __init__(self, net: nn.Module, fold: Fold, readout: Readout, probe: Readout) -> None:
-        super().__init__(net, fold, readout)
-        self._probe = probe
-
-    def forward(self, x: Inputs) -> Tensor:
-        return self.outputs(x)
-
-    def _evaluate(self, plain: Linearization, x: Inputs) -> Tensor:
-        fold = self.fold
-        if len(fold.intercept) > 1:  # one backward pass serves every output
-            probed = Linearization(self.net, self._probe)
-            return _in_chunks(lambda chunk: fold.at(plain.outputs(chunk), probed.jacobian(chunk)), x, _CHUNK_ROWS)
-        both = Linearization(self.net, self._output_and_probe)
-        tangent = {name: direction[0] for name, direction in fold.tangent.items()}
-
-        def evaluate(chunk: Inputs) -> Tensor:
-            outputs, change = both.outputs_and_change(chunk, tangent)
-            return fold.scale * outputs[:, :1] + change[:, 1:] + fold.intercept
-
-        return _in_chunks(evaluate, x, _CHUNK_ROWS)
-
-    def _output_and_probe(self, output: Any) -> Tensor:
-        return torch.column_stack([output if self._readout is None else self._readout(output), self._probe(output)])
-
-
-def _in_chunks(evaluate: Callable[[Inputs], Tensor], x: Inputs, size: int) -> Tensor:
-    return torch.cat([evaluate(take_rows(x, rows)) for rows in row_slices(count_rows(x), size)])
+        return in_chunks(evaluate, x, plain.measure(x).chunk_rows)
 
 
 def _buffer_name(parameter: str) -> str:

@@ -11,10 +11,10 @@ from eigensieve.modes.noise import relative_noise
 from eigensieve.modes.posterior import Posterior, Shift
 from eigensieve.modes.prior import nuisance_kernels, shifted_or_not
 from eigensieve.modes.stacking import infer_stacked
-from eigensieve.training.labelled import Labelled
+from eigensieve.sieve.labelled import Labelled
+from eigensieve.sieve.training_fit import TrainingFit
 from eigensieve.training.linearized import Fold, combine
 from eigensieve.training.shapes import Shapes, shapes_at
-from eigensieve.training.sieve import TrainingFit
 
 KERNELS = ("untrained", "additive")  # the shapes after the open modes
 _OPEN_BELOW = 10.0  # a mode is open if it is weaker than this many rows
@@ -31,7 +31,7 @@ class Departures:
     """The ways in which the trusted rows may depart from the training fit, on those rows and as weights."""
 
     shift: Shift
-    trends: list[Fold]  # the fit itself, and the ways to the nearest linear fit and to any rival
+    trends: list[Fold]  # the fit itself, and the ways to the nearest linear fit and to any plain network
     shapes: Shapes
 
     def fold(self, fit: Fold, posterior: Posterior) -> Fold:
@@ -44,7 +44,7 @@ class Departures:
 def departures_at(fit: TrainingFit, trusted: Labelled) -> Departures:
     jacobian, outputs = fit.probe.jacobian(trusted.x), fit.network.outputs(trusted.x)
     shapes = shapes_at(jacobian, fit.modes, [fit.kernels[name] for name in KERNELS], [_OPEN_BELOW])
-    others = [_linear(fit), _rival(fit)] if fit.rival else [_linear(fit)]
+    others = [_linear(fit), _plain(fit)] if fit.plain else [_linear(fit)]
     folds = [fit.fold, *(combine([(1.0, other), (-1.0, fit.fold)]) for other in others)]
     trends = torch.stack([fold.at(outputs, jacobian) for fold in folds])
     base = trends[0]
@@ -67,9 +67,9 @@ def update(fit: TrainingFit, departures: Departures, targets: Tensor, generator:
     return Updated(departures.fold(fit.fold, posterior), posterior.left_out)
 
 
-def _rival(fit: TrainingFit) -> Fold:
+def _plain(fit: TrainingFit) -> Fold:
     nothing = combine([(0.0, fit.fold)])
-    return replace(nothing, tangent=nothing.tangent | fit.rival)
+    return replace(nothing, tangent=nothing.tangent | fit.plain)
 
 
 def _linear(fit: TrainingFit) -> Fold:

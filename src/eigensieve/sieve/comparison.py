@@ -10,9 +10,9 @@ from eigensieve.modes.likelihoods import at_outputs, mean_squared_error
 from eigensieve.modes.posterior import Shift
 from eigensieve.modes.prior import from_scratch
 from eigensieve.modes.stacking import infer_stacked
+from eigensieve.sieve.training_fit import TrainingFit
+from eigensieve.sieve.update import Departures
 from eigensieve.training.linearized import Fold
-from eigensieve.training.sieve import TrainingFit
-from eigensieve.training.update import Departures
 
 
 @dataclass(frozen=True)

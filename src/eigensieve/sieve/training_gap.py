@@ -1,14 +1,25 @@
 """The training fit's own generalization gap, by the formulas of `generalization_gap` and on held-out rows."""
 
+from dataclasses import dataclass
+
 import torch
 from torch import Tensor
 
 from eigensieve.gap import per_row
 from eigensieve.gap.matched_ridge import match_modes
 from eigensieve.modes.likelihoods import Likelihood, at_outputs
-from eigensieve.report.record import TrainingGap
-from eigensieve.training.labelled import Labelled
-from eigensieve.training.sieve import TrainingFit
+from eigensieve.sieve.labelled import Labelled
+from eigensieve.sieve.training_fit import TrainingFit
+
+
+@dataclass(frozen=True)
+class TrainingGap:
+    """How far the training loss understates that on new training rows: in squared error, or nats for classes."""
+
+    training_loss: float
+    functional_variance: float
+    leave_one_out: float  # approximate, like the functional variance, from the rows that were trained on
+    held_out: float  # measured on the rows that were held back from the warm-up
 
 
 def training_gap(fit: TrainingFit, seen: Labelled) -> TrainingGap:

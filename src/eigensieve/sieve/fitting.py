@@ -5,21 +5,20 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from eigensieve.estimators.network import Architecture, TableNetwork, read_outputs, read_probe
-from eigensieve.estimators.training_gap import training_gap
-from eigensieve.estimators.warm_up import Schedule, warm_up
 from eigensieve.modes.collectives import summed
 from eigensieve.modes.gains import Filter
 from eigensieve.modes.likelihoods import Likelihood
 from eigensieve.modes.shards import Shard
 from eigensieve.progress import Progress
-from eigensieve.report.record import TrainingGap
-from eigensieve.training.comparison import Comparison, compare
-from eigensieve.training.filtered import filtered
-from eigensieve.training.labelled import Labelled
-from eigensieve.training.linearized import Fold, ProbedModel
-from eigensieve.training.sieve import TrainingFit, fit_training_rows
-from eigensieve.training.update import Updated, departures_at, update
+from eigensieve.sieve.comparison import Comparison, compare
+from eigensieve.sieve.filtered import filtered
+from eigensieve.sieve.folded import FoldedNetwork
+from eigensieve.sieve.labelled import Labelled
+from eigensieve.sieve.network import Architecture, TableNetwork
+from eigensieve.sieve.training_fit import TrainingFit, fit_training_rows
+from eigensieve.sieve.training_gap import TrainingGap, training_gap
+from eigensieve.sieve.update import Updated, departures_at, update
+from eigensieve.sieve.warm_up import Schedule, warm_up
 
 _HELD_OUT_SHARE = 0.15
 _ENOUGH_HELD_OUT = 100  # a small table holds out a larger share, up to a quarter, to come near this
@@ -41,7 +40,7 @@ class Settings:
 class Fitted:
     """All on the CPU."""
 
-    model: ProbedModel
+    model: FoldedNetwork
     left_out: Tensor  # leave-one-out outputs on the scored rows: the trusted ones, if there are any
     targets: Tensor  # of the scored rows
     weights: Tensor | None  # of the scored rows
@@ -83,7 +82,7 @@ def fit_network(
 
     scored, gap = fit.scored if trusted is None else trusted, training_gap(fit, trained.seen)
     return Fitted(
-        model=folded_model(trained.net, updated.fold).cpu(),
+        model=FoldedNetwork.stored(trained.net, updated.fold).cpu(),
         left_out=updated.left_out.cpu(),
         targets=scored.targets.cpu(),
         weights=None if scored.weights is None else scored.weights.cpu(),
@@ -123,21 +122,6 @@ def learn_training_rows(
     landmarks = [train.take(shard.draw(settings.landmarks, generator)).from_every_process().x]
     if trusted is not None:
         landmarks.append(trusted.x[Shard(0, len(trusted), len(trusted)).draw(settings.landmarks, generator)])
-    fit = fit_training_rows(net.probed(), train, unseen, landmarks, likelihood, progress)
+    fit = fit_training_rows(net, train, unseen, landmarks, likelihood, progress)
     sample = shard.draw(_GAP_ROWS, generator)
     return Trained(net, fit, train.take(sample[~torch.isin(sample, held)]).from_every_process(), shard.total)
-
-
-def blank_model(architecture: Architecture) -> ProbedModel:
-    """A model of the right shapes, for `load_state_dict` to fill."""
-    net = TableNetwork(architecture, torch.Generator())
-    trainable = {name: tensor for name, tensor in net.named_parameters() if tensor.requires_grad}
-    tangent = {name: torch.zeros(architecture.outputs, *tensor.shape) for name, tensor in trainable.items()}
-    return folded_model(net, Fold(torch.zeros(()), tangent, torch.zeros(architecture.outputs)))
-
-
-def folded_model(net: TableNetwork, fold: Fold) -> ProbedModel:
-    # Single precision halves the file; the arithmetic on it is still float64.
-    tangent = {name: direction.float().contiguous() for name, direction in fold.tangent.items()}
-    stored = Fold(fold.scale.double(), tangent, fold.intercept.double())
-    return ProbedModel(net.float(), stored, read_outputs, read_probe)

@@ -3,13 +3,13 @@
 import pytest
 import torch
 
-from eigensieve.estimators.network import Architecture, TableNetwork, read_outputs, read_probe
 from eigensieve.kernel.rules.linear import LinearBlock
 from eigensieve.modes.likelihoods import Gaussian, Softmax
 from eigensieve.progress import silent
-from eigensieve.training import sieve, update
-from eigensieve.training.labelled import Labelled
-from eigensieve.training.linearized import ProbedModel
+from eigensieve.sieve import training_fit, update
+from eigensieve.sieve.folded import FoldedNetwork
+from eigensieve.sieve.labelled import Labelled
+from eigensieve.sieve.network import Architecture, TableNetwork, read_probe
 from oracle import assert_close, dense_jacobian, flat
 
 
@@ -28,7 +28,7 @@ def fitted(likelihood, outputs):
         net,
         train,
         trusted,
-        sieve.fit_training_rows(net.probed(), train, train, [train.x, trusted.x], likelihood, silent),
+        training_fit.fit_training_rows(net, train, train, [train.x, trusted.x], likelihood, silent),
     )
 
 
@@ -63,7 +63,7 @@ def test_the_folded_model_is_the_dense_posterior_mean(likelihood, outputs, monke
     fisher, identity = (on_train * root).T @ (curvature(f_train) * on_train * root), torch.eye(len(root)).double()
     pull = (on_train * root).T @ (train.targets - likelihood.predict(f_train))
     step = on_x * root @ torch.linalg.solve(fisher + fit.ridge.ridge * identity, pull)
-    assert_close(ProbedModel(net, fit.fold, read_outputs, read_probe).outputs(x), f_x + step, 1e-8)
+    assert_close(FoldedNetwork(net, fit.fold).outputs(x), f_x + step, 1e-8)
 
     base, weights = f_x + step, curvature((f_x + step)[:9])
     expected = posterior.base_scale * base + posterior.duals[-2].sum(0)
@@ -81,16 +81,16 @@ def test_the_folded_model_is_the_dense_posterior_mean(likelihood, outputs, monke
     kernels += [on_x * columns(fit.kernels[name]) @ on_x[:9].T for name in ("untrained", "additive")]
     for kernel, duals in zip(kernels, posterior.duals, strict=False):
         expected += kernel @ duals / (kernel[:9].diag().mean() - 0.9 * kernel[:9].mean())
-    assert_close(ProbedModel(net, fold, read_outputs, read_probe).outputs(x), expected, 1e-8)
+    assert_close(FoldedNetwork(net, fold).outputs(x), expected, 1e-8)
 
 
 @pytest.mark.parametrize(("likelihood", "outputs"), [(Gaussian(), 1), (Softmax(), 3)], ids=["gaussian", "softmax"])
 def test_single_precision_barely_moves_the_fit(likelihood, outputs, monkeypatch):
     results = []
-    for rows in (sieve.ROUGH_FROM_ROWS, 1):
-        monkeypatch.setattr(sieve, "ROUGH_FROM_ROWS", rows)
+    for rows in (training_fit.ROUGH_FROM_ROWS, 1):
+        monkeypatch.setattr(training_fit, "ROUGH_FROM_ROWS", rows)
         torch.manual_seed(0)
         net, _, trusted, fit = fitted(likelihood, outputs)
-        results.append(ProbedModel(net, fit.fold, read_outputs, read_probe).outputs(trusted.x))
+        results.append(FoldedNetwork(net, fit.fold).outputs(trusted.x))
     assert not torch.equal(*results)
     assert_close(*results, 1e-4)

@@ -11,10 +11,10 @@ from torch import Tensor
 
 from eigensieve.modes.conditioning import Process, condition, first_sites, settled_sites
 from eigensieve.modes.gains import Evidence, Filter, gains_of
-from eigensieve.training.labelled import Labelled
+from eigensieve.sieve.labelled import Labelled
+from eigensieve.sieve.training_fit import TrainingFit
+from eigensieve.sieve.update import Updated
 from eigensieve.training.linearized import Fold, combine
-from eigensieve.training.sieve import TrainingFit
-from eigensieve.training.update import Updated
 
 _FOLDS = 10
 _VARIANCES = (0.3, 3.0, 30.0)  # of the trusted fit's prior

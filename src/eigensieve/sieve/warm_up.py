@@ -11,7 +11,7 @@ from torch.func import functional_call, vmap
 from eigensieve.modes.collectives import agreed, processes, rank, summed
 from eigensieve.modes.likelihoods import Likelihood, at_outputs, mean_squared_error
 from eigensieve.progress import Progress
-from eigensieve.training.labelled import Labelled
+from eigensieve.sieve.labelled import Labelled
 
 _STEPS, _BATCH_ROWS = 600, 128  # up to _SMALL_TABLE rows; beyond, both grow with the root of the rows
 _SMALL_TABLE = 10_000

@@ -8,8 +8,8 @@ from typing import NamedTuple, Self
 import torch
 from torch import Tensor, nn
 
+from eigensieve.kernel.block import Tangent
 from eigensieve.modes.kernels import Layer
-from eigensieve.training.sieve import Probed
 
 _FINE_FREQUENCY, _MOST_FINE_COLUMNS = 8.0, 16
 _MOST_WAVE_COLUMNS = 64  # past this, periodic features would crowd out the columns themselves
@@ -104,17 +104,19 @@ class TableNetwork(nn.Module):
 
     def forward(self, x: Tensor) -> TableOutputs:
         each = torch.stack([member(x) for member in self.members])
-        probe = (each * self.directions).sum((0, 2)) + (self.untrained(x) + self.linear(x) + self.additive(x)).squeeze(
-            1
-        )
+        untrained = self.untrained(x) + self.linear(x) + self.additive(x)
+        probe = (each * self.directions).sum((0, 2)) + untrained[:, 0]
         return TableOutputs(each.mean(0), sum((member(x)[:, 0] for member in self.plain), probe))
 
-    def probed(self) -> Probed:
+    def kernel_layers(self) -> dict[str, list[Layer]]:
+        """The layers behind each of the probe's kernels."""
         parts = {"trained": "members", "untrained": "untrained", "linear": "linear", "additive": "additive"}
-        # The plain members are linear in their last layers, so those weights, taken as a tangent, are their mean.
+        return {kernel: self._layers(part) for kernel, part in parts.items()}
+
+    def plain_tangent(self) -> Tangent:
+        """The plain members are linear in their last layers, so those weights, taken as a tangent, are their mean."""
         last = {name: tensor for name, tensor in self.plain.named_parameters("plain") if tensor.requires_grad}
-        plain = {name: tensor.detach().double()[None] / len(self.plain) for name, tensor in last.items()}
-        return Probed(self, read_outputs, read_probe, {role: self._layers(part) for role, part in parts.items()}, plain)
+        return {name: tensor.detach().double()[None] / len(self.plain) for name, tensor in last.items()}
 
     def _layers(self, part: str) -> list[Layer]:
         modules = self.get_submodule(part).named_modules(prefix=part)

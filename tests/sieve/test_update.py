@@ -1,11 +1,11 @@
 import pytest
 import torch
 
-from eigensieve.estimators.fitting import Settings, fit_network
-from eigensieve.estimators.network import Architecture
 from eigensieve.modes.likelihoods import Gaussian
 from eigensieve.progress import silent
-from eigensieve.training.labelled import Labelled
+from eigensieve.sieve.fitting import Settings, fit_network
+from eigensieve.sieve.labelled import Labelled
+from eigensieve.sieve.network import Architecture
 
 
 def draw(rows, factor=1.0, **extras):

@@ -1,23 +1,23 @@
 """From a warmed-up network to its modes and the fit to the training rows."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from eigensieve.kernel.block import Tangent, Weights
-from eigensieve.kernel.function import Readout
 from eigensieve.kernel.linearization import Linearization
 from eigensieve.kernel.rows import row_slices
 from eigensieve.modes.collectives import summed
-from eigensieve.modes.kernels import Layer, unit_diagonal
+from eigensieve.modes.kernels import unit_diagonal
 from eigensieve.modes.landmarks import Chunk, Modes, find_modes
 from eigensieve.modes.likelihoods import Likelihood, at_outputs
 from eigensieve.modes.ridge import RidgeFit, ScoredRows, best_ridge
 from eigensieve.progress import Progress
-from eigensieve.training.labelled import Labelled
+from eigensieve.sieve.labelled import Labelled
+from eigensieve.sieve.network import TableNetwork, read_outputs, read_probe
 from eigensieve.training.linearized import Fold
 
 ROUGH_FROM_ROWS = 20_000  # with this many, sampling noise is far above single precision's
@@ -25,18 +25,9 @@ _CHUNK_ROWS = 1024
 
 
 @dataclass(frozen=True)
-class Probed:
-    """A network whose outputs share the tangent kernel of one scalar readout, the probe."""
-
-    net: nn.Module
-    readout: Readout
-    probe: Readout
-    kernels: Mapping[str, Sequence[Layer]]  # the layers of the "trained", "untrained", "linear" and "additive" parts
-    rival: Tangent  # another fit to the training rows, as a tangent of the probe; may be empty
-
-
-@dataclass(frozen=True)
 class TrainingFit:
+    """The network's outputs share the tangent kernel of one scalar readout, the probe."""
+
     network: Linearization
     probe: Linearization
     likelihood: Likelihood
@@ -46,7 +37,7 @@ class TrainingFit:
     training_landmarks: int  # they come first
     scored: ScoredRows
     ridge: RidgeFit
-    rival: Tangent
+    plain: Tangent  # the plain network, where there is one
 
     @property
     def error(self) -> float:
@@ -68,7 +59,7 @@ class TrainingFit:
 
 
 def fit_training_rows(
-    probed: Probed,
+    net: TableNetwork,
     train: Labelled,
     unseen: Labelled,
     landmarks: Sequence[Tensor],
@@ -79,10 +70,10 @@ def fit_training_rows(
 
     `unseen` and `landmarks`, which are training inputs and then any trusted ones, are the same in every process.
     """
-    network, probe = Linearization(probed.net, probed.readout), Linearization(probed.net, probed.probe)
-    x = torch.cat(list(landmarks))
+    network, probe = Linearization(net, read_outputs), Linearization(net, read_probe)
+    x, layers = torch.cat(list(landmarks)), net.kernel_layers()
     on_landmarks = probe.jacobian(x)
-    kernels = dict(zip(probed.kernels, unit_diagonal(on_landmarks, list(probed.kernels.values())), strict=True))
+    kernels = dict(zip(layers, unit_diagonal(on_landmarks, list(layers.values())), strict=True))
     weights = {name: weight / len(kernels) for kernel in kernels.values() for name, weight in kernel.items()}
 
     def chunks() -> Iterator[Chunk]:
@@ -97,9 +88,8 @@ def fit_training_rows(
     scored = ScoredRows(_features(modes, probe, unseen.x), network.outputs(unseen.x), unseen.targets, unseen.weights)
     ridge = best_ridge(modes, scored, likelihood)
     progress("Finding the modes", len(train), len(train))
-    return TrainingFit(
-        network, probe, likelihood, kernels, modes, network.outputs(x), len(landmarks[0]), scored, ridge, probed.rival
-    )
+    outputs, plain = network.outputs(x), net.plain_tangent()
+    return TrainingFit(network, probe, likelihood, kernels, modes, outputs, len(landmarks[0]), scored, ridge, plain)
 
 
 def _features(modes: Modes, probe: Linearization, x: Tensor) -> Tensor:

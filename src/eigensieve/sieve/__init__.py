@@ -1,0 +1,1 @@
+"""The estimators' fit, on encoded rows: the default network, its modes, and the trusted rows' update."""
