@@ -1,28 +1,66 @@
+"""What programs may rely on. A line of the listing may gain an optional argument or a field, and may lose nothing."""
+
+import dataclasses
+import inspect
 import subprocess
 import sys
+import typing
+from importlib.metadata import version
+from pathlib import Path
 
 import eigensieve as es
+from eigensieve.cli import app
+from eigensieve.gap.result import Gap
+from eigensieve.report.record import Report
+from eigensieve.training.adapted import AdaptedModel, Exported
+from eigensieve.training.closed_form import Risk, Solution
+from eigensieve.training.stepping import StepInfo
+
+METHODS = (
+    *(es.SieveRegressor.fit, es.SieveRegressor.predict, es.SieveRegressor.predict_interval),
+    *(es.SieveClassifier.predict, es.SieveClassifier.predict_proba, Report.save_html, Report.to_dict),
+    *(es.NaturalGradient.step, Solution.risk, AdaptedModel.export),
+)
+NOT_CALLED = (es.InputError, es.LinearizedModel, es.filters, es.filters.Filter)
 
 
-def test_the_public_names():
-    assert es.__all__ == [
-        "InputError",
-        "LinearizedModel",
-        "NaturalGradient",
-        "SieveClassifier",
-        "SieveRegressor",
-        "adapt",
-        "alone",
-        "filters",
-        "generalization_gap",
-        "load",
-        "read_table",
-        "save",
-        "solve",
-        "tangent_kernel",
-    ]
+def signature(name, function):
+    parameters = [each.replace(annotation=each.empty) for each in inspect.signature(function).parameters.values()]
+    return f"{name}{inspect.Signature([each for each in parameters if each.name != 'self'])}"
+
+
+def records(kind):
+    """This dataclass and those inside it."""
+    if dataclasses.is_dataclass(kind):
+        yield kind
+    inner = typing.get_type_hints(kind).values() if dataclasses.is_dataclass(kind) else typing.get_args(kind)
+    for each in inner:
+        yield from records(each)
+
+
+def listing():
+    named = {name: getattr(es, name) for name in es.__all__}
+    named |= {f"filters.{name}": value for name, value in sorted(vars(es.filters).items()) if name[0] != "_"}
+    yield from (name if value in NOT_CALLED else signature(name, value) for name, value in named.items())
+    yield from (signature(f".{method.__name__}", method) for method in METHODS)
+    for kind in dict.fromkeys(each for result in (Report, Gap, StepInfo, Risk, Exported) for each in records(result)):
+        yield f"{kind.__name__}: {', '.join(field.name for field in dataclasses.fields(kind))}"
+    for command in (name for name in app if not name.startswith("-")):
+        arguments = app[command].assemble_argument_collection()
+        yield f"eigensieve {command} {' '.join(each.name for each in arguments if each.name != '*')}"
+
+
+def test_the_public_names_arguments_fields_and_flags():
+    assert list(listing()) == Path(__file__).with_name("public_surface.txt").read_text().splitlines()
 
 
 def test_a_fresh_interpreter_finds_every_name():
-    program = "import eigensieve as es; es.filters.Agreement(); [getattr(es, name) for name in es.__all__]"
+    program = "from eigensieve.filters import Agreement; from eigensieve import *; filters.Ideal()"
     subprocess.run([sys.executable, "-c", program], check=True)
+
+
+def test_the_version_is_the_same_everywhere():
+    shown = subprocess.run(
+        [sys.executable, "-m", "eigensieve", "--version"], check=True, capture_output=True, text=True
+    )
+    assert shown.stdout.strip() == es.__version__ == version("eigensieve")

@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from eigensieve.training.linearized import LinearizedModel
     from eigensieve.training.natural_gradient import NaturalGradient
 
+    __version__: str
+
 __all__ = [
     "InputError",
     "LinearizedModel",
@@ -60,6 +62,8 @@ def __dir__() -> list[str]:
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
+        if name == "__version__":
+            return import_module("importlib.metadata").version("eigensieve")
         if name == "filters":
             return import_module("eigensieve.filters")
         if name not in _HOMES:

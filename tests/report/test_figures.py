@@ -64,7 +64,7 @@ def test_a_classifiers_report(tmp_path):
 def test_one_trusted_rows_cells_are_not_in_the_report():
     X, y = table(1, seed=1)
     report = regressor(**TINY).fit(*table(60), X.assign(a=123.456, colour="secret"), y * 0 + 654.321).report_
-    assert not any(cell in json.dumps(report.to_json()) for cell in ("123.4", "secret", "654.3"))
+    assert not any(cell in json.dumps(report.to_dict()) for cell in ("123.4", "secret", "654.3"))
 
 
 @pytest.mark.parametrize(

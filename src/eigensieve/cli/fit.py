@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 from eigensieve.cli.launch import launched, matching_files
-from eigensieve.cli.options import NO_HINTS, Reading
+from eigensieve.cli.options import NO_HINTS, Columns, Reading
 from eigensieve.cli.paths import check_outputs
 from eigensieve.cli.terminal import notify, notify_all, progress_bar, show, show_json
 from eigensieve.errors import InputError
@@ -23,7 +23,7 @@ def fit(
     trusted: Path | None = None,
     report: Path | None = None,
     task: Literal["regression", "classification"] | None = None,
-    ignore: tuple[str, ...] = (),
+    ignore: Columns = (),
     weight: str | None = None,
     group: str | None = None,
     filter: Literal["agreement", "ideal"] | None = None,
@@ -85,7 +85,7 @@ def fit(
 
     notify_all(model.report_.notices)
     if json:
-        show_json({"task": data.task, "model": str(out), **model.report_.to_json()})
+        show_json({"task": data.task, "model": str(out), **model.report_.to_dict()})
     else:
         show(_summary(model.report_, data.task, out, report))
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from eigensieve.cli.options import NO_HINTS, Reading
+from eigensieve.cli.options import NO_HINTS, Columns, Reading
 from eigensieve.cli.paths import check_outputs
 from eigensieve.cli.terminal import notify, notify_all, show_table
 from eigensieve.errors import InputError
@@ -16,7 +16,7 @@ def predict(
     /,
     *,
     out: Path | None = None,
-    keep: tuple[str, ...] = (),
+    keep: Columns = (),
     device: str = "cpu",
     hints: Reading = NO_HINTS,
 ) -> None:

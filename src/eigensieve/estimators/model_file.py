@@ -14,7 +14,7 @@ from eigensieve.estimators.labels import ClassLabels, NumberLabels
 from eigensieve.estimators.predictor import Predictor
 from eigensieve.estimators.regressor import SieveRegressor
 from eigensieve.files import PathLike
-from eigensieve.report.record import Report
+from eigensieve.report.record import report_from
 from eigensieve.sieve.folded import FoldedNetwork
 from eigensieve.sieve.network import Architecture
 from eigensieve.tables.encoding import Encoding
@@ -44,7 +44,7 @@ def save(model: Estimator, path: PathLike) -> None:
     parts = {
         "estimator": Part(estimator),
         "network": Part(asdict(predictor.architecture), predictor.network.state_dict()),
-        "report": Part(model.report_.to_json(), {"residuals": torch.tensor(predictor.residuals)}),
+        "report": Part(model.report_.to_dict(), {"residuals": torch.tensor(predictor.residuals)}),
     }
     write_parts(parts, path)
 
@@ -73,5 +73,5 @@ def _assemble(estimator: Part, network: Part, report: Part) -> Estimator:
     )
     predictor.network.load_state_dict(network.tensors)
     model = (SieveRegressor if regression else SieveClassifier)(**record["parameters"])
-    install(model, predictor, Report.from_json(report.record))
+    install(model, predictor, report_from(report.record))
     return model

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, field
-from typing import Any, Literal, Self
+from typing import Any, Literal
 
 from eigensieve.files import PathLike, replacing
 from eigensieve.modes.uncertainty import Estimate
@@ -110,13 +110,15 @@ class Report:
         with replacing(path) as stream:
             stream.write(page)
 
-    def to_json(self) -> dict[str, Any]:
+    def to_dict(self) -> dict[str, Any]:
+        """Every field as plain values that `json.dumps` accepts: what `eigensieve fit --json` prints."""
         return asdict(self)
 
-    @classmethod
-    def from_json(cls, record: Mapping[str, Any]) -> Self:
-        nested = {name: read(record[name]) for name, read in _READERS.items() if record[name] is not None}
-        return cls(**{**record, **nested})
+
+def report_from(record: Mapping[str, Any]) -> Report:
+    """The inverse of `Report.to_dict`."""
+    nested = {name: read(record[name]) for name, read in _READERS.items() if record[name] is not None}
+    return Report(**{**record, **nested})
 
 
 _READERS: dict[str, Callable[[Any], Any]] = {
