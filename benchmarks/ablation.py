@@ -31,14 +31,14 @@ from eigensieve.sieve.filtered import filtered
 from eigensieve.sieve.fitting import Settings, learn_training_rows
 from eigensieve.sieve.labelled import Labelled
 from eigensieve.sieve.training_fit import TrainingFit
-from eigensieve.sieve.update import KERNELS, Departures, departures_at
+from eigensieve.sieve.update import Departures, departures_at
 from eigensieve.training.linearized import Fold, combine
-from eigensieve.training.shapes import shapes_at
+from eigensieve.training.shapes import Shapes, any_change
 
 SEEDS, TRAINING_ROWS, TEST_ROWS = (100, 101), 3000, 1000
 TRUSTED = (slice(32), slice(32, 64), slice(128))
 TRENDS = ("the scale on the fit", "the linear fit", "the plain network")
-SHAPES = ("the open modes", *(f"the {name} kernel" for name in KERNELS))
+SHAPES = ("the open modes", "the untrained kernel", "the additive kernel", "the slopes")
 FULL = "the full posterior"
 
 
@@ -60,17 +60,16 @@ def fits(fit: TrainingFit, trusted: Labelled) -> Iterator[tuple[str, Fold]]:
     yield "warm-up and ridge step", fit.fold
     yield "the paper's criterion", filtered(fit, es.filters.Agreement(), trusted, torch.Generator()).fold
 
-    same = shapes_at(whole.shapes.jacobian, fit.modes, [fit.modes.weights])
-    kernels = torch.cat([same.kernels, shift.kernels[len(SHAPES) :]])
-    tuning = Departures(replace(shift, trends=shift.trends[:0], kernels=kernels), [], same)
-    tuning = without_shape(tuning, 0)
+    same = Shapes.of([any_change(whole.jacobian, fit.modes.weights)], len(trusted))
+    kernels = torch.cat([same.kernels, shift.kernels[len(whole.shapes.kernels) :]])
+    tuning = replace(whole, shift=replace(shift, trends=shift.trends[:0], kernels=kernels), trends=[], shapes=same)
     yield "fine-tuning in the same kernel", posterior(tuning, beliefs(tuning)[:1], infer)
 
     for index, name in enumerate(TRENDS[: len(shift.trends)]):
         trends, folds = shift.trends.clone(), list(whole.trends)
         trends[index], folds[index] = 0, combine([(0.0, folds[index])])
-        yield f"without {name}", posterior(Departures(replace(shift, trends=trends), folds, whole.shapes))
-    for index, name in enumerate(SHAPES):
+        yield f"without {name}", posterior(replace(whole, shift=replace(shift, trends=trends), trends=folds))
+    for index, name in enumerate(SHAPES[: len(whole.shapes.kernels)]):
         yield f"without {name}", posterior(without_shape(whole, index))
     yield "without the no-shift hypothesis", posterior(whole, beliefs(whole)[:1])
     if fit.likelihood.is_gaussian:
@@ -84,7 +83,7 @@ def without_shape(departures: Departures, index: int) -> Departures:
     kernels, sizes = departures.shift.kernels.clone(), departures.shapes.sizes.clone()
     kernels[index], sizes[index] = 0, torch.inf
     shift, shapes = replace(departures.shift, kernels=kernels), replace(departures.shapes, sizes=sizes)
-    return Departures(shift, departures.trends, shapes)
+    return replace(departures, shift=shift, shapes=shapes)
 
 
 def losses(split: Any, labels: np.ndarray) -> Iterator[dict[str, object]]:

@@ -39,6 +39,10 @@ def unshifted(table: pd.DataFrame, label: str, kind: str) -> Task:
     return Task(rows.iloc[: len(rows) // 2], rows.iloc[len(rows) // 2 :], label, kind)
 
 
+def backwards(task: Task) -> Task:
+    return replace(task, source=task.target, target=task.source)
+
+
 def mislabelled(task: Task, share: float) -> Task:
     """Some training rows get the next class, or another row's number."""
     rng, labels = np.random.default_rng(0), task.source[task.label].to_numpy()
@@ -74,21 +78,27 @@ def pulsars(data: Path) -> Task:
 
 
 def tasks(data: Path) -> Iterator[tuple[str, Task]]:
-    abalone, adult, bank, bike, digits, turbine, wine = (
-        read(data / "shift" / name) for name in ("abalone", "adult", "bank", "bike", "digits", "turbine", "wine")
-    )
+    names = ("abalone", "adult", "airfoil", "bank", "bike", "digits", "heart", "turbine", "wine")
+    abalone, adult, airfoil, bank, bike, digits, heart, turbine, wine = (read(data / "shift" / name) for name in names)
     yield "tuning/adult-marital", replace(adult, label="marital_status")
     yield "tuning/bike-classes", binned(bike, 6)
     yield "tuning/digits-mislabelled", mislabelled(unshifted(digits.target, digits.label, digits.kind), 0.35)
     yield "tuning/turbine-mislabelled", mislabelled(unshifted(turbine.source, turbine.label, turbine.kind), 0.3)
     yield "tuning/wine-spurious", with_spurious_column(unshifted(wine.source, wine.label, wine.kind))
-    yield "untouched/abalone-spurious", with_spurious_column(abalone)
-    yield "untouched/adult-mislabelled", mislabelled(unshifted(adult.source, adult.label, adult.kind), 0.2)
-    yield "untouched/bank-age", replace(bank, label="age", kind="regression")
-    yield "untouched/digits-reversed", replace(digits, source=digits.target, target=digits.source)
-    yield "untouched/htru2-class-shift", pulsars(data)
-    yield "untouched/turbine-classes", binned(turbine, 8)
-    yield "untouched/wine-reversed", replace(wine, source=wine.target, target=wine.source)
+    yield "tuning/abalone-spurious", with_spurious_column(abalone)
+    yield "tuning/adult-mislabelled", mislabelled(unshifted(adult.source, adult.label, adult.kind), 0.2)
+    yield "tuning/bank-age", replace(bank, label="age", kind="regression")
+    yield "tuning/digits-reversed", backwards(digits)
+    yield "tuning/htru2-class-shift", pulsars(data)
+    yield "tuning/turbine-classes", binned(turbine, 8)
+    yield "tuning/wine-reversed", backwards(wine)
+    yield "untouched/abalone-classes", binned(abalone, 6)
+    yield "untouched/adult-hours", replace(adult, label="hours_per_week", kind="regression")
+    yield "untouched/airfoil-reversed", backwards(airfoil)
+    yield "untouched/bank-mislabelled", mislabelled(unshifted(bank.target, bank.label, bank.kind), 0.2)
+    yield "untouched/bike-spurious", with_spurious_column(bike)
+    yield "untouched/heart-reversed", backwards(heart)
+    yield "untouched/wine-alcohol", replace(wine, label="alcohol")
 
 
 def main() -> None:

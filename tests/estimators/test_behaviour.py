@@ -14,7 +14,7 @@ def test_trusted_rows_correct_a_regression():
     train, trusted, test = table(400), table(40, seed=1, shift=1), table(1000, seed=2, shift=1)
     model = regressor().fit(*train, *trusted)
     loss, report = mse(model, *test), model.report_
-    assert loss < 0.2 < 1.5 < mse(regressor().fit(*train), *test)  # the noise alone costs 0.09
+    assert loss < 0.15 < 1.5 < mse(regressor().fit(*train), *test)  # the noise alone costs 0.09
     assert report.expected_loss.low < loss < report.expected_loss.high
     assert (report.scored_on, report.training_rows, report.trusted_rows) == ("trusted", 400, 40)
     assert report.alternatives["training"].loss.value > 1
@@ -168,3 +168,16 @@ def test_rows_without_a_label_are_dropped_and_counted():
 def test_mistakes_are_explained(mistake, message):
     with pytest.raises(es.InputError, match=message):
         mistake(*table(40))
+
+
+def test_a_column_that_only_leaked_the_training_labels_is_dropped():
+    def draw(rows, seed, leaks):
+        rng = np.random.default_rng(seed)
+        X = rng.normal(size=(rows, 30))
+        y = X[:, 0] + 0.5 * rng.normal(size=rows)
+        X[:, 1] = (y if leaks else rng.normal(size=rows)) + 0.5 * rng.normal(size=rows)
+        return X, y
+
+    model = regressor(max_steps=200).fit(*draw(800, 0, leaks=True), *draw(20, 1, leaks=False))
+    # The noise alone costs 0.25, and shapes that treat all columns alike leave about 0.8.
+    assert mse(model, *draw(1000, 2, leaks=False)) < 0.5

@@ -79,6 +79,11 @@ def test_the_folded_model_is_the_dense_posterior_mean(likelihood, outputs, monke
         expected += scale * (trend - (weights * trend[:9]).sum(0) / weights.sum())
     kernels = [on_x * root @ torch.linalg.solve(fisher + 10 * identity, (on_x[:9] * root).T)]
     kernels += [on_x * columns(fit.kernels[name]) @ on_x[:9].T for name in ("untrained", "additive")]
+    if likelihood.is_gaussian:
+        shapes = fit.modes.landmarks.shapes
+        is_slope = flat({name: torch.full(shape, name == "linear.0.weight") for name, shape in shapes.items()})
+        kernels.append(line * (is_slope * slopes[:, 0]).square() @ line[:9].T)
+    assert len(kernels) == len(posterior.duals) - 2
     for kernel, duals in zip(kernels, posterior.duals, strict=False):
         expected += kernel @ duals / (kernel[:9].diag().mean() - 0.9 * kernel[:9].mean())
     assert_close(FoldedNetwork(net, fold).outputs(x), expected, 1e-8)

@@ -44,7 +44,7 @@ def test_groups_stop_near_copies_from_flattering():
 def test_a_doubled_label_doubles_the_strong_modes_and_beats_the_alternatives():
     trusted = draw(100, factor=2)
     fitted = fit(draw(300), trusted)
-    assert fitted.comparison.gains[:10].median().item() == pytest.approx(2, abs=0.4)
+    assert fitted.comparison.gains[:30].median().item() == pytest.approx(2, abs=0.3)
     assert fitted.comparison.scale == pytest.approx(2, abs=0.2)
     errors = {name: error(outputs, trusted) for name, outputs in fitted.comparison.alternatives.items()}
     assert error(fitted.left_out, trusted) < min(errors.values())

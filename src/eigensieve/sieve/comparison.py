@@ -11,7 +11,7 @@ from eigensieve.modes.posterior import Shift
 from eigensieve.modes.prior import from_scratch
 from eigensieve.modes.stacking import infer_stacked
 from eigensieve.sieve.training_fit import TrainingFit
-from eigensieve.sieve.update import Departures
+from eigensieve.sieve.update import UNTRAINED_SHAPES, Departures
 from eigensieve.training.linearized import Fold
 
 
@@ -27,14 +27,14 @@ def compare(
     fit: TrainingFit, departures: Departures, updated: Fold, trusted: Tensor, generator: torch.Generator
 ) -> Comparison:
     """`trusted` are the trusted rows' targets."""
-    shift, shapes = departures.shift, departures.shapes
+    shift, features = departures.shift, departures.features
     alternatives = {
         "training": shift.base,
-        "trusted": _trusted_only(fit, shift, trusted, generator),
-        "pooled": _pooled(fit, shapes.features, shift, trusted),
+        "trusted": _trusted_only(fit, departures, trusted, generator),
+        "pooled": _pooled(fit, features, shift, trusted),
     }
-    step = shapes.features @ fit.ridge.coefficients
-    outputs = (shift.base, updated.at(shift.base - step, shapes.jacobian))
+    step = features @ fit.ridge.coefficients
+    outputs = (shift.base, updated.at(shift.base - step, departures.jacobian))
     if not fit.likelihood.is_gaussian:
         outputs = (outputs[0] - outputs[0].mean(1, True), outputs[1] - outputs[1].mean(1, True))
     scale = _ratio(*((each - each.mean(0)).flatten() for each in outputs))
@@ -43,9 +43,11 @@ def compare(
     return Comparison(on_cpu, fit.modes.eigenvalues.cpu(), gains.cpu(), float(scale))
 
 
-def _trusted_only(fit: TrainingFit, shift: Shift, targets: Tensor, generator: torch.Generator) -> Tensor:
-    """The same inference with nothing that training shaped: no mean, no trends and no open modes."""
-    alone = Shift(torch.zeros_like(shift.base), shift.trends[:0], shift.kernels[1:], shift.groups)
+def _trusted_only(fit: TrainingFit, departures: Departures, targets: Tensor, generator: torch.Generator) -> Tensor:
+    """The same inference with nothing that training shaped: no mean, no trends, no open modes and no slopes."""
+    shift = departures.shift
+    kernels = torch.cat([shift.kernels[UNTRAINED_SHAPES], shift.kernels[len(departures.shapes.kernels) :]])
+    alone = Shift(torch.zeros_like(shift.base), shift.trends[:0], kernels, shift.groups)
     beliefs = from_scratch(alone, targets, fit.likelihood, fit.error)
     return infer_stacked(alone, beliefs, targets, fit.likelihood, generator).left_out
 

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from eigensieve.kernel.block import Tangent
 from eigensieve.modes.kernels import Layer
 
+SLOPES = "linear.0.weight"  # of the probe's linear layer
 _FINE_FREQUENCY, _MOST_FINE_COLUMNS = 8.0, 16
 _MOST_WAVE_COLUMNS = 64  # past this, periodic features would crowd out the columns themselves
 _RAMP_REACH = 3.0  # the ramps cover this far on either side of a scaled column's centre

@@ -1,10 +1,12 @@
 """The trusted rows' update of a training fit, by the posterior over the modes."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
+from eigensieve.kernel.jacobian import Jacobian
 from eigensieve.modes.kernels import variation
 from eigensieve.modes.likelihoods import at_outputs
 from eigensieve.modes.noise import relative_noise
@@ -12,11 +14,12 @@ from eigensieve.modes.posterior import Posterior, Shift
 from eigensieve.modes.prior import nuisance_kernels, shifted_or_not
 from eigensieve.modes.stacking import infer_stacked
 from eigensieve.sieve.labelled import Labelled
+from eigensieve.sieve.network import SLOPES
 from eigensieve.sieve.training_fit import TrainingFit
 from eigensieve.training.linearized import Fold, combine
-from eigensieve.training.shapes import Shapes, shapes_at
+from eigensieve.training.shapes import Shape, Shapes, any_change, open_modes
 
-KERNELS = ("untrained", "additive")  # the shapes after the open modes
+UNTRAINED_SHAPES = slice(1, 3)  # those that owe nothing to the training rows
 _OPEN_BELOW = 10.0  # a mode is open if it is weaker than this many rows
 
 
@@ -33,6 +36,8 @@ class Departures:
     shift: Shift
     trends: list[Fold]  # the fit itself, and the ways to the nearest linear fit and to any plain network
     shapes: Shapes
+    jacobian: Jacobian  # of the probe
+    features: Tensor  # along the modes
 
     def fold(self, fit: Fold, posterior: Posterior) -> Fold:
         count = len(self.shapes.kernels)
@@ -43,8 +48,9 @@ class Departures:
 
 def departures_at(fit: TrainingFit, trusted: Labelled) -> Departures:
     jacobian, outputs = fit.probe.jacobian(trusted.x), fit.network.outputs(trusted.x)
-    shapes = shapes_at(jacobian, fit.modes, [fit.kernels[name] for name in KERNELS], [_OPEN_BELOW])
-    others = [_linear(fit), _plain(fit)] if fit.plain else [_linear(fit)]
+    features, linear = fit.modes.features(jacobian), _linear(fit)
+    shapes = Shapes.of(list(_shapes(fit, jacobian, features, linear, trusted.x)), len(trusted))
+    others = [linear, _plain(fit)] if fit.plain else [linear]
     folds = [fit.fold, *(combine([(1.0, other), (-1.0, fit.fold)]) for other in others)]
     trends = torch.stack([fold.at(outputs, jacobian) for fold in folds])
     base = trends[0]
@@ -58,13 +64,23 @@ def departures_at(fit: TrainingFit, trusted: Labelled) -> Departures:
     if fit.likelihood.is_gaussian:
         nuisances[1].diagonal().copy_(relative_noise(fit.ridge.left_out[:, 0], fit.scored.targets[:, 0], base[:, 0]))
     shift = Shift(base, trends - pivots[:, None], torch.cat([shapes.kernels, nuisances]), trusted.groups)
-    return Departures(shift, folds, replace(shapes, kernels=shift.kernels[: len(shapes.kernels)]))
+    return Departures(shift, folds, replace(shapes, kernels=shift.kernels[: len(shapes.kernels)]), jacobian, features)
 
 
 def update(fit: TrainingFit, departures: Departures, targets: Tensor, generator: torch.Generator) -> Updated:
     beliefs = shifted_or_not(departures.shift, targets, fit.likelihood, fit.error)
     posterior = infer_stacked(departures.shift, beliefs, targets, fit.likelihood, generator)
     return Updated(departures.fold(fit.fold, posterior), posterior.left_out)
+
+
+def _shapes(fit: TrainingFit, jacobian: Jacobian, features: Tensor, linear: Fold, x: Tensor) -> Iterator[Shape]:
+    yield open_modes(fit.modes, features, _OPEN_BELOW)
+    yield any_change(jacobian, fit.kernels["untrained"])
+    yield any_change(jacobian, fit.kernels["additive"])
+    if fit.likelihood.is_gaussian:
+        # Each column's slope may change in proportion to itself, so one that misled training can be dropped alone.
+        scaled = x * linear.tangent[SLOPES].flatten().square()
+        yield Shape(scaled @ x.to(scaled).T, lambda duals: {SLOPES: (duals.T @ scaled).unsqueeze(1)})
 
 
 def _plain(fit: TrainingFit) -> Fold:

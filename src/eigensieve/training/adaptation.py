@@ -26,10 +26,11 @@ from eigensieve.modes.shards import Shard, all_rows, joined_inputs, own_rows
 from eigensieve.modes.uncertainty import Estimate, expected_brier_score, expected_squared_error
 from eigensieve.training.adapted import AdaptedModel
 from eigensieve.training.linearized import Fold
-from eigensieve.training.shapes import shapes_at
+from eigensieve.training.shapes import Shapes, any_change, open_modes
 
 MOST_TRUSTED_SLOTS = 10_000
 _CHUNK_SLOTS = 2048
+_NUMBER_RIDGE = 1.0  # a mode is open if it is weaker than one row
 # A trained classifier is sure of most of its rows, so its Fisher matrix is far smaller than its kernel.
 _LOGIT_RIDGES = (0.1, 0.003)
 
@@ -81,14 +82,15 @@ def adapt(
     chunk_rows = min(math.ceil(_CHUNK_SLOTS / outputs), size.chunk_rows)
     training = _TrainingRows(linearization, x, y, objective, chunk_rows)
     modes = find_modes(landmarks, weights, training)
+    features = modes.features(on_trusted)
 
     if loss == "mse":
-        shapes, pivot = shapes_at(on_trusted, modes, [weights]), base.mean(0)
+        shapes = Shapes.of([open_modes(modes, features, _NUMBER_RIDGE), any_change(on_trusted, weights)], len(base))
         error = float(summed(torch.tensor(training.squared_error, dtype=torch.float64))) / (shard.total * outputs)
-        posterior = _infer_numbers(base, shapes.kernels, targets, error, generator)
+        posterior, pivot = _infer_numbers(base, shapes.kernels, targets, error, generator), base.mean(0)
     else:
-        shapes, pivot = shapes_at(on_trusted, modes, [], _LOGIT_RIDGES), torch.zeros_like(base[0])
-        posterior = infer_logits(base, shapes.kernels, targets, objective)
+        shapes = Shapes.of([open_modes(modes, features, ridge) for ridge in _LOGIT_RIDGES], len(base))
+        posterior, pivot = infer_logits(base, shapes.kernels, targets, objective), torch.zeros_like(base[0])
 
     count = len(shapes.kernels)
     tangent = {name: direction[0] for name, direction in shapes.fold(posterior.duals[:count]).items()}

@@ -1,6 +1,6 @@
 """The shapes that a shift may take, as kernels on the trusted rows, and their fold into weights."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -11,35 +11,46 @@ from eigensieve.kernel.jacobian import Jacobian
 from eigensieve.modes.kernels import variation
 from eigensieve.modes.landmarks import Modes
 
+PullBack = Callable[[Tensor], Tangent]
+"""From (slots, columns) duals to the weight changes, one per column, that add `kernel @ duals` to the outputs."""
+
+
+@dataclass(frozen=True)
+class Shape:
+    kernel: Tensor  # (slots, slots), where a slot is one output of one trusted row
+    pull_back: PullBack
+
+
+def open_modes(modes: Modes, features: Tensor, ridge: float) -> Shape:
+    """The modes that training left open, which are those weaker than `ridge`."""
+    opened = features * (ridge / (modes.eigenvalues + ridge))
+    return Shape(opened @ features.T, lambda duals: modes.fold(opened.T @ duals))
+
+
+def any_change(jacobian: Jacobian, weights: Weights) -> Shape:
+    """The tangent kernel, whatever training saw."""
+    slots = jacobian.outputs.shape
+    return Shape(jacobian.gram(weights=weights), lambda duals: jacobian.rmatvec(duals.T.unflatten(1, slots), weights))
+
 
 @dataclass(frozen=True)
 class Shapes:
-    """First the modes that training left open, at each ridge, then the tangent kernel under each set of weights."""
+    """Several shapes on a common scale, so that one prior suits them all."""
 
-    jacobian: Jacobian
-    modes: Modes
-    weights: Sequence[Weights]
-    openness: Tensor  # (ridges, modes): near 1 for the modes weaker than the ridge
-    features: Tensor
     kernels: Tensor  # (shapes, slots, slots), each divided by its size
     sizes: Tensor
+    pull_backs: Sequence[PullBack]
+
+    @classmethod
+    def of(cls, shapes: Sequence[Shape], rows: int) -> "Shapes":
+        kernels = torch.stack([shape.kernel for shape in shapes])
+        sizes = variation(kernels, rows)
+        return cls(kernels.div_(sizes), sizes, [shape.pull_back for shape in shapes])
 
     def fold(self, duals: Tensor) -> Tangent:
-        """The weight changes, one per column, that add `kernels @ duals`."""
-        on_open, on_kernels = (duals / self.sizes).tensor_split([len(self.openness)])
-        tangent = self.modes.fold((self.openness[..., None] * (self.features.T @ on_open)).sum(0))
-        for weights, each in zip(self.weights, on_kernels, strict=True):
-            cotangent = each.T.unflatten(1, self.jacobian.outputs.shape)
-            for name, direction in self.jacobian.rmatvec(cotangent, weights).items():
-                tangent[name] += direction
-        return tangent
-
-
-def shapes_at(jacobian: Jacobian, modes: Modes, weights: Sequence[Weights], ridges: Sequence[float] = (1.0,)) -> Shapes:
-    """By default a mode counts as open once it is weaker than one row of a kernel with unit diagonal."""
-    features, openness = modes.features(jacobian), torch.stack([each / (modes.eigenvalues + each) for each in ridges])
-    kernels = torch.stack(
-        [*(features * each @ features.T for each in openness), *(jacobian.gram(weights=w) for w in weights)]
-    )
-    sizes = variation(kernels, len(jacobian))
-    return Shapes(jacobian, modes, weights, openness, features, kernels / sizes, sizes)
+        """The weight changes that add the sum of `kernels @ duals`. The first shape must name every parameter."""
+        total, *others = (pull(each) for pull, each in zip(self.pull_backs, duals / self.sizes, strict=True))
+        for tangent in others:
+            for name, direction in tangent.items():
+                total[name] += direction
+        return total
