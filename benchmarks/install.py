@@ -1,5 +1,6 @@
-"""Install the committed code outside the checkout, from a wheel and from a git URL, and time the demo."""
+"""Install the committed code outside the checkout from a wheel, an sdist and a git URL, and time what a user runs."""
 
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -7,19 +8,23 @@ import time
 from pathlib import Path
 
 CHECKOUT = Path(__file__).resolve().parents[1]
+TYPED = "import eigensieve, importlib.resources as r; assert r.files(eigensieve).joinpath('py.typed').is_file()"
 
 
-def run(*command: object, folder: Path) -> None:
-    subprocess.run([str(word) for word in command], cwd=folder, check=True, stdout=subprocess.DEVNULL)
-
-
-def demo_seconds(source: object, folder: Path) -> float:
-    folder.mkdir()
-    run(sys.executable, "-m", "venv", "venv", folder=folder)
-    run(folder / "venv/bin/pip", "install", "--constraint", CHECKOUT / "constraints.txt", source, folder=folder)
+def run(*command: object, folder: Path) -> float:
     start = time.perf_counter()
-    run(folder / "venv/bin/eigensieve", "demo", folder=folder)
+    subprocess.run([str(word) for word in command], cwd=folder, check=True, stdout=subprocess.DEVNULL)
     return time.perf_counter() - start
+
+
+def check(kind: str, source: object, scratch: Path) -> None:
+    python, program = scratch / "venv/bin/python", scratch / "venv/bin/eigensieve"
+    run(python, "-m", "pip", "install", "--constraint", CHECKOUT / "constraints.txt", source, folder=scratch)
+    run(python, "-c", TYPED, folder=scratch)
+    run(python, "-m", "eigensieve", "--version", folder=scratch)
+    helps = statistics.median(run(program, "--help", folder=scratch) for _ in range(9))
+    print(f"from {kind}: --help takes {helps:.2f} s, and the demo {run(program, 'demo', kind, folder=scratch):.1f} s")
+    run(python, "-m", "pip", "uninstall", "--yes", "eigensieve", folder=scratch)
 
 
 def main() -> None:
@@ -27,9 +32,10 @@ def main() -> None:
         scratch = Path(name)
         run("git", "clone", "--quiet", CHECKOUT, "clone", folder=scratch)
         run(sys.executable, "-m", "build", "--outdir", "dist", "clone", folder=scratch)
-        sources = {"wheel": next(scratch.glob("dist/*.whl")), "git": f"git+{CHECKOUT.as_uri()}"}
-        for kind, source in sources.items():
-            print(f"installed from {kind}: the demo took {demo_seconds(source, scratch / kind):.1f} s")
+        run(sys.executable, "-m", "venv", "venv", folder=scratch)
+        check("wheel", next(scratch.glob("dist/*.whl")), scratch)
+        check("sdist", next(scratch.glob("dist/*.tar.gz")), scratch)
+        check("git", f"git+{CHECKOUT.as_uri()}", scratch)
 
 
 if __name__ == "__main__":

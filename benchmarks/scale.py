@@ -1,6 +1,6 @@
 """Time, memory and accuracy on a simulated table of 20 columns as its rows grow.
 
-    python benchmarks/scale.py FOLDER [rows | predict | processes | trusted ...]
+    python benchmarks/scale.py FOLDER [predict | trusted | processes | rows ...]
 
 Each fit is a command of its own on Parquet files written to FOLDER, so its time includes starting and reading.
 """
@@ -19,8 +19,8 @@ from sklearn.ensemble import HistGradientBoostingRegressor
 import eigensieve as es
 from eigensieve.papers.experiment import markdown_table
 
-COLUMNS, TRUSTED_ROWS, TEST_ROWS, PARTS = 20, 200, 50_000, 4
-SIZES, SHARED_ROWS, STREAMED_ROWS = (10_000, 100_000, 1_000_000), 400_000, 4_000_000
+COLUMNS, TRUSTED_ROWS, TEST_ROWS, PARTS = 20, 200, 200_000, 4
+SIZES, STREAMED_ROWS = (10_000, 100_000, 1_000_000), 3_000_000
 
 
 def simulate(rows: int, seed: int, shifted: bool = False) -> pd.DataFrame:
@@ -33,7 +33,7 @@ def simulate(rows: int, seed: int, shifted: bool = False) -> pd.DataFrame:
 
 
 def run(*command: object, threads: int | None = None) -> tuple[float, float]:
-    """The seconds and peak gigabytes of a Python command."""
+    """The seconds and peak gigabytes of a Python command. Linux counts no less than this process's own peak."""
     settings = os.environ | ({} if threads is None else {"OMP_NUM_THREADS": str(threads)})
     start = time.perf_counter()
     process = subprocess.Popen([sys.executable, *map(str, command)], env=settings, stdout=subprocess.DEVNULL)
@@ -73,9 +73,8 @@ def boosted_trees(rows: int) -> list[str]:
 
 
 def rows(folder: Path) -> None:
-    lines = []
-    for size in SIZES:
-        seconds, gigabytes = run(*fit_command(folder, size))
+    lines, costs = [], [run(*fit_command(folder, size)) for size in SIZES]
+    for size, (seconds, gigabytes) in zip(SIZES, costs, strict=True):
         loss, rate = score(es.load(folder / f"{size}.safetensors"))
         lines.append([f"{size:,}", f"{seconds:.0f}", f"{gigabytes:.2f}", f"{loss:.3f}", f"{rate:,.0f}"])
         lines[-1] += boosted_trees(size)
@@ -87,21 +86,25 @@ def predict(folder: Path) -> None:
     model, path = folder / f"{SIZES[0]}.safetensors", folder / "large.csv"
     if not model.exists():
         run(*fit_command(folder, SIZES[0]))
-    block = simulate(TEST_ROWS, 3, shifted=True)
+    block = simulate(10_000, 3, shifted=True)
     body = block.to_csv(index=False, header=False)
     with path.open("w") as file:
-        file.writelines([block[:0].to_csv(index=False), *[body] * (STREAMED_ROWS // TEST_ROWS)])
+        file.writelines([block[:0].to_csv(index=False), *[body] * (STREAMED_ROWS // len(block))])
     seconds, gigabytes = run("-m", "eigensieve", "predict", model, path, "--out", folder / "predictions.csv")
-    print(f"predict on a CSV of {path.stat().st_size / 1e9:.2f} GB: {seconds:.0f} s, with a peak of {gigabytes:.2f} GB")
+    size = path.stat().st_size / 1e9
+    print(
+        f"predict on {STREAMED_ROWS:,} rows, {size:.2f} GB of CSV: {seconds:.0f} s, with a peak of {gigabytes:.2f} GB"
+    )
 
 
 def processes(folder: Path) -> None:
-    command, lines = fit_command(folder, SHARED_ROWS), []
-    for count in (1, 2):
-        launcher = ["-m", "torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1", "--nproc-per-node", 2]
-        seconds, _ = run(*launcher * (count > 1), *command, threads=1)
-        lines.append([str(count), f"{seconds:.0f}", f"{score(es.load(command[-1]))[0]:.3f}"])
-    print(markdown_table(["processes of one thread", f"seconds for {SHARED_ROWS:,} rows", "test MSE"], lines))
+    """The further seeds show how much the loss moves by chance."""
+    command, lines = fit_command(folder, SIZES[-1]), []
+    launcher = ["-m", "torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1", "--nproc-per-node", 2]
+    for count, seed in ((1, 0), (2, 0), (2, 1), (2, 2)):
+        seconds, _ = run(*launcher * (count > 1), *command, "--seed", seed, threads=1)
+        lines.append([str(count), str(seed), f"{seconds:.0f}", f"{score(es.load(command[-1]))[0]:.4f}"])
+    print(markdown_table(["processes of one thread", "seed", f"seconds for {SIZES[-1]:,} rows", "test MSE"], lines))
 
 
 def trusted(folder: Path) -> None:
@@ -123,7 +126,7 @@ def trusted(folder: Path) -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (rows, predict, processes, trusted)}
+    parts = {part.__name__: part for part in (predict, trusted, processes, rows)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("folder", type=Path)
     parser.add_argument("parts", nargs="*", default=list(parts))
