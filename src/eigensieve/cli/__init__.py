@@ -4,7 +4,7 @@ import os
 import sys
 from collections.abc import Callable, Sequence
 
-from cyclopts import App, CycloptsError, Parameter
+from cyclopts import App, CycloptsError, MissingArgumentError, Parameter
 
 from eigensieve.cli.demo import demo
 from eigensieve.cli.evaluate import evaluate
@@ -30,6 +30,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         app(arguments, exit_on_error=False, print_error=False)
         sys.stdout.flush()
+    except MissingArgumentError as error:
+        command, name = " ".join(error.command_chain or ()), error.argument.name if error.argument else "more"
+        lacking = f"a value for {name}" if name.startswith("-") else name
+        notify(f"Error: {command} needs {lacking}. See eigensieve {command} --help.")
+        return 2
     except CycloptsError as error:
         notify(f"Error: {str(error).strip()} See eigensieve --help.")
         return 2

@@ -1,6 +1,5 @@
 """What the regressor and the classifier share."""
 
-import numbers
 from typing import Any, ClassVar, Generic, Self
 
 import numpy as np
@@ -9,6 +8,7 @@ from sklearn.utils import Tags
 from sklearn.utils.metadata_routing import UNUSED
 from sklearn.utils.validation import check_is_fitted
 
+from eigensieve.arguments import check_counts, is_seed, unless_none
 from eigensieve.errors import InputError
 from eigensieve.estimators.devices import usable_device
 from eigensieve.estimators.inputs import Examples, as_examples, as_table, used_columns, with_groups, with_weights
@@ -72,7 +72,8 @@ class SieveEstimator(BaseEstimator, Generic[Labels]):
             trusted_groups: Each trusted row's group, such as its patient. The expected loss is then for new groups.
             progress: Called as `progress(stage, done, total)` while the fit runs.
         """
-        self._check_parameters()
+        check_filter(self.filter)
+        check_counts(width=self.width, n_landmarks=self.n_landmarks, **unless_none(max_steps=self.max_steps))
         device, name = usable_device(self.device), type(self).__name__
         with together():
             if y is None:
@@ -113,13 +114,6 @@ class SieveEstimator(BaseEstimator, Generic[Labels]):
         columns = used_columns(table, predictor.schema, "X", type(self).__name__)
         return predictor.expected_targets(columns, source_of(table, "X"), usable_device(self.device))
 
-    def _check_parameters(self) -> None:
-        check_filter(self.filter)
-        for name in ("width", "n_landmarks", *["max_steps"] * (self.max_steps is not None)):
-            value = getattr(self, name)
-            if not isinstance(value, numbers.Integral) or value < 1:
-                raise InputError(f"{name} is {value!r}. Make it a whole number of at least 1.")
-
 
 # These two are functions, not methods, so that the package can use them without their becoming public.
 def predictor_of(model: SieveEstimator[Any]) -> Predictor[Any]:
@@ -147,12 +141,12 @@ def _trusted(X_trusted: Any, y_trusted: Any, trusted_groups: Any) -> Examples | 
     return None
 
 
-def _seed(random_state: object) -> int:
+def _seed(random_state: int | np.random.RandomState | None) -> int:
     """Unlike scikit-learn's own helper, this never draws from the global generator."""
     if isinstance(random_state, np.random.RandomState):
         return int(random_state.randint(2**31 - 1))
     if random_state is None:
         return int(np.random.default_rng().integers(2**63))
-    if isinstance(random_state, numbers.Integral) and 0 <= int(random_state) < 2**63:
+    if is_seed(random_state):
         return int(random_state)
     raise InputError(f"random_state is {random_state!r}. Make it None, a RandomState or a whole number from 0.")

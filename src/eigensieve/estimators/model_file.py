@@ -28,7 +28,7 @@ def save(model: Estimator, path: PathLike) -> None:
     if not isinstance(model, Estimator):
         raise InputError(
             f"save takes a SieveRegressor or SieveClassifier and then a path; got a {type(model).__name__}. "
-            "Store a Pipeline or a search with joblib."
+            "Store a Pipeline or a search with joblib, and a torch module's state_dict with torch.save."
         )
     predictor = predictor_of(model)
     # A RandomState has moved on since the fit and a filter is code, so neither is kept. The device is the reader's.

@@ -1,15 +1,14 @@
 """The entry point: checks the arguments and runs the method asked for, or the cheapest that passes its checks."""
 
-import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
-from numbers import Integral, Real
 from typing import Literal, get_args
 
 import torch
 from torch import nn
 
+from eigensieve.arguments import check_counts, check_numbers, check_seed, unless_none
 from eigensieve.errors import InputError
 from eigensieve.gap.cross_validation import Retrain, cross_validate
 from eigensieve.gap.langevin import langevin_variance
@@ -74,14 +73,11 @@ def generalization_gap(
         progress: Called with a stage, the units done and their total.
     """
     _check_choices(method, loss, noise_variance, retrain)
-    _check_numbers("0 or more", lambda value: value >= 0, weight_decay=weight_decay, kappa=kappa)
-    _check_numbers("from 0 up to 1", lambda value: 0 <= value < 1, burn_in=burn_in)
-    sizes = _given(noise_variance=noise_variance, step_size=step_size)
-    _check_numbers("above 0", lambda value: value > 0, max_bytes=max_bytes, **sizes)
-    counts = _given(steps=steps, batch_rows=batch_rows)
-    _check_numbers(
-        "whole and above 0", lambda value: isinstance(value, Integral) and value > 0, chains=chains, **counts
-    )
+    check_numbers("0 or more", lambda value: value >= 0, weight_decay=weight_decay, kappa=kappa)
+    check_numbers("from 0 up to 1", lambda value: 0 <= value < 1, burn_in=burn_in)
+    sizes = unless_none(noise_variance=noise_variance, step_size=step_size)
+    check_numbers("above 0", lambda value: value > 0, max_bytes=max_bytes, **sizes)
+    check_counts(chains=chains, **unless_none(steps=steps, batch_rows=batch_rows))
 
     problem = Problem(net, data, loss, weight_decay, noise_variance, readout, batch_rows)
     generator = _generator(seed, problem.weights.device)
@@ -90,7 +86,7 @@ def generalization_gap(
     validate = None
     if retrain is not None:
         allowed = range(2, problem.rows + 1)
-        _check_numbers(f"whole and from 2 to {problem.rows}", lambda value: value in allowed, folds=folds)
+        check_numbers(f"whole and from 2 to {problem.rows}", lambda value: value in allowed, folds=folds)
         validate = partial(cross_validate, problem, retrain, int(folds), generator, progress)
 
     if method == "auto":
@@ -144,11 +140,10 @@ def _first_sound(findings: Iterator[Finding]) -> Finding:
     return first if complaints(last) else last
 
 
-def _generator(seed: object, device: torch.device) -> torch.Generator:
+def _generator(seed: int | torch.Generator, device: torch.device) -> torch.Generator:
     if isinstance(seed, torch.Generator):
         return seed
-    if not isinstance(seed, Integral):
-        raise InputError(f"seed is {seed!r}. Pass an integer or a torch.Generator.")
+    check_seed(seed)
     return torch.Generator(device).manual_seed(int(seed))
 
 
@@ -161,13 +156,3 @@ def _check_choices(method: Method, loss: LossName, noise_variance: float | None,
         raise InputError(
             f"retrain is {retrain!r}. To cross-validate, pass a function retrain(x, y) that returns a new module."
         )
-
-
-def _check_numbers(rule: str, holds: Callable[[float], bool], **numbers: object) -> None:
-    for name, value in numbers.items():
-        if not (isinstance(value, Real) and math.isfinite(value) and holds(value)):  # type: ignore[arg-type]
-            raise InputError(f"{name} is {value!r}. Pass a finite number that is {rule}.")
-
-
-def _given(**settings: object) -> dict[str, object]:
-    return {name: value for name, value in settings.items() if value is not None}

@@ -27,7 +27,10 @@ def gather_any(data: Data, what: str) -> tuple[Inputs, Tensor] | None:
         [data] if _is_pair(data) or isinstance(data, Tensor) or not isinstance(data, Iterable) else _read(data)
     )
     if not all(map(_is_pair, batches)):
-        raise InputError(f"{what} must be a pair (x, y) whose y is a tensor, or a DataLoader that yields such pairs.")
+        raise InputError(
+            f"{what} must be a pair (x, y) whose y is a tensor, or a DataLoader that yields such pairs; got a "
+            f"{type(data).__name__} that is neither. Convert arrays with torch.as_tensor; put a Dataset in a loader."
+        )
     if not (pairs := [(x, y) for x, y in batches if y.numel() or len(tensors_of(x)[0])]):
         return None
     xs, ys = zip(*pairs, strict=True)

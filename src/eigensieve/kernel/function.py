@@ -27,6 +27,7 @@ class RowFunction:
     """Runs a module in evaluation mode and in `dtype`, leaving the module as it was."""
 
     def __init__(self, net: nn.Module, readout: Readout | None, dtype: torch.dtype) -> None:
+        check_module(net)
         self._net, self._readout, self.dtype = net, readout, dtype
         with _SWAP_LOCK:
             named = dict(net.named_parameters())
@@ -36,8 +37,6 @@ class RowFunction:
         for module in net.modules():
             if getattr(module, "max_norm", None) is not None:  # such an Embedding rewrites its weight as it runs
                 self._own_copy(next(name for name, tensor in named.items() if tensor is module.weight))
-        if not self.parameters:
-            raise InputError("The module has no parameter with requires_grad=True. Unfreeze at least one.")
         self.module_dtype = named[next(iter(self.parameters))].dtype
         self.row_shape = torch.Size()  # of the latest output
         self.device = next(iter(self.parameters.values())).device
@@ -79,6 +78,14 @@ class RowFunction:
 
     def _cast(self, tensor: Tensor) -> Tensor:
         return tensor.detach().to(self.dtype) if tensor.is_floating_point() else tensor.detach()
+
+
+def check_module(net: object) -> None:
+    if not isinstance(net, nn.Module):
+        raise InputError(f"net is a {type(net).__name__}. Pass the module itself, not its parameters or their values.")
+    with _SWAP_LOCK:
+        if not any(parameter.requires_grad for parameter in net.parameters()):
+            raise InputError("The module has no parameter with requires_grad=True. Unfreeze at least one.")
 
 
 @contextmanager

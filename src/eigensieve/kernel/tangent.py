@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils.data import DataLoader
 
+from eigensieve.arguments import check_counts, unless_none
 from eigensieve.errors import InputError
 from eigensieve.kernel.contraction import Total
 from eigensieve.kernel.data import gather_inputs
@@ -34,8 +35,9 @@ def tangent_kernel(
         readout: Picks the outputs from what the module returns.
         chunk_rows: How many rows are differentiated at a time. By default, as many as fit the memory budget.
     """
-    if chunk_rows is not None and chunk_rows < 1:
-        raise InputError(f"chunk_rows is {chunk_rows}. Make it at least 1, or leave it out.")
+    check_counts(**unless_none(chunk_rows=chunk_rows))
+    if not (isinstance(dtype, torch.dtype) and dtype.is_floating_point):
+        raise InputError(f"dtype is {dtype!r}. Make it torch.float64, or torch.float32 for speed.")
     linearization, left = Linearization(net, readout, dtype), gather_inputs(x)
     right = left if x2 is None else gather_inputs(x2)
     size = linearization.measure(left)

@@ -3,12 +3,13 @@
 import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from numbers import Integral, Real
+from numbers import Integral
 from typing import Literal
 
 import torch
 from torch import Tensor
 
+from eigensieve.arguments import check_counts, check_numbers
 from eigensieve.errors import InputError
 from eigensieve.modes.gains import Evidence, Filter, check_filter, gains_of
 
@@ -50,8 +51,8 @@ class Agreement(_Composable):
     threshold: float | Literal["step"] = 0.5
 
     def __post_init__(self) -> None:
-        if self.threshold != "step" and not _within(self.threshold, -math.inf, math.inf):
-            raise InputError(f'threshold is {self.threshold!r}. Give a number, or "step" for half the learning rate.')
+        if self.threshold != "step":
+            check_numbers('a ratio, or "step" for half the learning rate', math.isfinite, threshold=self.threshold)
 
     def __call__(self, evidence: Evidence, /) -> Tensor:
         threshold = evidence.lr / 2 if self.threshold == "step" else self.threshold
@@ -102,8 +103,7 @@ class Floor(_Composable):
     floor: float
 
     def __post_init__(self) -> None:
-        if not _within(self.floor, 0, math.inf):
-            raise InputError(f"floor is {self.floor!r}. Give an eigenvalue of the kernel, from 0 up.")
+        check_numbers("0 or more", lambda value: value >= 0, floor=self.floor)
 
     def __call__(self, evidence: Evidence, /) -> Tensor:
         return (evidence.eigenvalues / self.floor).clamp(max=1)
@@ -117,10 +117,8 @@ class SelfDistillation(_Composable):
     ridge: float
 
     def __post_init__(self) -> None:
-        if not isinstance(self.rounds, Integral) or self.rounds < 1:
-            raise InputError(f"rounds is {self.rounds!r}. Give a whole number from 1 up; 1 is a plain ridge fit.")
-        if not _within(self.ridge, 0, math.inf):
-            raise InputError(f"ridge is {self.ridge!r}. Give a number from 0 up.")
+        check_counts(rounds=self.rounds)
+        check_numbers("0 or more", lambda value: value >= 0, ridge=self.ridge)
 
     def __call__(self, evidence: Evidence, /) -> Tensor:
         return (evidence.eigenvalues / (evidence.eigenvalues + self.ridge)) ** self.rounds
@@ -133,8 +131,7 @@ class SelfChallenge(_Composable):
     fraction: float
 
     def __post_init__(self) -> None:
-        if not _within(self.fraction, 0, 1):
-            raise InputError(f"fraction is {self.fraction!r}. Give a share of the modes, from 0 to 1.")
+        check_numbers("from 0 to 1", lambda value: 0 <= value <= 1, fraction=self.fraction)
 
     def __call__(self, evidence: Evidence, /) -> Tensor:
         eigenvalues = evidence.eigenvalues
@@ -153,7 +150,3 @@ def floor_of(filter: Filter | int | None) -> float:
         case _Keep(k):
             return floor_of(k)
     return 0.0
-
-
-def _within(number: object, low: float, high: float) -> bool:
-    return isinstance(number, Real) and math.isfinite(number) and low <= float(number) <= high

@@ -46,7 +46,9 @@ def gains_of(filter: Filter | None, evidence: Evidence) -> Tensor:
     eigenvalues = evidence.eigenvalues
     if filter is None or len(eigenvalues) == 0:
         return torch.ones_like(eigenvalues)
-    gains: object = filter(evidence)
+    # On copies, since a filter that works in place would otherwise change the step itself.
+    residual, trusted = evidence.residual.clone(), None if evidence.trusted is None else evidence.trusted.clone()
+    gains: object = filter(Evidence(eigenvalues.clone(), residual, trusted, evidence.lr))
     if not isinstance(gains, Tensor) or gains.shape != eigenvalues.shape:
         found = f"shape {tuple(gains.shape)}" if isinstance(gains, Tensor) else f"a {type(gains).__name__}"
         raise InputError(f"The filter returned {found}. It must return a tensor of {len(eigenvalues)} gains.")

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor, nn
 
+from eigensieve.arguments import check_counts, check_seed
 from eigensieve.errors import InputError
 from eigensieve.kernel.data import Data, join_rows
 from eigensieve.kernel.function import Readout
@@ -59,10 +60,10 @@ def adapt(
         seed: For the choice of landmarks and the averaging over the prior's settings.
     """
     objective = loss_named(loss)
-    if n_landmarks < 1:
-        raise InputError(f"n_landmarks is {n_landmarks}. Make it at least 1.")
+    check_counts(n_landmarks=n_landmarks)
+    check_seed(seed)
     (x, y), (x_trusted, y_trusted) = own_rows(train, "train"), all_rows(trusted, "trusted")
-    linearization, generator = Linearization(net, readout), torch.Generator().manual_seed(seed)
+    linearization, generator = Linearization(net, readout), torch.Generator().manual_seed(int(seed))
     size = linearization.measure(x_trusted)
     outputs = size.outputs
     if len(y_trusted) * outputs > MOST_TRUSTED_SLOTS:

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from eigensieve.errors import InputError
 from eigensieve.kernel.block import Tangent
 from eigensieve.kernel.data import Data, gather
-from eigensieve.kernel.function import Readout
+from eigensieve.kernel.function import Readout, check_module
 from eigensieve.kernel.linearization import Linearization
 from eigensieve.kernel.rows import in_chunks
 from eigensieve.modes.gains import Filter, check_filter
@@ -92,6 +92,7 @@ def solve(
         time: How long the flow runs: the sum of the learning rates of many small steps.
         readout: Picks the outputs from what the module returns.
     """
+    check_module(net)
     check_filter(filter)
     check_damping(damping)
     if not isinstance(time, Real) or not time >= 0:

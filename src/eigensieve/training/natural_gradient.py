@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from eigensieve.errors import InputError
 from eigensieve.kernel.block import Tangent
 from eigensieve.kernel.data import Data
-from eigensieve.kernel.function import Readout
+from eigensieve.kernel.function import Readout, check_module
 from eigensieve.kernel.linearization import Linearization
 from eigensieve.kernel.rows import Inputs, map_tensors, tensors_of
 from eigensieve.modes.collectives import agreed
@@ -72,10 +72,7 @@ class NaturalGradient(torch.optim.Optimizer):
         seed: int = 0,
         readout: Readout | None = None,
     ) -> None:
-        if not isinstance(net, nn.Module):
-            raise InputError(f"net is a {type(net).__name__}. Pass the module itself, not its parameters.")
-        if not any(parameter.requires_grad for parameter in net.parameters()):
-            raise InputError("The module has no parameter with requires_grad=True. Unfreeze at least one.")
+        check_module(net)
         super().__init__(net.parameters(), {"lr": checked_lr(lr)})
         self._net = net
         self._settings = Settings(loss_named(loss), filter, damping, refresh, fisher_rows, seed, readout)

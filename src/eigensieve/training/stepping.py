@@ -3,10 +3,11 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from numbers import Integral, Real
+from numbers import Real
 
 from torch import Tensor
 
+from eigensieve.arguments import check_counts, check_seed, is_count, unless_none
 from eigensieve.errors import InputError
 from eigensieve.kernel.block import Tangent
 from eigensieve.kernel.function import Readout
@@ -29,14 +30,12 @@ class Settings:
     def __post_init__(self) -> None:
         check_filter(self.filter)
         check_damping(self.damping)
-        if not callable(self.refresh) and not _is_count(self.refresh):
+        if not callable(self.refresh) and not is_count(self.refresh):
             raise InputError(
                 f"refresh is {self.refresh!r}. Give a number of steps from 1 up, or a function of the step's number."
             )
-        if self.fisher_rows is not None and not _is_count(self.fisher_rows):
-            raise InputError(f"fisher_rows is {self.fisher_rows!r}. Give a number from 1 up, or None for every row.")
-        if not isinstance(self.seed, Integral):
-            raise InputError(f"seed is {self.seed!r}. Give a whole number.")
+        check_counts(**unless_none(fisher_rows=self.fisher_rows))
+        check_seed(self.seed)
 
     def refreshes_at(self, step: int) -> bool:
         return bool(self.refresh(step)) if callable(self.refresh) else step % self.refresh == 0
@@ -68,7 +67,3 @@ def checked_lr(lr: object) -> float:
     if not isinstance(rate, Real) or not 0 <= float(rate) < math.inf:
         raise InputError(f"lr is {lr!r}. Give a number from 0 up; 1 is a full Gauss-Newton step.")
     return float(rate)
-
-
-def _is_count(number: object) -> bool:
-    return isinstance(number, Integral) and int(number) >= 1
