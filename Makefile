@@ -1,14 +1,23 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
+OLDEST := .venv/oldest
+IN_PARALLEL := --numprocesses auto --maxprocesses 4 --dist loadfile
 
-.PHONY: demo test lint install-check
+.PHONY: demo test test-oldest lint install-check
 
 demo: $(INSTALLED)
 	$(BIN)/eigensieve demo
 
 test: $(INSTALLED)
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+	$(BIN)/pytest $(IN_PARALLEL)
+
+test-oldest: $(INSTALLED)
+	$(BIN)/pip install --quiet uv
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(OLDEST)
+	$(BIN)/uv pip install --quiet --python $(OLDEST) --resolution lowest-direct --editable .
+	$(BIN)/uv pip install --quiet --python $(OLDEST) --editable ".[dev]"
+	$(OLDEST)/bin/pytest $(IN_PARALLEL)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -99,7 +99,7 @@ def save_results():
 def fit_and_die():
     """The command line, with a second process that is killed while the network warms up."""
     from eigensieve.cli import main
-    from eigensieve.estimators import warm_up
+    from eigensieve.sieve import warm_up
 
     if os.environ["RANK"] == "1":
         warm_up._sum_gradients = lambda live: os._exit(9)

@@ -1,6 +1,7 @@
 """Two gloo processes against one."""
 
 import json
+import re
 
 import numpy as np
 import pytest
@@ -82,5 +83,5 @@ def test_a_process_that_dies_ends_the_job_with_no_model(parts):
     before = set(parts.iterdir())
     result = torchrun(2, "-m", "sharded_jobs", *FIT, folder=parts)
     assert result.returncode != 0
-    assert "exitcode  : 9" in result.stderr
+    assert re.search(r"exitcode *: 9\b", result.stderr), result.stderr
     assert set(parts.iterdir()) == before

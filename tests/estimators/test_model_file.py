@@ -55,7 +55,7 @@ def test_an_unknown_part_is_passed_over(model, path):
 def with_header(path, **changes):
     with safetensors.safe_open(path, "pt") as file:
         header = file.metadata()
-    return safetensors.torch.save(safetensors.torch.load(path.read_bytes()), header | changes)
+    return safetensors.torch.save(safetensors.torch.load_file(path), header | changes)
 
 
 @pytest.mark.parametrize(

@@ -17,7 +17,7 @@ from eigensieve.errors import InputError, PeerError
 app = App(
     name="eigensieve",
     help="Fit on plenty of slightly wrong rows and a few trusted ones, with an honest error estimate.",
-    default_parameter=Parameter(negative=()),
+    default_parameter=Parameter(negative=(), json_list=False),
     result_action="return_value",
 )
 _COMMANDS: tuple[Callable[..., None], ...] = (demo, fit, predict, evaluate, reproduce)

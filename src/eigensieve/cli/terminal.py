@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import TextIO
 
-from eigensieve.progress import Progress
+from eigensieve.progress import Progress, silent
 
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
 
@@ -45,8 +45,11 @@ def progress_bar() -> Iterator[Progress]:
     from rich.progress import TaskID
 
     console = Console(stderr=True)
+    if not console.is_terminal:
+        yield silent
+        return
     stages: dict[str, TaskID] = {}
-    with Bars(console=console, transient=True, disable=not console.is_terminal, redirect_stdout=False) as bars:
+    with Bars(console=console, transient=True, redirect_stdout=False) as bars:
 
         def report(stage: str, done: int, total: int) -> None:
             if stage not in stages:
