@@ -42,7 +42,7 @@ def expected_brier_score(
     """
     per_row = (((probabilities - targets) ** 2).sum(-1), (probabilities * (1 - probabilities)).sum(-1))
     losses, foreseen = (each.reshape(-1, targets.shape[-2]).mean(0) for each in per_row)
-    rows = _Rows(len(losses), groups, weights)
+    rows = Sample(len(losses), groups, weights)
     mean, expected = rows.mean(losses), rows.mean(foreseen)
 
     unseen = 0.5 / rows.independent**2
@@ -59,29 +59,30 @@ def expected_brier_score(
     )
 
 
-class _Rows:
+class Sample:
     """Means over weighted rows, of which only whole groups are independent."""
 
     def __init__(self, count: int, groups: Codes | None, weights: Floats | None) -> None:
         self.shares = np.full(count, 1 / count) if weights is None else weights / weights.sum()
-        self._codes = np.arange(count) if groups is None else np.unique(groups, return_inverse=True)[1]
-        self._sizes = np.bincount(self._codes, self.shares)
+        self.codes = np.arange(count) if groups is None else np.unique(groups, return_inverse=True)[1]
+        self._sizes = np.bincount(self.codes, self.shares)
+        self.groups = len(self._sizes)
         self.independent = 1 / float(self._sizes @ self._sizes)
 
     def mean(self, values: Floats) -> float:
         return float(self.shares @ values)
 
     def totals(self, values: Floats) -> Floats:
-        return np.bincount(self._codes, self.shares * values).astype(float)
+        return np.bincount(self.codes, self.shares * values).astype(float)
 
     def variance_of_mean(self, values: Floats) -> float:
-        departures, count = self.totals(values) - self._sizes * self.mean(values), len(self._sizes)
+        departures, count = self.totals(values) - self._sizes * self.mean(values), self.groups
         return float(departures @ departures * count / (count - 1)) if count > 1 else self.mean(values) ** 2
 
 
 def _skewed_mean(losses: Floats, groups: Codes | None, weights: Floats | None) -> Estimate:
     """A gamma interval whose upper end counts the largest loss once more, since small samples tend to miss those."""
-    rows, unit = _Rows(len(losses), groups, weights), float(losses.max())
+    rows, unit = Sample(len(losses), groups, weights), float(losses.max())
     if unit == 0:
         return Estimate(0.0, 0.0, 0.0)
     mean, variance = rows.mean(losses), rows.variance_of_mean(losses / unit)

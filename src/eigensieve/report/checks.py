@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import stats
 
-from eigensieve.modes.uncertainty import Codes, Estimate, Floats
+from eigensieve.modes.uncertainty import Codes, Estimate, Floats, Sample
 from eigensieve.report.record import Bin, Histogram, Suspect
 
 FEWEST_SUMMARISED = 5  # a mean of fewer rows would come close to giving them away
@@ -30,14 +31,13 @@ class Scored:
     def losses(self) -> Floats:
         return np.square(self.predicted - self.targets).sum(axis=1)
 
-    @property
-    def shares(self) -> Floats:
-        weights = np.ones(len(self.targets)) if self.weights is None else self.weights
-        return weights / weights.sum()
+    @cached_property
+    def sample(self) -> Sample:
+        return Sample(len(self.targets), self.groups, self.weights)
 
     @property
-    def codes(self) -> Codes:
-        return np.arange(len(self.targets)) if self.groups is None else np.unique(self.groups, return_inverse=True)[1]
+    def shares(self) -> Floats:
+        return self.sample.shares
 
     def take(self, rows: NDArray[np.intp]) -> "Scored":
         groups, weights = self.groups, self.weights
@@ -68,7 +68,7 @@ def excess_loss(other: Scored, own: Scored) -> Estimate:
 
 
 def constant_loss(rows: Scored) -> float | None:
-    shares, codes = rows.shares[:, None], rows.codes
+    shares, codes = rows.shares[:, None], rows.sample.codes
     totals = np.zeros((codes.max() + 1, rows.targets.shape[1]))
     np.add.at(totals, codes, shares * rows.targets)
     rest = 1 - np.bincount(codes, rows.shares)[codes, None]
@@ -129,10 +129,9 @@ def suspects(rows: Scored, numbers: NDArray[np.int64], classes: Sequence[str] | 
 
 def _mean(values: Floats, rows: Scored) -> tuple[float, float, int]:
     """The mean, its standard error, and the number of groups."""
-    mean, size = float(rows.shares @ values), float(np.abs(values).max()) or 1.0
-    departures = np.bincount(rows.codes, rows.shares * (values - mean) / size)
-    groups = len(departures)
-    return mean, size * float(np.sqrt(departures @ departures * groups / max(groups - 1, 1))), groups
+    sample, size = rows.sample, float(np.abs(values).max()) or 1.0
+    error = size * sample.variance_of_mean(values / size) ** 0.5 if sample.groups > 1 else 0.0
+    return sample.mean(values), error, sample.groups
 
 
 def _interval(values: Floats, rows: Scored) -> Estimate:
