@@ -1,7 +1,9 @@
 """Files that are read in pieces, and training rows that come in several files."""
 
+import gc
 import gzip
 import json
+import weakref
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +11,7 @@ import pandas as pd
 import pytest
 
 import eigensieve as es
+from eigensieve.cli import model_inputs
 from eigensieve.tables import pieces
 from eigensieve.tables.hints import Hints
 from samples import regressor, table
@@ -103,3 +106,25 @@ def test_a_device_that_is_not_there_is_named(run, rows):
     result = run(PREDICT + " --device cuda:99")
     assert result.status == 2
     assert "'cuda:99' cannot be used" in result.err
+
+
+def test_a_piece_is_freed_without_the_garbage_collector(run, rows, monkeypatch):
+    """Beside torch's many objects a full collection is rare, so pieces caught in cycles would pile up."""
+    Path("rows").write_text(text(rows), encoding="utf-8")
+    monkeypatch.setattr(pieces, "PIECE_BYTES", 1000)
+    seen, alive, read = [], [], model_inputs.read_pieces
+
+    def watched(*arguments):
+        for piece in read(*arguments):
+            seen.append(weakref.ref(piece))
+            alive.append(sum(each() is not None for each in seen))
+            yield piece
+
+    monkeypatch.setattr(model_inputs, "read_pieces", watched)
+    gc.disable()
+    try:
+        assert run(PREDICT).status == 0
+    finally:
+        gc.enable()
+    assert len(seen) > 10
+    assert max(alive) <= 3  # the first, the last and the new one

@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Mapping
-from functools import cache, partial
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -40,7 +40,7 @@ class Typist:
         self._categorical = {find_column(raw.names, name) for name in hints.categorical}
         self._guesses: dict[str, list[str]] = defaultdict(list)
         self._notices = list(raw.notices)
-        self._conventions_in_file = cache(self._find_conventions)
+        self._shown: dict[Kind, set[int]] = {}
 
     def table(self, columns: Mapping[str, pd.Series]) -> pd.DataFrame:
         table = pd.DataFrame(columns, index=pd.RangeIndex(len(self.raw.columns[0])))
@@ -137,9 +137,12 @@ class Typist:
         # Semicolons are the mark of a country where the point groups thousands.
         return 0 if self.raw.separator != ";" and parsed.reads_as_written_by_a_program() else None
 
-    def _find_conventions(self, kind: Kind) -> set[int]:
-        columns = (parse(self._texts(position)) for position in range(len(self.raw.names)) if self._is_text(position))
-        return set().union(*(each.conventions for each in columns if each.kind == kind and each.verdict == "values"))
+    def _conventions_in_file(self, kind: Kind) -> set[int]:
+        if kind not in self._shown:
+            columns = (parse(self._texts(place)) for place in range(len(self.raw.names)) if self._is_text(place))
+            shown = (each.conventions for each in columns if each.kind == kind and each.verdict == "values")
+            self._shown[kind] = set().union(*shown)
+        return self._shown[kind]
 
     def _note_guesses(self, position: int, parsed: Parsed, values: np.ndarray) -> None:
         first, second = ((parsed.readings[:, index] != values) & parsed.values for index in (0, 1))
