@@ -21,6 +21,12 @@ from eigensieve.papers.experiment import markdown_table
 
 COLUMNS, TRUSTED_ROWS, TEST_ROWS, PARTS = 20, 200, 200_000, 4
 SIZES, STREAMED_ROWS = (10_000, 100_000, 1_000_000), 3_000_000
+# Linux starts a process's peak memory at its parent's, so a small process stands between this one and the command.
+METER = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
 
 
 def simulate(rows: int, seed: int, shifted: bool = False) -> pd.DataFrame:
@@ -33,14 +39,12 @@ def simulate(rows: int, seed: int, shifted: bool = False) -> pd.DataFrame:
 
 
 def run(*command: object, threads: int | None = None) -> tuple[float, float]:
-    """The seconds and peak gigabytes of a Python command. Linux counts no less than this process's own peak."""
+    """The seconds and peak gigabytes of a Python command."""
     settings = os.environ | ({} if threads is None else {"OMP_NUM_THREADS": str(threads)})
     start = time.perf_counter()
-    process = subprocess.Popen([sys.executable, *map(str, command)], env=settings, stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        sys.exit(f"{command} failed")
-    return time.perf_counter() - start, usage.ru_maxrss * 1024 / 1e9
+    metered = [sys.executable, "-c", METER, sys.executable, *map(str, command)]
+    kilobytes = int(subprocess.check_output(metered, env=settings))
+    return time.perf_counter() - start, kilobytes * 1024 / 1e9
 
 
 def fit_command(folder: Path, rows: int) -> list[object]:
