@@ -1,28 +1,92 @@
-"""Every Python block of the manual runs, page by page, in a folder that holds the demo's tables."""
+"""Every example of the manual runs, page by page, in a folder that holds what the demo wrote."""
 
+import os
 import re
+import shlex
+import shutil
+from contextlib import chdir
 from pathlib import Path
 
 import pytest
 
+import eigensieve as es
+from cluster import torchrun
 from eigensieve.cli import main
+from samples import shrink_defaults
 
 ROOT = Path(__file__).parents[1]
-BLOCK = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
-@pytest.mark.usefixtures("quick_fits")
-@pytest.mark.parametrize("page", [page for page in PAGES if BLOCK.search(page.read_text())], ids=lambda page: page.name)
-def test_python_blocks_run(page, tmp_path, monkeypatch):
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+
+
+def pages_with(language):
+    return pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, language)], ids=os.path.basename)
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@pytest.fixture(scope="module")
+def demo(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("demo")
+    with pytest.MonkeyPatch.context() as patch:
+        shrink_defaults(patch)
+        assert main(["demo", str(folder)]) == 0
+    return folder
+
+
+@pytest.fixture
+def after_the_demo(demo, quick_fits, tmp_path, monkeypatch):
+    shutil.copytree(demo, tmp_path / "eigensieve-demo")
     monkeypatch.chdir(tmp_path)
-    assert main(["demo"]) == 0
+
+
+@pytest.mark.usefixtures("after_the_demo")
+@pages_with("python")
+def test_python_blocks_run(page):
     namespace = {"__name__": "__main__"}
-    for block in BLOCK.findall(page.read_text()):
+    for block in blocks(page, "python"):
         exec(compile(block, page.name, "exec"), namespace)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.usefixtures("after_the_demo")
+@pages_with("sh")
+def test_shell_blocks_run(page):
+    for block in blocks(page, "sh"):
+        with chdir("."):
+            for line in block.splitlines():
+                run(shlex.split(line, comments=True))
+
+
+def run(words):
+    match words:
+        case ["cd", folder]:
+            os.chdir(folder)
+        case ["eigensieve", *arguments]:
+            assert main(arguments) == 0
+        case ["torchrun", "--nproc-per-node", processes, *arguments]:
+            result = torchrun(processes, *arguments, folder=".")
+            assert result.returncode == 0, result.stderr
+        case ["make", target]:  # these tests are one of them, so it is only looked up
+            assert f"\n{target}:" in (ROOT / "Makefile").read_text()
+        case _:
+            pytest.fail(f"there is no way to run {words}")
+
+
+def test_every_public_name_has_an_example():
+    code = "".join(block for page in PAGES for block in blocks(page, "python"))
+    names = [f"es.{name}" for name in es.__all__] + [f"filters.{name}" for name in vars(es.filters) if name[0] != "_"]
+    assert [name for name in names if not re.search(rf"\b{name}\b", code)] == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=os.path.basename)
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!https?:|#)([^)#\s]+)", page.read_text())
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#\s]*)#?([^)\s]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        assert not anchor or anchor in anchors(target), f"{path}#{anchor}"
