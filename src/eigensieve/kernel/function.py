@@ -90,16 +90,20 @@ def check_module(net: object) -> None:
 
 @contextmanager
 def _evaluation_mode(net: nn.Module) -> Iterator[None]:
-    training = [module for module in net.modules() if module.training]
+    modules = list(net.modules())
+    training = [module for module in modules if module.training]
     for module in training:
         module.training = False
+    fused, cudnn = torch.backends.mha.get_fastpath_enabled(), torch.backends.cudnn.enabled
     # Attention's fused path is taken only without gradients, and treats padding differently.
-    fused = torch.backends.mha.get_fastpath_enabled()
     torch.backends.mha.set_fastpath_enabled(False)
+    # cuDNN cannot differentiate a recurrent layer in evaluation mode.
+    torch.backends.cudnn.enabled = cudnn and not any(isinstance(module, nn.RNNBase) for module in modules)
     try:
         yield
     finally:
         torch.backends.mha.set_fastpath_enabled(fused)
+        torch.backends.cudnn.enabled = cudnn
         for module in training:
             module.training = True
 
