@@ -84,7 +84,8 @@ class TwoSums(nn.Module):
     """Two outputs that depend on every input, with no parameter."""
 
     def forward(self, x):
-        return torch.stack([x.sin().sum(1), (x * torch.linspace(-1, 1, x.shape[1])).square().sum(1)], dim=1)
+        ramp = torch.linspace(-1, 1, x.shape[1]).to(x.device)
+        return torch.stack([x.sin().sum(1), (x * ramp).square().sum(1)], dim=1)
 
 
 def normal(*shape):
@@ -128,7 +129,7 @@ def recurrent(kind):
 
 
 def with_positions(net, x):
-    return net.head((net.words(x) + net.places(torch.arange(x.shape[1]))).tanh().mean(1))
+    return net.head((net.words(x) + net.places(torch.arange(x.shape[1], device=x.device))).tanh().mean(1))
 
 
 CASES = {

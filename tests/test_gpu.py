@@ -5,31 +5,21 @@ import pytest
 import torch
 
 import eigensieve as es
+from device_jobs import JOBS, RANDOM_JOBS
 from oracle import assert_close
 from samples import brier, classifier, graded, mse, regressor, table
-from sharded_jobs import problem, whole
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
 
 
-def stepped(net, train, trusted, x):
-    es.NaturalGradient(net, "cross_entropy", filter=es.filters.Agreement()).step(*train, trusted=trusted)
-    return net(x.to(net[0].weight)).detach()
-
-
-JOBS = {
-    "kernel": lambda net, train, trusted, x: es.tangent_kernel(net, x),
-    "step": stepped,
-    "solve": lambda net, train, trusted, x: es.solve(net, train, loss="cross_entropy")(x),
-    "adapt": lambda net, train, trusted, x: es.adapt(net, train, trusted, "cross_entropy", n_landmarks=30)(x),
-    "gap": lambda net, train, trusted, x: es.generalization_gap(net, train, "cross_entropy", 0.1, "loo").per_row,
-}
-
-
 @pytest.mark.parametrize("name", JOBS)
 def test_rows_follow_the_module_to_its_device(name):
-    net, *rows = problem(whole)
-    assert_close(JOBS[name](net.cuda(), *rows).cpu(), JOBS[name](*problem(whole)), 1e-6)
+    assert_close(JOBS[name]("cuda").cpu(), JOBS[name]("cpu"), 1e-6)
+
+
+@pytest.mark.parametrize("name", RANDOM_JOBS)
+def test_jobs_that_draw_random_numbers_finish(name):
+    assert RANDOM_JOBS[name]("cuda").isfinite().all()
 
 
 @pytest.mark.parametrize(("make", "labels", "loss"), [(regressor, lambda y: y, mse), (classifier, graded, brier)])
