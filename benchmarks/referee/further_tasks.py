@@ -1,37 +1,21 @@
-"""Write further shifted tasks, in the folder format that the referee's --tasks reads.
+"""Write further shifted tasks, in the folder format that shift.py's --tasks reads.
 
-    python benchmarks/further_tasks.py DATA OUT
+    python benchmarks/referee/further_tasks.py [DATA] [OUT]
 
-DATA holds shift/ and htru2/. OUT/tuning may guide changes to the method; OUT/untouched is only for the final score.
+DATA holds the shift/ and htru2/ that build_tasks.py writes. DATA and OUT both default to benchmark-data.
+OUT/tuning may guide changes to the method; OUT/untouched is only for the final score.
 """
 
 import argparse
-import json
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from task_folders import DATA, PULSARS, Task
 
-
-@dataclass(frozen=True)
-class Task:
-    source: pd.DataFrame
-    target: pd.DataFrame
-    label: str
-    kind: str
-
-    def write(self, folder: Path) -> None:
-        folder.mkdir(parents=True, exist_ok=True)
-        self.source.to_csv(folder / "source.csv", index=False)
-        self.target.to_csv(folder / "target.csv", index=False)
-        (folder / "task.json").write_text(json.dumps({"label": self.label, "kind": self.kind}))
-
-
-def read(folder: Path) -> Task:
-    spec = json.loads((folder / "task.json").read_text())
-    return Task(pd.read_csv(folder / "source.csv"), pd.read_csv(folder / "target.csv"), spec["label"], spec["kind"])
+SHIFTED = ("abalone", "adult", "airfoil", "bank", "bike", "digits", "heart", "turbine", "wine")
 
 
 def unshifted(table: pd.DataFrame, label: str, kind: str) -> Task:
@@ -71,15 +55,15 @@ def binned(task: Task, classes: int) -> Task:
 
 def pulsars(data: Path) -> Task:
     """Pulsars are 2% of the training rows and 40% of the rest."""
-    table = pd.read_csv(data / "htru2" / "HTRU_2.csv").sample(frac=1, random_state=0)
+    table = pd.read_csv(data / PULSARS).sample(frac=1, random_state=0)
     noise, found = (table[table["class"] == label] for label in (0, 1))
     source, target = pd.concat([noise[:9800], found[:200]]), pd.concat([noise[9800:11900], found[200:1600]])
     return Task(source, target, "class", "classification")
 
 
 def tasks(data: Path) -> Iterator[tuple[str, Task]]:
-    names = ("abalone", "adult", "airfoil", "bank", "bike", "digits", "heart", "turbine", "wine")
-    abalone, adult, airfoil, bank, bike, digits, heart, turbine, wine = (read(data / "shift" / name) for name in names)
+    shifted = (Task.read(data / "shift" / name) for name in SHIFTED)
+    abalone, adult, airfoil, bank, bike, digits, heart, turbine, wine = shifted
     yield "tuning/adult-marital", replace(adult, label="marital_status")
     yield "tuning/bike-classes", binned(bike, 6)
     yield "tuning/digits-mislabelled", mislabelled(unshifted(digits.target, digits.label, digits.kind), 0.35)
@@ -103,9 +87,12 @@ def tasks(data: Path) -> Iterator[tuple[str, Task]]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("data", type=Path)
-    parser.add_argument("out", type=Path)
+    parser.add_argument("data", type=Path, nargs="?", default=DATA)
+    parser.add_argument("out", type=Path, nargs="?", default=DATA)
     arguments = parser.parse_args()
+    needed = [*(arguments.data / "shift" / name for name in SHIFTED), arguments.data / PULSARS]
+    if missing := [str(path) for path in needed if not path.exists()]:
+        parser.error(f"cannot find {', '.join(missing)}. Run benchmarks/referee/build_tasks.py first.")
     for name, task in tasks(arguments.data):
         task.write(arguments.out / name)
 
