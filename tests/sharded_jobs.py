@@ -2,13 +2,18 @@
 
 import os
 import sys
+import time
+import weakref
+from pathlib import Path
 
 import numpy as np
 import torch
 from torch import distributed, nn
 
 import eigensieve as es
+from eigensieve.cli import main
 from eigensieve.kernel.linearization import Linearization
+from eigensieve.modes.collectives import process_group
 from eigensieve.modes.landmarks import Chunk, find_modes
 from samples import classifier, graded, regressor, table
 
@@ -96,19 +101,28 @@ def save_results():
     torch.save(results, f"{rank}.pt")
 
 
-def fit_and_die():
+def fit_and_die(arguments):
     """The command line, with a second process that is killed while the network warms up."""
-    from eigensieve.cli import main
     from eigensieve.sieve import warm_up
 
     if os.environ["RANK"] == "1":
         warm_up._sum_gradients = lambda live: os._exit(9)
-    sys.exit(main(sys.argv[1:]))
+    sys.exit(main(arguments))
+
+
+def fit_and_leave(arguments):
+    """The command line on a slow disk, and what it leaves behind in each process."""
+    groups, destroy, sync = [], distributed.destroy_process_group, os.fsync
+    distributed.destroy_process_group = lambda: (groups.append(weakref.ref(distributed.group.WORLD)), destroy())
+    os.fsync = lambda file: (time.sleep(0.5), sync(file))
+    assert main(arguments) == 0
+    assert Path("model.safetensors").exists(), "a process left before the model was saved"
+    assert [group() for group in groups] == [None], "the group's threads are still running"
 
 
 if __name__ == "__main__":
     if sys.argv[1:]:
-        fit_and_die()
-    distributed.init_process_group("gloo")
-    save_results()
-    distributed.destroy_process_group()
+        {"die": fit_and_die, "leave": fit_and_leave}[sys.argv[1]](sys.argv[2:])
+    else:
+        with process_group(torch.device("cpu")):
+            save_results()

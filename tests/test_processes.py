@@ -63,8 +63,8 @@ def test_one_process_s_mistake_is_raised_in_all(ranks, split):
     assert all("infinite" in results["mistake", split] for results in ranks)
 
 
-def test_the_command_shares_out_the_files_and_one_process_writes(parts):
-    result = torchrun(2, "-m", "eigensieve", *FIT, folder=parts)
+def test_the_command_shares_out_the_files_and_all_leave_cleanly_once_one_has_written(parts):
+    result = torchrun(2, "-m", "sharded_jobs", "leave", *FIT, folder=parts)
     assert result.returncode == 0, result.stderr
     assert json.loads(result.stdout)["training_rows"] == 300
     X, y = table(300, 6, shift=1)
@@ -81,7 +81,7 @@ def test_a_bad_file_ends_the_job_with_one_message_and_no_model(parts):
 
 def test_a_process_that_dies_ends_the_job_with_no_model(parts):
     before = set(parts.iterdir())
-    result = torchrun(2, "-m", "sharded_jobs", *FIT, folder=parts)
+    result = torchrun(2, "-m", "sharded_jobs", "die", *FIT, folder=parts)
     assert result.returncode != 0
     assert re.search(r"exitcode *: 9\b", result.stderr), result.stderr
     assert set(parts.iterdir()) == before

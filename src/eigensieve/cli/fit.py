@@ -77,9 +77,11 @@ def fit(
         with progress_bar() as bar:
             tables = (data.X, data.y, data.X_trusted, data.y_trusted)
             model.fit(*tables, sample_weight=data.weights, trusted_groups=data.groups, progress=bar if leads else None)
+        with process.together():  # torchrun kills every process once one fails, so none leaves before the save
+            if leads:
+                save(model, out)
     if not leads:
         return
-    save(model, out)
     if report is not None:
         model.report_.save_html(report)
 

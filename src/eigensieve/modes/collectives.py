@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from importlib import import_module
 from typing import Any, TypeVar
 
 import torch
@@ -28,6 +29,9 @@ def alone() -> Iterator[None]:
 @contextmanager
 def process_group(device: torch.device) -> Iterator[None]:
     """Join the processes that torchrun started."""
+    # torch's first optimizer imports this, and its default arguments then keep any existing group alive for ever. A
+    # thread of that group which frees a tensor while Python shuts down aborts the process.
+    import_module("torch.distributed.nn")
     if device.type == "cuda":
         torch.cuda.set_device(device)
     distributed.init_process_group("cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo")
