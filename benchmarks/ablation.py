@@ -18,22 +18,22 @@ import pandas as pd
 import torch
 
 import eigensieve as es
-from eigensieve.estimators.inputs import as_examples, as_table, used_columns
-from eigensieve.estimators.labels import ClassLabels, NumberLabels
-from eigensieve.estimators.preparation import prepare
-from eigensieve.modes.likelihoods import mean_squared_error
-from eigensieve.modes.posterior import Hypothesis, infer
-from eigensieve.modes.prior import shifted_or_not
-from eigensieve.modes.stacking import infer_stacked
+from eigensieve.labelled import Labelled
+from eigensieve.linearized import Fold, combine
+from eigensieve.objective.likelihoods import mean_squared_error
 from eigensieve.papers.experiment import markdown_table
+from eigensieve.posterior.posterior import Hypothesis, infer
+from eigensieve.posterior.prior import shifted_or_not
+from eigensieve.posterior.shapes import Shapes, any_change
+from eigensieve.posterior.stacking import infer_stacked
 from eigensieve.progress import silent
-from eigensieve.sieve.filtered import filtered
-from eigensieve.sieve.fitting import Settings, learn_training_rows
-from eigensieve.sieve.labelled import Labelled
-from eigensieve.sieve.training_fit import TrainingFit
-from eigensieve.sieve.update import Departures, departures_at
-from eigensieve.training.linearized import Fold, combine
-from eigensieve.training.shapes import Shapes, any_change
+from eigensieve.tabular.filtered import filtered
+from eigensieve.tabular.fitting import Recipe, learn_training_rows
+from eigensieve.tabular.inputs import as_examples, as_table, used_columns
+from eigensieve.tabular.labels import ClassLabels, NumberLabels
+from eigensieve.tabular.preparation import prepare
+from eigensieve.tabular.training_fit import TrainingFit
+from eigensieve.tabular.update import Departures, departures_at
 
 SEEDS, TRAINING_ROWS, TEST_ROWS = (100, 101), 3000, 1000
 TRUSTED = (slice(32), slice(32, 64), slice(128))
@@ -91,7 +91,7 @@ def losses(split: Any, labels: np.ndarray) -> Iterator[dict[str, object]]:
     train, trusted, test = (as_examples(as_table(X, "X"), y, "X") for X, y in tables)
     data = prepare(train, trusted, NumberLabels if split.classes is None else ClassLabels, "ablation")
     x = torch.from_numpy(data.encoding.encode(used_columns(test.table, data.schema, "X", "ablation"), "X"))
-    settings, generator = Settings(data.architecture(128), None, 1000, split.seed), torch.Generator()
+    settings, generator = Recipe(data.architecture(128), None, 1000, split.seed), torch.Generator()
     likelihood, targets = data.labels.likelihood, torch.from_numpy(data.labels.encode(test))
     fit = learn_training_rows(
         data.train, data.trusted, likelihood, settings, generator.manual_seed(split.seed), silent

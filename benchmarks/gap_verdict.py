@@ -20,7 +20,7 @@ from gap_networks import Case, cases, row_losses
 from torch import Tensor, nn
 
 import eigensieve as es
-from eigensieve.gap.linearized import ClosedForms
+from eigensieve.gap.closed_forms import ClosedForms
 from eigensieve.gap.problem import Problem
 from eigensieve.gap.verdict import LIMITS, complaints
 from eigensieve.papers.experiment import markdown_table

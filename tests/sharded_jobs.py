@@ -13,8 +13,8 @@ from torch import distributed, nn
 import eigensieve as es
 from eigensieve.cli import main
 from eigensieve.kernel.linearization import Linearization
-from eigensieve.modes.collectives import process_group
 from eigensieve.modes.landmarks import Chunk, find_modes
+from eigensieve.parallel.group import process_group
 from samples import classifier, graded, regressor, table
 
 SPLITS = {
@@ -103,7 +103,7 @@ def save_results():
 
 def fit_and_die(arguments):
     """The command line, with a second process that is killed while the network warms up."""
-    from eigensieve.sieve import warm_up
+    from eigensieve.tabular import warm_up
 
     if os.environ["RANK"] == "1":
         warm_up._sum_gradients = lambda live: os._exit(9)

@@ -9,12 +9,12 @@ from importlib.metadata import version
 from pathlib import Path
 
 import eigensieve as es
+from eigensieve.adaptation.adapted import AdaptedModel, Exported
 from eigensieve.cli import app
 from eigensieve.gap.result import Gap
-from eigensieve.report.record import Report
-from eigensieve.training.adapted import AdaptedModel, Exported
-from eigensieve.training.closed_form import Risk, Solution
-from eigensieve.training.stepping import StepInfo
+from eigensieve.optim.closed_form import Risk, Solution
+from eigensieve.optim.stepping import StepInfo
+from eigensieve.report.report import Report
 
 METHODS = (
     *(es.SieveRegressor.fit, es.SieveRegressor.predict, es.SieveRegressor.predict_interval),

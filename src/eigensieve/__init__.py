@@ -7,17 +7,16 @@ from eigensieve.errors import InputError
 
 if TYPE_CHECKING:
     from eigensieve import filters
-    from eigensieve.estimators.classifier import SieveClassifier
-    from eigensieve.estimators.model_file import load, save
-    from eigensieve.estimators.regressor import SieveRegressor
+    from eigensieve.adaptation.adapt import adapt
     from eigensieve.gap.choice import generalization_gap
     from eigensieve.kernel.tangent import tangent_kernel
-    from eigensieve.modes.collectives import alone
-    from eigensieve.tables.reading import read_table
-    from eigensieve.training.adaptation import adapt
-    from eigensieve.training.closed_form import solve
-    from eigensieve.training.linearized import LinearizedModel
-    from eigensieve.training.natural_gradient import NaturalGradient
+    from eigensieve.linearized import LinearizedModel
+    from eigensieve.optim.closed_form import solve
+    from eigensieve.optim.natural_gradient import NaturalGradient
+    from eigensieve.parallel.group import alone
+    from eigensieve.reading.read import read_table
+    from eigensieve.tabular.estimators import SieveClassifier, SieveRegressor
+    from eigensieve.tabular.model_file import load, save
 
     __version__: str
 
@@ -40,17 +39,17 @@ __all__ = [
 
 # Imported on first use, so that `eigensieve --help` loads neither torch nor scikit-learn.
 _HOMES = {
-    "LinearizedModel": "training.linearized",
-    "NaturalGradient": "training.natural_gradient",
-    "SieveClassifier": "estimators.classifier",
-    "SieveRegressor": "estimators.regressor",
-    "adapt": "training.adaptation",
-    "alone": "modes.collectives",
+    "LinearizedModel": "linearized",
+    "NaturalGradient": "optim.natural_gradient",
+    "SieveClassifier": "tabular.estimators",
+    "SieveRegressor": "tabular.estimators",
+    "adapt": "adaptation.adapt",
+    "alone": "parallel.group",
     "generalization_gap": "gap.choice",
-    "load": "estimators.model_file",
-    "read_table": "tables.reading",
-    "save": "estimators.model_file",
-    "solve": "training.closed_form",
+    "load": "tabular.model_file",
+    "read_table": "reading.read",
+    "save": "tabular.model_file",
+    "solve": "optim.closed_form",
     "tangent_kernel": "kernel.tangent",
 }
 

@@ -1,4 +1,4 @@
-"""Writing a file so that it is either whole or untouched."""
+"""Writing a file so that it is either whole or untouched, and a table so that its text stays text."""
 
 import os
 import secrets
@@ -6,9 +6,14 @@ import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import BinaryIO
+from typing import TYPE_CHECKING, BinaryIO
 
 from eigensieve.errors import InputError
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 PathLike = str | os.PathLike[str]
 
@@ -51,3 +56,22 @@ def replacing(path: PathLike) -> Iterator[BinaryIO]:
         raise InputError(f"Cannot write {path}: {error.strerror}. It is left as it was.") from error
     finally:
         partial.unlink(missing_ok=True)
+
+
+def to_csv(table: "pd.DataFrame", header: bool = True) -> str:
+    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    safe = table.rename(columns=_defused)
+    for position, dtype in enumerate(safe.dtypes):
+        if dtype.kind not in "biufc":
+            safe.isetitem(position, safe.iloc[:, position].map(_defused))
+    return safe.to_csv(index=False, header=header, lineterminator="\n")
+
+
+def _defused(cell: object) -> object:
+    if not isinstance(cell, str) or not cell.startswith(_FORMULA_STARTS) or len(cell) == 1:
+        return cell
+    try:
+        float(cell)
+    except ValueError:
+        return f"'{cell}"
+    return cell

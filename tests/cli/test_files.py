@@ -11,7 +11,7 @@ import pytest
 
 import eigensieve as es
 from eigensieve.cli import main
-from eigensieve.estimators import base
+from eigensieve.tabular import base
 from samples import TINY, regressor, shrink_defaults, table
 
 FIT = "fit train.csv --trusted trusted.csv --target y --out model"
@@ -202,7 +202,7 @@ def saved(tmp_path_factory):
     return path.read_bytes()
 
 
-@pytest.mark.parametrize("during", ["eigensieve.estimators.base.fit_network", "os.fsync"])
+@pytest.mark.parametrize("during", ["eigensieve.tabular.base.fit_network", "os.fsync"])
 def test_ctrl_c_leaves_an_existing_model_intact(run, monkeypatch, saved, during):
     def interrupt(*arguments):
         raise KeyboardInterrupt

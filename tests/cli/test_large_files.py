@@ -12,8 +12,8 @@ import pytest
 
 import eigensieve as es
 from eigensieve.cli import model_inputs
-from eigensieve.tables import pieces
-from eigensieve.tables.hints import Hints
+from eigensieve.reading import pieces
+from eigensieve.reading.hints import Hints
 from samples import regressor, table
 
 PREDICT = "predict model.safetensors rows --keep note"

@@ -6,8 +6,8 @@ import torch
 from torch import nn
 
 import eigensieve as es
-from eigensieve.gap.chain import sweeps
 from eigensieve.gap.curvature import lanczos
+from eigensieve.gap.langevin import sweeps
 from eigensieve.gap.moments import Moments
 from eigensieve.gap.problem import Problem
 from eigensieve.kernel.linearization import Linearization

@@ -4,9 +4,9 @@ import torch
 from eigensieve.kernel.linearization import Linearization
 from eigensieve.kernel.rows import row_slices
 from eigensieve.modes.landmarks import Chunk, find_modes
-from eigensieve.modes.likelihoods import Gaussian, Softmax, at_outputs
 from eigensieve.modes.ridge import ScoredRows, fit_ridge
 from eigensieve.modes.spectrum import decompose
+from eigensieve.objective.likelihoods import Gaussian, Softmax, at_outputs
 from kernel_cases import mlp
 from oracle import assert_close, dense_jacobian
 

@@ -28,8 +28,8 @@ def test_only_the_training_inputs_move():
 @pytest.mark.parametrize(("shifted", "sizes"), [(True, [512, 512, 512]), (False, [14_318, 1_790, 1_790])])
 def test_the_htru2_splits_are_the_papers_and_share_no_row(shifted, sizes):
     table = torch.cat([torch.randn(17_898, 8).double(), (torch.arange(17_898) < 1_639)[:, None]], dim=1)
-    problem = draw_htru2(0, 8, table, shifted)
-    inputs, labels = zip(problem.train, problem.trusted, problem.test, strict=True)
+    instance = draw_htru2(0, 8, table, shifted)
+    inputs, labels = zip(instance.train, instance.trusted, instance.test, strict=True)
     assert list(map(len, labels)) == sizes
     assert len(torch.cat(inputs).unique(dim=0)) == sum(sizes)
     assert not shifted or [float(each.mean()) for each in labels] == [0.125, 0.25, 0.25]

@@ -8,7 +8,7 @@ import pytest
 from scipy import stats
 
 import eigensieve as es
-from eigensieve.modes.uncertainty import Estimate
+from eigensieve.posterior.intervals import Estimate
 from eigensieve.report import checks, words
 from eigensieve.report.record import Alternative
 from eigensieve.report.shifts import compare_categories, compare_numbers, rank_shifts

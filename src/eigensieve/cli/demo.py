@@ -7,7 +7,7 @@ from eigensieve.cli.evaluate import evaluate
 from eigensieve.cli.fit import fit
 from eigensieve.cli.terminal import show
 from eigensieve.errors import InputError
-from eigensieve.files import replacing
+from eigensieve.files import replacing, to_csv
 
 _MARKER = "SIMULATED.txt"
 
@@ -18,8 +18,7 @@ def demo(folder: Path = Path("eigensieve-demo"), /) -> None:
     Args:
         folder: Where to put the tables, the model and its report.
     """
-    from eigensieve.tables.simulated import DESCRIPTION, TARGET, simulated_rents
-    from eigensieve.tables.writing import to_csv
+    from eigensieve.cli.simulated import DESCRIPTION, TARGET, simulated_rents
 
     train, trusted, test = (folder / f"simulated-{part}.csv" for part in ("train", "trusted", "test"))
     model, report = folder / "simulated-model.safetensors", folder / "simulated-report.html"

@@ -21,8 +21,8 @@ def evaluate(
     """
     from eigensieve import SieveClassifier, load
     from eigensieve.cli.model_inputs import ModelInputs
-    from eigensieve.estimators import evaluation
     from eigensieve.report.words import interval, loss_name, number
+    from eigensieve.tabular import evaluation
 
     estimator = load(model)
     inputs = ModelInputs(estimator, file, hints)

@@ -5,13 +5,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 from eigensieve.cli.launch import launched, matching_files
-from eigensieve.cli.options import NO_HINTS, Columns, Reading
-from eigensieve.cli.paths import check_outputs
+from eigensieve.cli.options import NO_HINTS, Columns, Reading, check_outputs
 from eigensieve.cli.terminal import notify, notify_all, progress_bar, show, show_json
 from eigensieve.errors import InputError
 
 if TYPE_CHECKING:
-    from eigensieve.report.record import Report
+    from eigensieve.report.report import Report
 
 
 def fit(
@@ -61,7 +60,7 @@ def fit(
             parts = matching_files(train) if leads else []
             check_outputs([out, report] if leads else [], [*parts, trusted])
 
-        from eigensieve.tables.fit_files import Roles, read_fit_files
+        from eigensieve.reading.fit_files import Roles, read_fit_files
 
         roles = Roles(target, ignore, weight, group)
         data = read_fit_files(process.gathered(parts)[0], trusted, roles, task, hints, process)

@@ -35,7 +35,7 @@ def launched(device: str) -> Iterator[Process]:
     if int(os.environ.get("WORLD_SIZE", "1")) == 1 or "RANK" not in os.environ:
         yield Process(0, 1, device)
         return
-    from eigensieve.estimators.devices import usable_device
+    from eigensieve.tabular.base import usable_device
 
     own, collectives = f"cuda:{os.environ.get('LOCAL_RANK', '0')}" if device == "cuda" else device, _collectives()
     with collectives.process_group(usable_device(own)):
@@ -43,7 +43,7 @@ def launched(device: str) -> Iterator[Process]:
 
 
 def _collectives() -> ModuleType:
-    return import_module("eigensieve.modes.collectives")
+    return import_module("eigensieve.parallel.group")
 
 
 def matching_files(pattern: Path) -> list[Path]:

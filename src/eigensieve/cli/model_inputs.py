@@ -1,21 +1,54 @@
 """Reading a file for a model that is already fitted."""
 
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from eigensieve.errors import InputError
-from eigensieve.estimators.base import predictor_of
-from eigensieve.estimators.classifier import SieveClassifier
-from eigensieve.estimators.model_file import Estimator
-from eigensieve.tables.hints import Hints
-from eigensieve.tables.novelties import Novelties
-from eigensieve.tables.pieces import read_pieces
-from eigensieve.tables.table_file import TableFile
-from eigensieve.tables.typist import Conventions
+from eigensieve.reading.hints import Hints
+from eigensieve.reading.pieces import read_pieces
+from eigensieve.reading.table_file import TableFile
+from eigensieve.reading.typist import Conventions
+from eigensieve.tabular.base import predictor_of
+from eigensieve.tabular.encoding import Encoding
+from eigensieve.tabular.estimators import SieveClassifier
+from eigensieve.tabular.model_file import Estimator
 
-_MOST_NOTICES = 40
+_NAMED_COLUMNS, _MOST_NOTICES = 6, 40
+
+
+class Novelties:
+    """Counts the cells of a sort that the fit never met."""
+
+    def __init__(self, encoding: Encoding) -> None:
+        self._encoding = encoding
+        self._gaps: Counter[object] = Counter()
+        self._unknown: Counter[object] = Counter()
+
+    def count(self, table: pd.DataFrame, where: str) -> None:
+        for number in self._encoding.numbers:
+            if number.scale and not number.flags_missing:
+                column = table.iloc[:, number.position]
+                self._gaps[column.name] += int(np.isnan(number.read(column, where)).sum())
+        for category in self._encoding.categories:
+            column = table.iloc[:, category.position]
+            self._unknown[column.name] += int((category.read(column) < 0).sum())
+
+    def notices(self, where: str) -> list[str]:
+        kinds = {
+            "missing cells were taken as typical values, in columns that had none in the fit": +self._gaps,
+            "categories that were rare or absent in the fit were treated alike": +self._unknown,
+        }
+        return [f"{where}: {what}: {_listed(counts)}." for what, counts in kinds.items() if counts]
+
+
+def _listed(counts: Counter[object]) -> str:
+    named = ", ".join(f"{count:,} in {name!r}" for name, count in list(counts.items())[:_NAMED_COLUMNS])
+    others = len(counts) - _NAMED_COLUMNS
+    return named + (f", and more in {others:,} other columns" if others > 0 else "")
 
 
 class ModelInputs:

@@ -1,11 +1,32 @@
-"""Options that several commands share."""
+"""What several commands share: options, and checks on their paths that are made before any work."""
 
+from collections.abc import Sequence
+from pathlib import Path
 from typing import Annotated
 
 from cyclopts import Parameter
 
-from eigensieve.tables.hints import Hints
+from eigensieve.errors import InputError
+from eigensieve.files import check_writable
+from eigensieve.reading.hints import Hints
 
 Reading = Annotated[Hints, Parameter(name="*", group="Reading files", show_default=False)]
 Columns = Annotated[tuple[str, ...], Parameter(show_default=False)]
 NO_HINTS = Hints()
+
+
+def check_outputs(outputs: Sequence[Path | None], inputs: Sequence[Path | None]) -> None:
+    taken = [(path, "an input") for path in inputs if path is not None]
+    for output in filter(None, outputs):
+        check_writable(output)
+        for path, role in taken:
+            if _same_file(output, path):
+                raise InputError(f"{output} is {role} as well, and would be overwritten. Choose another path.")
+        taken.append((output, "another output"))
+
+
+def _same_file(output: Path, other: Path) -> bool:
+    try:
+        return output.samefile(other)
+    except OSError:  # one of them is not there yet
+        return output.resolve() == other.resolve()

@@ -3,11 +3,10 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from eigensieve.cli.options import NO_HINTS, Columns, Reading
-from eigensieve.cli.paths import check_outputs
+from eigensieve.cli.options import NO_HINTS, Columns, Reading, check_outputs
 from eigensieve.cli.terminal import notify, notify_all, show_table
 from eigensieve.errors import InputError
-from eigensieve.files import replacing
+from eigensieve.files import replacing, to_csv
 
 
 def predict(
@@ -37,7 +36,6 @@ def predict(
 
     from eigensieve import load
     from eigensieve.cli.model_inputs import ModelInputs, predictions
-    from eigensieve.tables.writing import to_csv
 
     estimator = load(model).set_params(device=device)
     inputs = ModelInputs(estimator, file, hints)

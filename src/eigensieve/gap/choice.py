@@ -8,19 +8,17 @@ from typing import Literal, get_args
 import torch
 from torch import nn
 
-from eigensieve.arguments import check_counts, check_numbers, check_seed, unless_none
-from eigensieve.errors import InputError
+from eigensieve.errors import InputError, check_counts, check_numbers, check_seed, unless_none
+from eigensieve.gap.closed_forms import ClosedForms, bytes_needed
 from eigensieve.gap.cross_validation import Retrain, cross_validate
 from eigensieve.gap.langevin import langevin_variance
-from eigensieve.gap.linearized import ClosedForms
 from eigensieve.gap.problem import Problem
 from eigensieve.gap.result import Finding, Gap
 from eigensieve.gap.schedule import Langevin
-from eigensieve.gap.size import bytes_needed
 from eigensieve.gap.verdict import complaints, judge
 from eigensieve.kernel.data import Data
 from eigensieve.kernel.function import Readout
-from eigensieve.modes.losses import LossName
+from eigensieve.objective.losses import LossName
 from eigensieve.progress import Progress, silent
 
 Method = Literal["auto", "loo", "fv", "tic", "lfv", "cv"]

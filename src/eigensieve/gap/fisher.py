@@ -10,8 +10,8 @@ from eigensieve.gap.problem import Problem
 from eigensieve.kernel.jacobian import Jacobian
 from eigensieve.kernel.linearization import Linearization
 from eigensieve.kernel.rows import row_slices
-from eigensieve.modes.shards import shared_gram
 from eigensieve.modes.spectrum import decompose
+from eigensieve.parallel.shares import shared_gram
 
 _DENSE_OUTPUTS = 128
 

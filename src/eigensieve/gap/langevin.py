@@ -1,20 +1,20 @@
 """Langevin functional variance: the variance of each row's log likelihood along chains on the real network."""
 
 import math
+from collections.abc import Iterator
 from itertools import islice
 
 import torch
 from torch import Tensor
 
 from eigensieve.errors import InputError
-from eigensieve.gap.chain import normal_like, sweeps
 from eigensieve.gap.curvature import Quadrature, lanczos
 from eigensieve.gap.moments import Moments
 from eigensieve.gap.optimum import decay_notes, decrement
 from eigensieve.gap.per_row import hessian_root
 from eigensieve.gap.problem import Problem, one_nat
 from eigensieve.gap.result import Finding, waic
-from eigensieve.gap.schedule import Langevin, Schedule
+from eigensieve.gap.schedule import ChainPlan, Langevin
 from eigensieve.kernel.rows import Rows
 from eigensieve.progress import Progress
 
@@ -29,22 +29,22 @@ def langevin_variance(problem: Problem, settings: Langevin, generator: torch.Gen
     parameters = float(leverages.sum())
     noise = problem.noise_variance(parameters)
     nat = one_nat(noise)
-    schedule = Schedule.plan(settings, problem.rows, (nodes + problem.ridge) / nat, leverages / parameters)
+    plan = ChainPlan.of(settings, problem.rows, (nodes + problem.ridge) / nat, leverages / parameters)
 
     loss_gradient, _ = problem.loss_gradient(problem.weights)
     slope = _settled(problem, loss_gradient + problem.ridge * problem.weights)
     notes = decay_notes(problem, loss_gradient)
     known = {
-        "step_size": schedule.step_size,
-        "steps": schedule.sweeps * schedule.batches,
+        "step_size": plan.step_size,
+        "steps": plan.sweeps * plan.batches,
         "decrement": decrement(problem, slope.inverse_form(problem.ridge)),
         "mean_leverage": parameters / problem.outputs.numel(),
-        "step_bias": schedule.step_bias(),
-        "unreached": schedule.unreached(),
+        "step_bias": plan.step_bias(),
+        "unreached": plan.unreached(),
     }
-    sampled = _sample(problem, schedule, nat, generator, progress)
+    sampled = _sample(problem, plan, nat, generator, progress)
     if sampled is None:
-        note = f"A chain diverged at step_size={schedule.step_size:.2g}. Pass a tenth of that."
+        note = f"A chain diverged at step_size={plan.step_size:.2g}. Pass a tenth of that."
         return Finding("lfv", torch.full_like(problem.losses, math.nan), noise, diagnostics=known, notes=(*notes, note))
 
     moments, top = sampled
@@ -60,7 +60,7 @@ def langevin_variance(problem: Problem, settings: Langevin, generator: torch.Gen
         diagnostics=known,
         notes=notes,
     ).checked(
-        step_curvature=schedule.step_size * top,
+        step_curvature=plan.step_size * top,
         r_hat=moments.r_hat(),
         effective_draws=moments.effective_draws(),
         heating=float(2 * (moments.mean() - problem.losses / nat).sum() / total),
@@ -89,22 +89,54 @@ def _settled(problem: Problem, start: Tensor) -> Quadrature:
 
 
 def _sample(
-    problem: Problem, schedule: Schedule, nat: float, generator: torch.Generator, progress: Progress
+    problem: Problem, plan: ChainPlan, nat: float, generator: torch.Generator, progress: Progress
 ) -> tuple[Moments, float] | None:
     """The moments of the losses in nats, and the top curvature at any chain's start or end. None if one diverges."""
-    moments = Moments(schedule.chains, schedule.draws, problem.losses)
-    top, total = float(schedule.curvatures.max()), schedule.chains * schedule.sweeps
-    for chain in range(schedule.chains):
-        draws = sweeps(problem, schedule.step_size, nat, schedule.batches, generator)
-        for sweep, (weights, losses) in enumerate(islice(draws, schedule.sweeps)):
-            last = sweep == schedule.sweeps - 1
+    moments = Moments(plan.chains, plan.draws, problem.losses)
+    top, total = float(plan.curvatures.max()), plan.chains * plan.sweeps
+    for chain in range(plan.chains):
+        draws = sweeps(problem, plan.step_size, nat, plan.batches, generator)
+        for sweep, (weights, losses) in enumerate(islice(draws, plan.sweeps)):
+            last = sweep == plan.sweeps - 1
             if last or sweep % _SWEEPS_A_LOOK == 0:
-                progress("Sampling", chain * schedule.sweeps + sweep + 1, total)
+                progress("Sampling", chain * plan.sweeps + sweep + 1, total)
                 if not float(losses.mean()) - problem.training_loss < _DIVERGED * nat:
                     return None
-            if sweep >= schedule.discarded:
-                moments.add(chain, sweep - schedule.discarded, losses / nat)
+            if sweep >= plan.discarded:
+                moments.add(chain, sweep - plan.discarded, losses / nat)
             if last:
                 here = lanczos(problem, weights, normal_like(weights, generator), lambda quadrature: quadrature.top)
                 top = max(top, (here.top + problem.ridge) / nat)
     return moments, top
+
+
+def sweeps(
+    problem: Problem, step_size: float, nat: float, batches: int, generator: torch.Generator
+) -> Iterator[tuple[Tensor, Tensor]]:
+    """Without end, the weights and every row's loss after each pass through the rows in `batches` steps.
+
+    A step is `weights -= step_size / 2 * gradient(objective / nat) - sqrt(step_size) * noise`.
+    """
+
+    def stepped(weights: Tensor, loss_gradient: Tensor) -> Tensor:
+        drift = loss_gradient.add_(weights, alpha=problem.ridge)
+        noise = normal_like(weights, generator)
+        return weights.add(drift, alpha=-step_size / 2 / nat).add_(noise, alpha=step_size**0.5)
+
+    weights = problem.weights
+    if batches == 1:
+        gradient, _ = problem.loss_gradient(weights)
+        while True:
+            weights = stepped(weights, gradient)
+            gradient, outputs = problem.loss_gradient(weights)
+            yield weights, problem.loss.per_row(outputs, problem.targets)
+    while True:
+        order = torch.randperm(problem.rows, generator=generator, device=generator.device).cpu()
+        for rows in order.tensor_split(batches):
+            weights = stepped(weights, batches * problem.loss_gradient(weights, [rows])[0])
+        yield weights, problem.loss.per_row(problem.outputs_at(weights), problem.targets)
+
+
+def normal_like(like: Tensor, generator: torch.Generator) -> Tensor:
+    # Drawn in float32, which is several times faster and as random.
+    return torch.randn(like.shape, generator=generator, dtype=torch.float32, device=generator.device).to(like)

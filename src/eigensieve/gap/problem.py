@@ -11,8 +11,8 @@ from eigensieve.kernel.data import Data
 from eigensieve.kernel.function import Readout, RowFunction
 from eigensieve.kernel.memory import measure_rows
 from eigensieve.kernel.rows import Rows, check_finite, count_rows, row_slices, take_rows
-from eigensieve.modes.losses import LossName, loss_named
-from eigensieve.modes.shards import all_rows
+from eigensieve.objective.losses import LossName, loss_named
+from eigensieve.parallel.shares import all_rows
 
 
 class Problem:

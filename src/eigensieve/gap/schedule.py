@@ -28,7 +28,7 @@ class Langevin:
 
 
 @dataclass(frozen=True)
-class Schedule:
+class ChainPlan:
     curvatures: Tensor  # of the negative log posterior
     shares: Tensor  # of the posterior's output variance that lies at each curvature
     step_size: float
@@ -38,7 +38,7 @@ class Schedule:
     chains: int
 
     @classmethod
-    def plan(cls, settings: Langevin, rows: int, curvatures: Tensor, shares: Tensor) -> Self:
+    def of(cls, settings: Langevin, rows: int, curvatures: Tensor, shares: Tensor) -> Self:
         top, batches = float(curvatures.max()), math.ceil(rows / (settings.batch_rows or rows))
         step_size = settings.step_size or _AUTOMATIC_STEP / top / batches
         if step_size * top >= STABLE_BELOW:
@@ -46,18 +46,18 @@ class Schedule:
                 f"step_size is {step_size:g}, but the top curvature is {top:.3g}, so the chain is unstable from "
                 f"{STABLE_BELOW / top:.3g}. Use about {_AUTOMATIC_STEP / top:.2g}, or leave step_size out."
             )
-        schedule = cls(curvatures, shares, step_size, batches, 0, settings.burn_in, settings.chains)
+        plan = cls(curvatures, shares, step_size, batches, 0, settings.burn_in, settings.chains)
         lengths = _AUTOMATIC_SWEEPS if settings.steps is None else (settings.steps // batches,)
         for sweeps in lengths:
-            schedule = replace(schedule, sweeps=sweeps)
-            if schedule.draws >= 2 * SEGMENTS and schedule.unreached() <= _UNREACHED_AIM:
+            plan = replace(plan, sweeps=sweeps)
+            if plan.draws >= 2 * SEGMENTS and plan.unreached() <= _UNREACHED_AIM:
                 break
-        if schedule.draws < 2 * SEGMENTS:
+        if plan.draws < 2 * SEGMENTS:
             raise InputError(
-                f"A chain keeps {schedule.draws} draws, one per pass through the rows after the burn-in, and its "
+                f"A chain keeps {plan.draws} draws, one per pass through the rows after the burn-in, and its "
                 f"checks need {2 * SEGMENTS}. Raise steps, or lower burn_in."
             )
-        return schedule
+        return plan
 
     @property
     def discarded(self) -> int:

@@ -6,8 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils.data import DataLoader
 
-from eigensieve.arguments import check_counts, unless_none
-from eigensieve.errors import InputError
+from eigensieve.errors import InputError, check_counts, unless_none
 from eigensieve.kernel.contraction import Total
 from eigensieve.kernel.data import gather_inputs
 from eigensieve.kernel.function import Readout

@@ -1,1 +1,1 @@
-"""The kernel's eigen-directions, and what training and trusted rows say about each."""
+"""The eigen-directions of a Fisher matrix, the leverage that they give a row, and filters on them."""

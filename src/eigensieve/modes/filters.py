@@ -9,8 +9,7 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from eigensieve.arguments import check_counts, check_numbers
-from eigensieve.errors import InputError
+from eigensieve.errors import InputError, check_counts, check_numbers
 from eigensieve.modes.gains import Evidence, Filter, check_filter, gains_of
 
 

@@ -8,8 +8,8 @@ from torch import Tensor
 from eigensieve.kernel.block import Tangent, Weights
 from eigensieve.kernel.contraction import Total
 from eigensieve.kernel.jacobian import Jacobian
-from eigensieve.modes.collectives import agreed, summed, together
 from eigensieve.modes.spectrum import decompose
+from eigensieve.parallel.group import agreed, summed, together
 
 _ROUGH_CUTOFF = 1e-7  # of the largest eigenvalue; whitening a weaker direction would magnify the rounding
 

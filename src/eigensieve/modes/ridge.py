@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from torch import Tensor
 
 from eigensieve.modes.landmarks import Modes
-from eigensieve.modes.likelihoods import Likelihood, at_outputs, mean_squared_error
+from eigensieve.objective.likelihoods import Likelihood, at_outputs, mean_squared_error
 
 # For a kernel whose diagonal is about 1: from near interpolation to no step at all.
 _RIDGES = [10 ** (half_decades / 2) for half_decades in range(-8, 13)]

@@ -11,7 +11,7 @@ from eigensieve.papers.htru2_data import load_htru2
 from eigensieve.papers.ngd_figures import draw_curves
 from eigensieve.papers.ngd_report import ACCURACY, finish
 from eigensieve.papers.ngd_study import Condition, study
-from eigensieve.papers.ngd_training import EVERY_ARM, Problem, Schedule, live_network
+from eigensieve.papers.ngd_training import EVERY_ARM, Instance, Schedule, live_network
 
 # An epoch over the Fisher's 512 rows stands for two batches of 256, each at the paper's rate of 0.01.
 _SCHEDULES = {
@@ -29,7 +29,7 @@ def htru2_shifted(run: Run) -> str:
     return _experiment(run, "figure-5.png", shifted=True)
 
 
-def draw_htru2(seed: int, width: int, table: Tensor, shifted: bool) -> Problem:
+def draw_htru2(seed: int, width: int, table: Tensor, shifted: bool) -> Instance:
     generator = torch.Generator().manual_seed(seed)
     table = table[torch.randperm(len(table), generator=generator)]
     if shifted:
@@ -40,7 +40,7 @@ def draw_htru2(seed: int, width: int, table: Tensor, shifted: bool) -> Problem:
     spread, centre = torch.std_mean(parts[0][:, :-1], dim=0)
     train, trusted, test = (((part[:, :-1] - centre) / spread, part[:, -1:]) for part in parts)
     net, redraws = live_network(train[0][:512], width, generator)
-    return Problem(net, redraws, train, trusted, test, _accuracy)
+    return Instance(net, redraws, train, trusted, test, _accuracy)
 
 
 def _experiment(run: Run, figure: str, shifted: bool) -> str:

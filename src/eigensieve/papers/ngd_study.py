@@ -13,7 +13,7 @@ from safetensors.torch import load_file, save
 
 from eigensieve.files import replacing
 from eigensieve.papers.experiment import Record, Run
-from eigensieve.papers.ngd_training import NGD, POSTERIOR, Problem, Schedule, adapt, train
+from eigensieve.papers.ngd_training import NGD, POSTERIOR, Instance, Schedule, adapt, train
 
 _SEEDS, _WIDTH = 20, 4096
 _QUICK_SEEDS, _QUICK_WIDTH, _QUICK_EPOCHS = 2, 256, 50
@@ -23,7 +23,7 @@ _QUICK_SEEDS, _QUICK_WIDTH, _QUICK_EPOCHS = 2, 256, 50
 class Condition:
     title: str
     data: Mapping[str, object]  # all that `draw` depends on, besides its arguments
-    draw: Callable[[int, int], Problem]  # from the seed and the last hidden layer's width
+    draw: Callable[[int, int], Instance]  # from the seed and the last hidden layer's width
     schedule: Schedule
 
 
@@ -53,17 +53,17 @@ def study(run: Run, condition: Condition, arms: Sequence[str]) -> Study:
     settings = {**condition.data, **asdict(schedule), "width": width}
 
     def job(arm: str, seed: int) -> Record:
-        problem, plain = condition.draw(seed, width), _network_path(run, settings, seed)
+        instance, plain = condition.draw(seed, width), _network_path(run, settings, seed)
         if arm != POSTERIOR:
-            record = train(arm, problem, schedule, seed)
+            record = train(arm, instance, schedule, seed)
             if arm == NGD:
                 with replacing(plain) as stream:
-                    stream.write(save(problem.net.state_dict()))
+                    stream.write(save(instance.net.state_dict()))
             return record
         if not plain.exists():
             job(NGD, seed)
-        problem.net.load_state_dict(load_file(plain))
-        return adapt(problem)
+        instance.net.load_state_dict(load_file(plain))
+        return adapt(instance)
 
     def report(position: int, _: str, done: int, total: int) -> None:
         run.progress(condition.title, position * total + done, len(arms) * total)

@@ -16,7 +16,7 @@ from eigensieve.papers.ngd_training import (
     EVERY_ARM,
     MODIFIED,
     TRUSTED_ALONE,
-    Problem,
+    Instance,
     Schedule,
     live_network,
 )
@@ -54,7 +54,7 @@ def criteria(run: Run) -> str:
     return finish(run, studies, SQUARED_ERROR, contrasts("Modified NGD's gain", leads, SQUARED_ERROR))
 
 
-def draw_synthetic(seed: int, width: int, variance: float) -> Problem:
+def draw_synthetic(seed: int, width: int, variance: float) -> Instance:
     """The labels are those of the inputs before they move."""
     generator = torch.Generator().manual_seed(seed)
     inputs = torch.rand(_TRAINING_ROWS + 2 * _HELD_ROWS, 1, generator=generator, dtype=torch.float64)
@@ -62,7 +62,7 @@ def draw_synthetic(seed: int, width: int, variance: float) -> Problem:
     trusted, test = ((each, _target(each)) for each in held)
     moved = x * torch.exp(-((1 - x) ** 2) / variance)
     net, redraws = live_network(x, width, generator)
-    return Problem(net, redraws, (moved, _target(x)), trusted, test, _squared_error)
+    return Instance(net, redraws, (moved, _target(x)), trusted, test, _squared_error)
 
 
 def _study(run: Run, schedule: str, variance: float, arms: tuple[str, ...]) -> Study:

@@ -34,7 +34,7 @@ _FILTERS: dict[str, filters.Filter] = {
 
 
 @dataclass(frozen=True)
-class Problem:
+class Instance:
     """One seed's rows and untrained network."""
 
     net: nn.Module
@@ -84,13 +84,13 @@ def live_network(x: Tensor, width: int, generator: torch.Generator) -> tuple[nn.
     return next((net, redraws) for redraws, net in enumerate(networks) if net[:4](x).any())
 
 
-def train(arm: str, problem: Problem, schedule: Schedule, seed: int) -> Record:
-    """Train `problem.net` in place, in one of the ways compared."""
-    pooled = (torch.cat([problem.train[0], problem.trusted[0]]), torch.cat([problem.train[1], problem.trusted[1]]))
-    x, y = {TRUSTED_ALONE: problem.trusted, POOLED: pooled}.get(arm, problem.train)
+def train(arm: str, instance: Instance, schedule: Schedule, seed: int) -> Record:
+    """Train `instance.net` in place, in one of the ways compared."""
+    pooled = (torch.cat([instance.train[0], instance.trusted[0]]), torch.cat([instance.train[1], instance.trusted[1]]))
+    x, y = {TRUSTED_ALONE: instance.trusted, POOLED: pooled}.get(arm, instance.train)
     floor = filters.Floor(min(len(y), _FISHER_ROWS) * _NOISE_VARIANCE / _INVERSE_FISHER_CAP)
     optimizer = es.NaturalGradient(
-        problem.net,
+        instance.net,
         "mse",
         filter=_FILTERS[arm] * floor if arm in _FILTERS else floor,
         damping=0,
@@ -98,16 +98,16 @@ def train(arm: str, problem: Problem, schedule: Schedule, seed: int) -> Record:
         fisher_rows=_FISHER_ROWS,
         seed=seed,
     )
-    scores, steps = [_score(problem, problem.net)], []
+    scores, steps = [_score(instance, instance.net)], []
     for epoch in range(schedule.epochs):
         optimizer.param_groups[0]["lr"] = schedule.rate(epoch)
         try:
-            steps.append(optimizer.step(x, y, problem.trusted if arm in _FILTERS else None))
+            steps.append(optimizer.step(x, y, instance.trusted if arm in _FILTERS else None))
         except es.InputError:  # the run has overflowed; it stays in the results, with the weights that it has
             break
         if epoch + 1 in schedule.measured():
-            scores.append(_score(problem, problem.net))
-    scores += [_score(problem, problem.net)] * (len(schedule.measured()) - len(scores))
+            scores.append(_score(instance, instance.net))
+    scores += [_score(instance, instance.net)] * (len(schedule.measured()) - len(scores))
     kept = nn.utils.rnn.pad_sequence([(step.gains != 0).double() for step in steps], padding_value=math.nan)
     return {
         "score": fmean(scores[-_SCORED_EPOCHS:]),
@@ -115,18 +115,18 @@ def train(arm: str, problem: Problem, schedule: Schedule, seed: int) -> Record:
         "training_loss": [step.loss for step in steps],
         "kept": float(kept.nanmean(0).nanmean()),
         "kept_by_mode": kept.nanmean(1).tolist(),
-        "redraws": problem.redraws,
+        "redraws": instance.redraws,
     }
 
 
-def adapt(problem: Problem) -> Record:
-    """Score the posterior around `problem.net`, which is already trained."""
-    (x, y), (x_trusted, y_trusted) = problem.train, problem.trusted
+def adapt(instance: Instance) -> Record:
+    """Score the posterior around `instance.net`, which is already trained."""
+    (x, y), (x_trusted, y_trusted) = instance.train, instance.trusted
     seen, trusted = (x[:_POSTERIOR_ROWS], y[:_POSTERIOR_ROWS]), (x_trusted[:_FISHER_ROWS], y_trusted[:_FISHER_ROWS])
-    return {"score": _score(problem, es.adapt(problem.net, seen, trusted, loss="mse"))}
+    return {"score": _score(instance, es.adapt(instance.net, seen, trusted, loss="mse"))}
 
 
 @torch.no_grad()
-def _score(problem: Problem, model: nn.Module) -> float:
-    x, y = problem.test
-    return problem.metric(model(x), y)
+def _score(instance: Instance, model: nn.Module) -> float:
+    x, y = instance.test
+    return instance.metric(model(x), y)

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import stats
 
-from eigensieve.modes.uncertainty import Codes, Estimate, Floats, Sample
+from eigensieve.posterior.intervals import Codes, Estimate, Floats, Sample
 from eigensieve.report.record import Bin, Histogram, Suspect
 
 FEWEST_SUMMARISED = 5  # a mean of fewer rows would come close to giving them away

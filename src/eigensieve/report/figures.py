@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from eigensieve.report import words
-from eigensieve.report.record import Histogram, ModeGains, Report
+from eigensieve.report.record import Facts, Histogram, ModeGains
 
 SHOWN_COLUMNS = 10
 
@@ -35,7 +35,7 @@ _STYLE = {
 }
 
 
-def draw(report: Report) -> dict[str, bytes]:
+def draw(report: Facts) -> dict[str, bytes]:
     """Each picture that the report has figures for, by name."""
     with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # only the layout is done with matplotlib's font
@@ -53,7 +53,7 @@ def _figure(height: float) -> Figure:
     return Figure(figsize=(8, height), layout="constrained")
 
 
-def _losses(report: Report) -> Figure:
+def _losses(report: Facts) -> Figure:
     losses = {"this model": report.expected_loss}
     losses |= {words.FITS[name]: each.loss for name, each in report.alternatives.items()}
     figure = _figure(0.9 + 0.33 * len(losses))
@@ -71,7 +71,7 @@ def _losses(report: Report) -> Figure:
     return figure
 
 
-def _shifts(report: Report) -> Figure:
+def _shifts(report: Facts) -> Figure:
     shifts = [each for each in (report.label_shift, *report.column_shifts[:SHOWN_COLUMNS]) if each is not None]
     figure = _figure(0.7 + 0.23 * len(shifts))
     axes = figure.subplots()
@@ -108,7 +108,7 @@ def _spectrum(spectrum: ModeGains) -> Figure:
     return figure
 
 
-def _checks(report: Report) -> Figure:
+def _checks(report: Facts) -> Figure:
     figure = _figure(2.9)
     axes, beside = figure.subplots(1, 2)
     predicted = [each.predicted for each in report.calibration]

@@ -6,10 +6,10 @@ import jinja2
 
 from eigensieve.report import words
 from eigensieve.report.figures import SHOWN_COLUMNS, draw
-from eigensieve.report.record import Report
+from eigensieve.report.record import Facts
 
 
-def render(report: Report) -> bytes:
+def render(report: Facts) -> bytes:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("eigensieve.report", "."),
         autoescape=True,

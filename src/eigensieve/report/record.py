@@ -1,12 +1,9 @@
-"""The record kept in `report_`. It holds row numbers and figures about many rows, never a row's cells."""
+"""What `report_` records. It holds row numbers and figures about many rows, never a row's cells."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import asdict, dataclass, field
-from typing import Any, Literal
+from dataclasses import dataclass, field
+from typing import Literal
 
-from eigensieve.files import PathLike, replacing
-from eigensieve.modes.uncertainty import Estimate
-from eigensieve.sieve.training_gap import TrainingGap
+from eigensieve.posterior.intervals import Estimate
 
 
 @dataclass(frozen=True)
@@ -38,6 +35,16 @@ class ModeGains:
 
 
 @dataclass(frozen=True)
+class TrainingGap:
+    """How far the training loss understates that on new training rows: in squared error, or nats for classes."""
+
+    training_loss: float
+    functional_variance: float
+    leave_one_out: float  # approximate, like the functional variance, from the rows that were trained on
+    held_out: float  # measured on the rows that were held back from the warm-up
+
+
+@dataclass(frozen=True)
 class Bin:
     """Scored rows with similar predictions: mean prediction and label, or confidence and accuracy."""
 
@@ -62,7 +69,7 @@ class Suspect:
 
 
 @dataclass(frozen=True)
-class Report:
+class Facts:
     """How well a fitted model is expected to do, and why.
 
     Attributes:
@@ -101,38 +108,3 @@ class Report:
     residuals: Histogram | None = field(repr=False)
     suspects: tuple[Suspect, ...]
     notices: tuple[str, ...]
-
-    def save_html(self, path: PathLike) -> None:
-        """Write one self-contained page that explains these figures, in words and pictures."""
-        from eigensieve.report.page import render  # matplotlib is slow to import
-
-        page = render(self)
-        with replacing(path) as stream:
-            stream.write(page)
-
-    def to_dict(self) -> dict[str, Any]:
-        """Every field as plain values that `json.dumps` accepts: what `eigensieve fit --json` prints."""
-        return asdict(self)
-
-
-def report_from(record: Mapping[str, Any]) -> Report:
-    """The inverse of `Report.to_dict`."""
-    nested = {name: read(record[name]) for name, read in _READERS.items() if record[name] is not None}
-    return Report(**{**record, **nested})
-
-
-_READERS: dict[str, Callable[[Any], Any]] = {
-    "expected_loss": lambda record: Estimate(**record),
-    "accuracy": lambda record: Estimate(**record),
-    "alternatives": lambda records: {
-        name: Alternative(Estimate(**each["loss"]), Estimate(**each["excess"])) for name, each in records.items()
-    },
-    "label_shift": lambda record: ColumnShift(**record),
-    "column_shifts": lambda records: tuple(ColumnShift(**each) for each in records),
-    "spectrum": lambda record: ModeGains(tuple(record["eigenvalues"]), tuple(record["gains"]), record["scale"]),
-    "training_gap": lambda record: TrainingGap(**record),
-    "calibration": lambda records: tuple(Bin(**each | {"observed": Estimate(**each["observed"])}) for each in records),
-    "residuals": lambda record: Histogram(tuple(record["edges"]), tuple(record["counts"])),
-    "suspects": lambda records: tuple(Suspect(**each) for each in records),
-    "notices": tuple,
-}

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import special, stats
 
-from eigensieve.modes.uncertainty import Floats
+from eigensieve.posterior.intervals import Floats
 from eigensieve.report.checks import FEWEST_SUMMARISED
 from eigensieve.report.record import ColumnShift
 

@@ -5,8 +5,8 @@ from typing import Literal
 
 import numpy as np
 
-from eigensieve.modes.uncertainty import Estimate
-from eigensieve.report.record import Alternative, ColumnShift, ModeGains, Report, Suspect
+from eigensieve.posterior.intervals import Estimate
+from eigensieve.report.record import Alternative, ColumnShift, Facts, ModeGains, Suspect
 
 Verdict = Literal["better", "as good", "not clearly worse", "worse"]
 
@@ -25,7 +25,7 @@ def number(value: float) -> str:
     return f"{value:,.0f}" if 999.5 <= abs(value) < 1e12 else f"{value:.3g}"
 
 
-def loss_name(report: Report) -> str:
+def loss_name(report: Facts) -> str:
     return "mean squared error" if report.metric == "mse" else "Brier score"
 
 
@@ -33,7 +33,7 @@ def interval(estimate: Estimate) -> str:
     return f"90% interval {number(estimate.low)} to {number(estimate.high)}"
 
 
-def target_name(report: Report) -> str:
+def target_name(report: Facts) -> str:
     return "the label" if report.target is None else f"'{report.target}'"
 
 
@@ -41,7 +41,7 @@ def count(amount: int, noun: str) -> str:
     return f"{amount:,} {noun}{'' if amount == 1 else 's'}"
 
 
-def headline(report: Report) -> str:
+def headline(report: Facts) -> str:
     rows, loss, right = f"On rows like the {report.scored_on} ones", report.expected_loss, report.accuracy
     if right is not None:
         return f"{rows}, expect {right.value:.0%} accuracy (90% interval {right.low:.0%} to {right.high:.0%})."
@@ -52,7 +52,7 @@ def headline(report: Report) -> str:
     )
 
 
-def expected_loss(report: Report) -> str:
+def expected_loss(report: Facts) -> str:
     loss, constant = report.expected_loss, report.constant_loss
     text = f"The expected {loss_name(report)} is {number(loss.value)} ({interval(loss)})."
     if report.commonest_class_share is not None:
@@ -67,7 +67,7 @@ def expected_loss(report: Report) -> str:
     )
 
 
-def basis(report: Report) -> str:
+def basis(report: Facts) -> str:
     if report.scored_on == "training":
         return (
             f"This rests on {count(report.scored_rows, 'training row')} held back from the network's training. If the "
@@ -83,7 +83,7 @@ def basis(report: Report) -> str:
     )
 
 
-def verdict(alternative: Alternative, report: Report) -> Verdict:
+def verdict(alternative: Alternative, report: Facts) -> Verdict:
     if alternative.excess.high < 0:
         return "better"
     if alternative.excess.value <= _AS_GOOD_WITHIN * report.expected_loss.value:
@@ -91,7 +91,7 @@ def verdict(alternative: Alternative, report: Report) -> Verdict:
     return "worse" if alternative.excess.low > 0 else "not clearly worse"
 
 
-def worth(report: Report) -> str:
+def worth(report: Facts) -> str:
     name, best = min(report.alternatives.items(), key=lambda item: item[1].loss.value)
     scores = f"{number(best.loss.value)} against this model's {number(report.expected_loss.value)}"
     if (finding := verdict(best, report)) in ("better", "as good"):
@@ -101,7 +101,7 @@ def worth(report: Report) -> str:
     return f"{opening} The best simpler fit, to {FITS[name]}, scores {scores}."
 
 
-def advice(report: Report) -> str:
+def advice(report: Facts) -> str:
     verdicts = {name: verdict(each, report) for name, each in report.alternatives.items()}
     for name, text in _ADVICE.items():
         if verdicts[name] in ("better", "as good"):
@@ -111,7 +111,7 @@ def advice(report: Report) -> str:
     return "More trusted rows would settle it: four times as many about halve each interval."
 
 
-def shifted_columns(report: Report) -> str:
+def shifted_columns(report: Facts) -> str:
     clear, total = [f"'{shift.name}'" for shift in report.column_shifts if shift.clear], len(report.column_shifts)
     if not clear:
         return f"No column differs by more than chance explains in {count(report.trusted_rows, 'trusted row')}."
@@ -172,7 +172,7 @@ def strong_modes(spectrum: ModeGains) -> str:
     return f"Of the {len(gains)} strongest modes, they {listed}."
 
 
-def to_check(report: Report) -> str:
+def to_check(report: Facts) -> str:
     rows = [str(suspect.row) for suspect in report.suspects]
     if rows:
         listed = ", ".join(rows[:8]) + (f" and {len(rows) - 8} more" if len(rows) > 8 else "")
@@ -182,7 +182,7 @@ def to_check(report: Report) -> str:
     return "There are no trusted rows to check."
 
 
-def overfitting(report: Report) -> str:
+def overfitting(report: Facts) -> str:
     gap = report.training_gap
     missed = gap.held_out > max(2 * gap.leave_one_out, gap.training_loss)
     return (
@@ -198,7 +198,7 @@ def doubt(suspect: Suspect) -> str:
     return f"Its label is {size} times the usual error {side} what the other rows suggest."
 
 
-def calibration(report: Report) -> str:
+def calibration(report: Facts) -> str:
     bins = report.calibration
     missed = sum(not each.observed.low <= each.predicted <= each.observed.high for each in bins)
     if report.accuracy is not None:

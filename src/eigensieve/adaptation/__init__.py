@@ -1,0 +1,1 @@
+"""Correcting a user's own trained network with trusted rows."""

@@ -1,1 +1,0 @@
-"""The scikit-learn estimators, their default network and their file."""

@@ -1,0 +1,1 @@
+"""How labels are scored against a network's outputs."""

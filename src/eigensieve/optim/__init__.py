@@ -1,0 +1,1 @@
+"""Modified natural gradient descent: the optimizer, and its closed form."""

@@ -1,0 +1,112 @@
+"""Where modified natural gradient flow takes the linearised network, without running it."""
+
+import copy
+import math
+from dataclasses import dataclass
+from numbers import Real
+
+import torch
+from torch import Tensor, nn
+
+from eigensieve.errors import InputError
+from eigensieve.kernel.block import Tangent
+from eigensieve.kernel.data import Data, gather
+from eigensieve.kernel.function import Readout, check_module
+from eigensieve.kernel.linearization import Linearization
+from eigensieve.kernel.rows import in_chunks
+from eigensieve.linearized import Fold, LinearizedModel
+from eigensieve.modes.gains import Filter, check_filter
+from eigensieve.objective.losses import LossName, loss_named
+from eigensieve.optim.damping import Damping, best_candidate, check_damping, left_out_losses
+from eigensieve.optim.fisher import Fisher
+from eigensieve.parallel.shares import all_rows
+
+_CHUNK_ROWS = 1024
+
+
+@dataclass(frozen=True)
+class Risk:
+    """The mean squared error on some rows, as three terms that add up to `total`."""
+
+    initial: float  # the network's own error
+    alignment: float  # twice the product of its residual and the change: negative when the change helps
+    movement: float  # the square of the change
+
+    @property
+    def total(self) -> float:
+        return self.initial + self.alignment + self.movement
+
+
+class Solution(LinearizedModel):
+    """A `LinearizedModel` that also knows its `eigenvalues`, `gains` and `damping`."""
+
+    eigenvalues: Tensor
+    gains: Tensor
+
+    def __init__(
+        self,
+        net: nn.Module,
+        readout: Readout | None,
+        loss: LossName,
+        fisher: Fisher,
+        tangent: Tangent,
+        gains: Tensor,
+        damping: float,
+    ) -> None:
+        super().__init__(net, Fold(gains.new_ones(()), tangent, torch.zeros_like(fisher.outputs[0])), readout)
+        self._loss, self.damping = loss, damping
+        self.register_buffer("eigenvalues", fisher.eigenvalues, persistent=False)
+        self.register_buffer("gains", gains, persistent=False)
+
+    def risk(self, data: Data) -> Risk:
+        """Split the squared error on these rows, summed over outputs."""
+        if self._loss != "mse":
+            raise InputError(f'Only squared error splits into three terms, and this fit used "{self._loss}".')
+        x, y = gather(data)
+        before = in_chunks(Linearization(self.net, self._readout).outputs, x, _CHUNK_ROWS)
+        residual, change = before - loss_named("mse").targets(y, before), self.outputs(x) - before
+        terms = (residual.square(), 2 * residual * change, change.square())
+        return Risk(*(float(term.sum(1).mean()) for term in terms))
+
+
+def solve(
+    net: nn.Module,
+    train: Data,
+    trusted: Data | None = None,
+    *,
+    loss: LossName,
+    filter: Filter | None = None,
+    damping: Damping = "auto",
+    time: float = math.inf,
+    readout: Readout | None = None,
+) -> Solution:
+    """One step of `NaturalGradient` with `lr = 1 - exp(-time)`, applied to a linearised copy of `net`.
+
+    Args:
+        net: Any module. It is left as it was.
+        train: A pair `(x, y)` or a DataLoader.
+        trusted: Likewise. Only the filter looks at these rows.
+        loss: "mse", or "cross_entropy" or "binary_cross_entropy" on logits.
+        filter: Gives each mode its gain; see `es.filters`. By default every gain is 1.
+        damping: A ridge relative to the mean eigenvalue. 0 is the pseudo-inverse; "auto" chooses by leave-one-out.
+        time: How long the flow runs: the sum of the learning rates of many small steps.
+        readout: Picks the outputs from what the module returns.
+    """
+    check_module(net)
+    check_filter(filter)
+    check_damping(damping)
+    if not isinstance(time, Real) or not time >= 0:
+        raise InputError(f"time is {time!r}. Give a number from 0 up, or math.inf for the limit.")
+    net, objective, lr = copy.deepcopy(net), loss_named(loss), -math.expm1(-time)
+    linearization = Linearization(net, readout)
+    fisher = Fisher(linearization, *all_rows(train, "train"), objective)
+    judge = (
+        None if trusted is None or filter is None else Fisher(linearization, *all_rows(trusted, "trusted"), objective)
+    )
+    # The full step is scored, so that every time lies on one path.
+    chosen = best_candidate(left_out_losses(fisher, 1.0)) if damping == "auto" else damping
+    gains = fisher.gains(filter, judge, chosen, lr)
+    tangent = fisher.tangent(-lr * gains * fisher.shrinkage(chosen) * fisher.residual())
+    if not all(direction.isfinite().all() for direction in tangent.values()):
+        raise InputError("The solution is not finite. The labels or the gains are huge: scale them, or raise damping.")
+    return Solution(net, readout, loss, fisher, tangent, gains, chosen)

@@ -1,0 +1,80 @@
+"""The Fisher matrix of a network on labelled rows, held as the modes of its kernel."""
+
+import torch
+from torch import Tensor
+
+from eigensieve.errors import InputError
+from eigensieve.kernel.block import Tangent
+from eigensieve.kernel.linearization import Linearization
+from eigensieve.kernel.rows import Inputs, count_rows
+from eigensieve.modes.filters import floor_of
+from eigensieve.modes.gains import Evidence, Filter, gains_of
+from eigensieve.modes.spectrum import decompose
+from eigensieve.objective.losses import Loss
+from eigensieve.objective.whitening import whitening_at
+from eigensieve.parallel.shares import shared_gram
+
+# Past this, the eigendecomposition takes over 10 GB and many minutes.
+_LARGEST_KERNEL = 20_000
+
+
+class Fisher:
+    """Factored once, applied to many residuals. Every `damping` is relative to the kernel's mean eigenvalue."""
+
+    def __init__(self, linearization: Linearization, x: Inputs, y: Tensor, loss: Loss) -> None:
+        self.loss = loss
+        self._jacobian = linearization.jacobian(x)
+        self.outputs = self._jacobian.outputs
+        self.targets = loss.targets(y, self.outputs)
+        _check_size(count_rows(x), self.outputs.shape[1])
+        self.whitening = whitening_at(loss, self.outputs, self.targets)
+        kernel = self._whiten_columns(self._whiten_columns(shared_gram(self._jacobian)).T)
+        self.mean_eigenvalue = float(kernel.diagonal().mean())
+        if not kernel.trace().isfinite():
+            raise InputError("The module's gradients are NaN or overflow on these rows. Scale the inputs or weights.")
+        self.spectrum = decompose(kernel, keep_null=True)
+        modes = int(self.spectrum.eigenvalues.count_nonzero())
+        self.eigenvalues, self._eigenvectors = self.spectrum.eigenvalues[:modes], self.spectrum.eigenvectors[:, :modes]
+
+    def mean_loss(self, outputs: Tensor) -> float:
+        return float(self.loss.per_row(outputs, self.targets).mean())
+
+    def residual(self, outputs: Tensor | None = None) -> Tensor:
+        """`U^T r`, at the Fisher's own outputs or at later ones on the same rows."""
+        residual = self.whitening.residual(self.outputs if outputs is None else outputs, self.targets)
+        return residual.flatten() @ self._eigenvectors
+
+    def shrinkage(self, damping: float) -> Tensor:
+        """The share of each mode's residual that a full step removes."""
+        return self.eigenvalues / (self.eigenvalues + damping * self.mean_eigenvalue)
+
+    def tangent(self, moves: Tensor) -> Tangent:
+        """The smallest change of the weights that moves the outputs this far along each mode."""
+        cotangent = (self._eigenvectors @ (moves / self.eigenvalues)).view(self.outputs.shape)
+        return self._jacobian.rmatvec(self.whitening.transpose(cotangent))
+
+    def gains(self, filter: Filter | None, trusted: "Fisher | None", damping: float, lr: float) -> Tensor:
+        asked = None if trusted is None else self._asked_by(trusted, damping, floor_of(filter) / len(self.outputs))
+        return gains_of(filter, Evidence(self.eigenvalues, self.residual(), asked, lr))
+
+    def _asked_by(self, trusted: "Fisher", damping: float, floor_per_row: float) -> Tensor:
+        """The residual from which these rows would move each mode as the trusted rows' own fit moves it."""
+        own, theirs = (each._fitted_share(damping, floor_per_row) for each in (self, trusted))
+        own_fit, their_fit = self.tangent(own * self.residual()), trusted.tangent(theirs * trusted.residual())
+        # Going through the difference cancels the rounding that would swamp the smallest modes when the fits agree.
+        apart = self._jacobian.matvec({name: their_fit[name] - own_fit[name] for name in own_fit})
+        return self.residual() + self.whitening.apply(apart).flatten() @ self._eigenvectors / own
+
+    def _fitted_share(self, damping: float, floor_per_row: float) -> Tensor:
+        return self.shrinkage(damping) * torch.clamp(self.eigenvalues / (floor_per_row * len(self.outputs)), max=1)
+
+    def _whiten_columns(self, kernel: Tensor) -> Tensor:
+        return self.whitening.apply(kernel.unflatten(1, self.outputs.shape)).flatten(1)
+
+
+def _check_size(rows: int, outputs: int) -> None:
+    if rows * outputs > _LARGEST_KERNEL:
+        raise InputError(
+            f"{rows} rows with {outputs} outputs each make a kernel of size {rows * outputs}, too large to decompose. "
+            f"Pass at most {_LARGEST_KERNEL // outputs} rows at a time; NaturalGradient can draw them with fisher_rows."
+        )

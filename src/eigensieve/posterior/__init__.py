@@ -1,0 +1,1 @@
+"""What the trusted rows say about each way in which deployment may differ from training."""

@@ -1,0 +1,143 @@
+"""Text to rows of cells: finding the separator, and splitting on it."""
+
+import csv
+import io
+import re
+from collections import Counter
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from eigensieve.errors import InputError
+from eigensieve.reading.grid import Grid
+from eigensieve.reading.parsing import is_value
+
+Rows = Iterator[tuple[int, list[str]]]
+
+_SEPARATORS = ("\t", ";", "|", ",", " ")  # the least likely to be part of a cell comes first, and wins a tie
+_SINGLE_COLUMN = "\x1f"
+_SAMPLE_ROWS, _SAMPLE_CELLS, _SAMPLE_CHARACTERS = 200, 40, 2**21
+_USUAL_TITLES = 5  # so many rows may stay unsplit, however short the table
+_EXCEL_DIRECTIVE = re.compile(r'"?sep=(.)"?[,;\t ]*\n', re.IGNORECASE)
+_DECORATION = re.compile(r"^(?:```\w*|(?=.*[-=]{3})[-=+|: ]+)$", re.MULTILINE)  # code fences and ruled lines
+_OTHER_FORMAT = re.compile(r'\s*(?:\[\s*[{\[]|\{\s*"|<[?!]|<html|<table|%PDF)', re.IGNORECASE)
+
+
+def split_text(text: str, source: str, separator: str | None, notices: list[str]) -> tuple[Grid, str]:
+    """The rows, and the separator."""
+    if _OTHER_FORMAT.match(text):
+        raise InputError(f"{source} holds JSON, markup or a document, not rows of cells. Save the table as CSV.")
+    text = re.sub(r"\r\r?\n|\r", "\n", text) if "\r" in text else text
+    if "---" in text or "===" in text or "```" in text:
+        text = _DECORATION.sub(lambda line: line[0] if line.string.count('"', 0, line.start()) % 2 else "", text)
+    if directive := _EXCEL_DIRECTIVE.match(text):
+        separator, text = separator or directive[1], text[directive.end() - 1 :]
+    if separator is None:
+        separator = _find_separator(text[:_SAMPLE_CHARACTERS])
+        if separator not in (",", _SINGLE_COLUMN):
+            notices.append(f"{source}: took {_name(separator)} as the separator.")
+    if separator == " ":
+        text = _uncommented(text)
+        if (aligned := _aligned_rows(text)) is not None:
+            return Grid.from_rows(aligned, source), separator
+    try:
+        return Grid.from_rows(_rows(text, separator, source, strict=True), source), separator
+    except csv.Error:
+        return Grid.from_rows(_rows(text, separator, source, strict=False), source), separator
+
+
+def _reader(text: str, separator: str, *, strict: bool) -> Any:
+    lines: Iterator[str] = io.TextIOWrapper(io.BytesIO(text.encode()), "utf-8")  # a StringIO takes four times the room
+    if separator == " ":
+        lines = (line.replace("\t", " ").strip() + "\n" for line in lines)
+    return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
+
+
+def _rows(text: str, separator: str, source: str, *, strict: bool) -> Rows:
+    """Loose quoting is forgiven within a line. Across lines, an unclosed quote would swallow rows unseen."""
+    reader, line = _reader(text, separator, strict=strict), 1
+    try:
+        for row in reader:
+            if not strict and (reader.line_num > line or (row and row[-1].endswith("\n"))):
+                raise csv.Error
+            yield line, row
+            line = reader.line_num + 1
+    except csv.Error as error:
+        if strict:
+            raise
+        raise InputError(
+            f"{source}, line {line}: a quotation mark is not closed properly here or below, or a cell is longer than "
+            f'{csv.field_size_limit():,} characters. Close the quote; inside a quoted cell, write " as "".'
+        ) from error
+
+
+def _find_separator(sample: str) -> str:
+    lines = [line.strip() for line in sample.split("\n", _SAMPLE_ROWS)[:_SAMPLE_ROWS] if line.strip(",;|\t ")]
+    if not lines:
+        return ","
+    # A name above numbers such as 1,5 is one column, though a comma would split every number evenly.
+    if not re.search("[,;\t|]", lines[0]) and not is_value(lines[0]) and lines[1:] and all(map(is_value, lines[1:])):
+        return _SINGLE_COLUMN
+    scores = {separator: _score(sample, separator) for separator in _SEPARATORS}
+    separator = max(_SEPARATORS[:-1], key=lambda separator: scores[separator][:2])
+    spaces, best = scores[" "], scores[separator]
+    # Spaces occur inside cells too, so they must bring out numbers that the other separators do not.
+    if spaces.numbers > best.numbers and (spaces.evenness, best.crowded) > (best.evenness, False):
+        return " "
+    return separator if best.evenness > 0 else " " if spaces.evenness == 1 else _SINGLE_COLUMN
+
+
+class _Score(NamedTuple):
+    evenness: float = 0.0  # the share of rows that split into the commonest number of cells
+    numbers: int = 0  # how many characters come out as numbers
+    crowded: bool = False  # whether every row keeps several numbers in one cell
+
+
+def _score(sample: str, separator: str) -> _Score:
+    try:
+        reader = _reader(sample, separator, strict=False)
+        rows = [row for row in islice(reader, _SAMPLE_ROWS) if any(map(str.strip, row))]
+    except csv.Error:
+        return _Score()
+    widths = Counter(len(row) for row in rows if len(row) > 1)
+    if 2 * widths.total() < len(rows) - _USUAL_TITLES or not widths:
+        return _Score()
+    lower = [[cell.strip() for cell in row[:_SAMPLE_CELLS]] for row in rows[len(rows) // 2 :][-_SAMPLE_CELLS:]]
+    numbers = sum(len(cell) for row in lower for cell in row if is_value(cell))
+    crowded = all(any(_count_values(cell) > 1 for cell in row) for row in lower)
+    return _Score(max(widths.values()) / len(rows), numbers, crowded)
+
+
+def _count_values(cell: str) -> int:
+    return 1 if is_value(cell) else sum(map(is_value, cell.split()))
+
+
+def _uncommented(text: str) -> str:
+    """numpy.savetxt puts a # before its header, which among spaces would count as a name."""
+    if parts := re.match(r"((?:#.*\n)*)# (.+)\n(.+)", text):
+        names, cells = parts[2].split(), parts[3].split()
+        if len(names) == len(cells) and any(map(is_value, cells)) and not any(map(is_value, names)):
+            return f"{parts[1]}  {text[parts.start(2) :]}"
+    return text
+
+
+def _aligned_rows(text: str) -> Rows | None:
+    """Columns cut at the gutters, for aligned text whose empty cells or inner spaces defeat splitting on spaces."""
+    numbered = [(number, line) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
+    if len({len(line.split()) for _, line in numbered}) < 2 or '"' in text:
+        return None
+    inked = np.zeros(max(len(line) for _, line in numbered) + 2, dtype=bool)
+    for _, line in numbered:
+        inked[1 : len(line) + 1] |= np.frombuffer(line.encode("utf-32-le"), dtype=np.uint32) != ord(" ")
+    spans = np.flatnonzero(np.diff(inked)).reshape(-1, 2).tolist()
+    rows = [(number, [line[start:stop].strip() for start, stop in spans]) for number, line in numbered]
+    # A title or a long cell can bridge a gutter, which leaves a number beside its neighbour in one cell.
+    cells = (cell for _, row in rows[1:] for cell in row if " " in cell and not is_value(cell))
+    bridged = any(map(_count_values, cells))
+    return iter(rows) if len(spans) > 1 and all(rows[0][1][1:]) and not bridged else None
+
+
+def _name(separator: str) -> str:
+    return {"\t": "the tab", " ": "spaces"}.get(separator, repr(separator))

@@ -1,0 +1,73 @@
+"""Rows of text as a file has them, and the table that is found among them, its cells still as written."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from eigensieve.reading.limits import check_columns
+
+Integers = NDArray[np.int64]
+
+_CHUNK_CELLS = 500_000  # held as Python strings at a time, which take ten times the room
+
+
+@dataclass(frozen=True)
+class Grid:
+    cells: pa.Array  # row after row, trimmed
+    starts: Integers  # each row's place in `cells`
+    lengths: Integers
+    reaches: Integers  # each row's length without its trailing empty cells; 0 for a blank row
+    lines: Integers  # where each row starts in the file, from 1
+
+    @classmethod
+    def from_rows(cls, rows: Iterable[tuple[int, list[str]]], source: str) -> Self:
+        chunks, lines, counts = [], [], []
+        pending: list[str] = []
+        for line, row in rows:
+            check_columns(len(row), source)
+            lines.append(line)
+            counts.append(len(row) or 1)
+            pending += row or [""]
+            if len(pending) >= _CHUNK_CELLS:
+                chunks.append(pa.array(pending, pa.large_string()))
+                pending = []
+        cells = pc.utf8_trim_whitespace(pa.concat_arrays([*chunks, pa.array(pending, pa.large_string())]))
+        lengths = np.array(counts, dtype=np.int64)
+        starts = lengths.cumsum() - lengths
+        filled_up_to = np.arange(1, len(cells) + 1) * (pc.binary_length(cells).to_numpy() > 0)
+        reaches = (np.maximum.reduceat(filled_up_to, starts) - starts).clip(min=0)
+        return cls(cells, starts, lengths, reaches, np.array(lines, dtype=np.int64))
+
+    def __len__(self) -> int:
+        return len(self.starts)
+
+    def take(self, rows: slice | NDArray[np.bool_]) -> "Grid":
+        return Grid(self.cells, self.starts[rows], self.lengths[rows], self.reaches[rows], self.lines[rows])
+
+    def row(self, index: int) -> list[str]:
+        return self.cells.slice(self.starts[index], self.lengths[index]).to_pylist()
+
+    def column(self, position: int) -> pa.Array:
+        """Null for the rows that do not reach it."""
+        return self.cells.take(pa.array(self.starts + position, mask=self.reaches <= position))
+
+
+@dataclass(frozen=True)
+class RawTable:
+    source: str
+    names: list[str]
+    columns: list[pa.Array]  # text, unless the file stores types
+    notices: list[str]
+    named: bool = True  # whether the names are the file's own
+    lines: Integers | None = None  # where each row starts in the file
+    separator: str | None = None
+    header: list[str] | None = None  # as written
+
+    def locate(self, row: int, position: int) -> str:
+        line = "" if self.lines is None else f" (line {self.lines[row]})"
+        return f"{self.source}, row {row + 1}{line}, column {self.names[position]!r}"

@@ -1,0 +1,165 @@
+"""Where a table starts: past any titles, at a header if it has one, and below any row of units."""
+
+import math
+import re
+from collections import Counter
+from dataclasses import dataclass
+from itertools import pairwise
+
+from eigensieve.errors import InputError
+from eigensieve.reading.grid import Grid
+from eigensieve.reading.numerals import read_number
+from eigensieve.reading.parsing import is_value
+from eigensieve.reading.spellings import GAPS, MISSING
+
+_SAMPLE_ROWS, _MOST_TITLES = 80, 40
+_EDGE_COLUMNS = 50  # of a wide table, this many at each end are evidence enough
+_BEYOND_CHANCE = 7  # so many numbers rise in order in one row of 5,000
+_UNIT = re.compile(r"|-|\(.*\)|\[.*\]")
+
+
+@dataclass(frozen=True)
+class Top:
+    """Places among a grid's rows."""
+
+    start: int  # all above is titles
+    header: int | None
+    body: int
+
+
+def find_top(grid: Grid, source: str, header_line: int | None) -> Top:
+    """`grid` has no blank rows. `header_line` is what the user said, if anything: 0 for no header."""
+    sample = _Sample(grid)
+    if header_line == 0:
+        return Top(0, None, 0)
+    if header_line is not None:
+        if header_line not in grid.lines:
+            raise InputError(f"{source}, line {header_line}: --header names this line, but it is empty. Name another.")
+        start = grid.lines.tolist().index(header_line)
+    else:
+        start = sample.first_below_titles()
+        if not sample.is_header(start, f"{source}, line {grid.lines[start]}"):
+            return Top(start, None, start)
+    return Top(start, start, start + 1 + sample.holds_units(start + 1))
+
+
+class _Sample:
+    """The first rows, and which columns hold values (numbers, dates or times) further down."""
+
+    def __init__(self, grid: Grid) -> None:
+        whole = [grid.row(index) for index in range(min(len(grid), _SAMPLE_ROWS))]
+        self.lines, self.lengths = grid.lines, [len(row) for row in whole]
+        self.length = Counter(reversed(self.lengths[len(whole) // 2 :])).most_common(1)[0][0]
+        positions = [each for each in range(self.length) if min(each, self.length - 1 - each) < _EDGE_COLUMNS]
+        positions = [each for each in positions if any(each < len(row) and row[each] for row in whole)] or [0]
+        self.rows = [[row[each] if each < len(row) else "" for each in positions] for row in whole]
+        lower = [
+            [cell for cell in column if _present(cell)] for column in zip(*self.rows[len(whole) // 2 :], strict=True)
+        ]
+        self.measured = [bool(column) and 2 * sum(map(is_value, column)) >= len(column) for column in lower]
+
+    def first_below_titles(self) -> int:
+        """The last row of names with only titles above it; failing that, the first row that is no remark."""
+        start, last = 0, min(len(self.rows) - 1, _MOST_TITLES)
+        for index in range(1, last):
+            if self._names_the_values(index) and all(self._is_title(above, index) for above in range(index)):
+                start = index
+        while start < last and self._is_remark(start):
+            start += 1
+        return start
+
+    def is_header(self, index: int, where: str) -> bool:
+        """A header is unlike the rows below it: words above numbers, and names that are none of the categories."""
+        values, words = self._count(index)
+        if values and self._numbers_are_names(index):
+            return True
+        if values and words:
+            if words > values:
+                return True
+            raise InputError(
+                f"{where} has both words and numbers above columns of numbers, so it may be the header or a row with "
+                f"a mistake. Pass --header {self.lines[index]} if it names the columns, or --header 0 if no line does."
+            )
+        recurring, novel = self._compare_with_categories(index)
+        if words:
+            return words > 1 or recurring <= novel
+        return not values and (novel > recurring or not recurring)
+
+    def holds_units(self, index: int) -> bool:
+        """Words or dashes above the values, and nothing that a row of data would have in its text columns."""
+        if index >= len(self.rows) - 1:
+            return False
+        (values, words), cells = self._count(index), list(zip(self.rows[index], self.measured, strict=True))
+        if values or not any(cell for cell, measured in cells if measured):
+            return False
+        if all(_UNIT.fullmatch(cell) for cell, measured in cells if not measured):
+            return words > 1 or all(_UNIT.fullmatch(cell) for cell, _ in cells) or (words == 1 and len(cells) > 2)
+        return words > 1 and words == sum(self.measured) and not self._compare_with_categories(index)[0]
+
+    def _numbers_are_names(self, index: int) -> bool:
+        """Whether a row's numbers rise as names do (0, 1, 2; years; wavelengths), unlike those of the rows below."""
+        rows = [_numbers(row) for row in self.rows[index:]]
+        names, below = rows[0], [number for row in rows[1:] for number in row]
+        if len(names) < 2 or not _rising(names) or not below:
+            return False
+        has_words = any(_present(cell) and not is_value(cell) for cell in self.rows[index])
+        if names[:_EDGE_COLUMNS] == list(range(min(len(names), _EDGE_COLUMNS))):
+            odd_one_out = len(names) > 2 and any(number % 1 for number in rows[-1][:2])
+            return len(names) >= _BEYOND_CHANCE or odd_one_out or self._count(index)[1] > 0
+        if all(map(_is_year, names)):
+            return has_words and not any(map(_is_year, below[: len(names)]))
+        return has_words and len(names) >= _BEYOND_CHANCE and not any(map(_rising, rows[1:]))
+
+    def _count(self, index: int) -> tuple[int, int]:
+        """How many values, and how many words, the row has in the columns of values."""
+        cells = [cell for cell, measured in zip(self.rows[index], self.measured, strict=True) if measured]
+        values = sum(map(is_value, cells))
+        return values, sum(map(_present, cells)) - values
+
+    def _compare_with_categories(self, index: int) -> tuple[int, int]:
+        """In how many text columns the row's cell comes again below, and in how many it does not though others do."""
+        recurring = novel = 0
+        repeated_headers = self.rows[index + 1 :].count(self.rows[index]) if any(self.measured) else 0
+        for measured, (cell, *below) in zip(self.measured, zip(*self.rows[index:], strict=True), strict=True):
+            if _present(cell) and not measured:
+                again = below.count(cell) > repeated_headers
+                recurring, novel = recurring + again, novel + (not again and len(set(below)) < len(below))
+        return recurring, novel
+
+    def _filled(self, index: int) -> int:
+        return sum(map(bool, self.rows[index]))
+
+    def _names_the_values(self, index: int) -> bool:
+        values, words = self._count(index)
+        return not values and words >= max(1, sum(self.measured) / 2) and self.lengths[index] >= self.length - 1
+
+    def _is_title(self, index: int, header: int) -> bool:
+        """Sparser than the header or set apart from it, and too poor in values to be data."""
+        if self._is_remark(index) or self._filled(index) < self._filled(header):
+            return self._count(index)[0] < max(2, sum(self.measured))
+        set_apart = self.lines[header] > self.lines[header - 1] + 1 or self.rows[index][0].endswith(":")
+        return self.lengths[index] > self.length or (set_apart and self._count(index)[0] < 2)
+
+    def _is_remark(self, index: int) -> bool:
+        """A comment, or one text alone in its row."""
+        first, *others = self.rows[index]
+        if first.startswith(("#", "%", "//")) and self.lengths[index] != self.length:
+            return True
+        alone = bool(others) and not any(others) and _present(first) and not is_value(first)
+        return alone and all(row[0] != first for row in self.rows[index + 1 :])
+
+
+def _present(cell: str) -> bool:
+    return cell not in MISSING and cell not in GAPS
+
+
+def _numbers(row: list[str]) -> list[float]:
+    return [number for number, _ in map(read_number, row) if not math.isnan(number)]
+
+
+def _rising(numbers: list[float]) -> bool:
+    return all(before < after for before, after in pairwise(numbers))
+
+
+def _is_year(number: float) -> bool:
+    return number.is_integer() and 1900 <= number <= 2100

@@ -1,0 +1,94 @@
+"""Which columns are worth learning from, and whether the label's holds quantities or classes."""
+
+import re
+from collections.abc import Sequence
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+from pandas.api.types import is_bool_dtype, is_string_dtype
+
+from eigensieve.reading.cells import as_numbers, count_spellings, holds, is_blank, is_categorical
+from eigensieve.reading.columns import absent_columns, name_words
+from eigensieve.reading.origin import source_of
+from eigensieve.reading.spellings import listed
+
+Task = Literal["regression", "classification"]
+
+_MOST_NUMBERED_CLASSES = 10
+_ENOUGH_ROWS = 10  # fewer can all differ by chance
+_ID_WORDS = {"id", "uuid", "guid", "key"}
+_NUMBERING_WORDS = {"index", "idx", "row", "no", "nr", "number", "serial", "record", "#"}
+_SENTENCE_WORDS = 5
+_WITH_A_UNIT = re.compile(r"-?\d[\d.,]* ?[^\d\s.,+-][^\d\s]{0,5}")
+
+
+def usable_columns(table: pd.DataFrame, trusted_names: Sequence[str] | None) -> tuple[tuple[int, ...], list[str]]:
+    """The positions of the training columns to keep, and notices about the others."""
+    lacking = set() if trusted_names is None else absent_columns(trusted_names, list(map(str, table.columns)))
+    kept, notices, empty = [], [], []
+    for position, (name, column) in enumerate(table.items()):
+        if is_blank(column):
+            empty.append(name)
+        elif str(name) in lacking and column.nunique() == 1:
+            notices.append(f"Column {name!r} was left out: it has one value, and the trusted rows lack it.")
+        elif reason := _reason_to_leave_out(name, column):
+            notices.append(f"Column {name!r} was left out: {reason}.")
+        else:
+            kept.append(position)
+            if isinstance(name, str) and _counts_the_rows(column):
+                notices.append(f"Column {name!r} counts up by one. If it only numbers the rows, pass it to --ignore.")
+        if _has_units(column):
+            notices.append(f"Column {name!r} is text, because its numbers have units. Remove them to make it numeric.")
+    if empty:
+        notices.append(f"Left out for having no values in the training rows: {listed(empty)}.")
+    return tuple(kept), notices
+
+
+def _reason_to_leave_out(name: object, column: pd.Series) -> str | None:
+    if is_categorical(column) or column.count() < _ENOUGH_ROWS:
+        return None
+    contents = holds(column)
+    if contents == "text":
+        counts = count_spellings(column)
+        counts.pop("", None)
+        variety = len(counts) / max(sum(counts.values()), 1)
+        if variety > 0.5 and np.mean([len(text.split()) for text in counts]) >= _SENTENCE_WORDS:
+            return "it looks like free text"
+        return "it looks like an identifier, with another value in nearly every row" if variety > 0.9 else None
+
+    words = name_words(name) if isinstance(name, str) else []
+    numbering = words[:1] == ["unnamed"] or (len(words) == 1 and words[0] in _NUMBERING_WORDS)
+    numbering |= len(words) == 2 and words[1] in _NUMBERING_WORDS - {"index"}  # a price index is a quantity
+    if contents == "dates" or not (numbering or _ID_WORDS.intersection(words[:1] + words[-1:])):
+        return None
+    values = pd.to_numeric(column, errors="coerce").dropna().astype(float)
+    if len(values) and (values % 1 == 0).all() and values.nunique() > (0.99 if numbering else 0.5) * len(values):
+        return "its name and its whole numbers look like an identifier's"
+    return None
+
+
+def _counts_the_rows(column: pd.Series) -> bool:
+    return column.dtype.kind in "iu" and len(column) >= _ENOUGH_ROWS and bool((column.diff().iloc[1:] == 1).all())
+
+
+def _has_units(column: pd.Series) -> bool:
+    if not is_string_dtype(column.dtype):
+        return False
+    texts = [text for text in count_spellings(column) if text]
+    return len(texts) > _ENOUGH_ROWS and all(map(_WITH_A_UNIT.fullmatch, texts)) and holds(column) == "text"
+
+
+def infer_task(labels: pd.Series) -> tuple[Task, str]:
+    """The task, and the reason for it."""
+    if (contents := holds(labels)) != "numbers":
+        return "classification", f"{labels.name!r} holds {contents}"
+    values = as_numbers(labels, source_of(labels, "The table"))
+    values = values[~np.isnan(values)]
+    distinct = np.unique(values)
+    if len(distinct) == 2 or is_bool_dtype(labels):
+        return "classification", f"{labels.name!r} has two values"
+    repeated = len(values) >= 3 * len(distinct)
+    if 2 < len(distinct) <= _MOST_NUMBERED_CLASSES and repeated and (distinct % 1 == 0).all():
+        return "classification", f"{labels.name!r} holds only {len(distinct)} different whole numbers"
+    return "regression", f"{labels.name!r} holds {len(distinct):,} different numbers"

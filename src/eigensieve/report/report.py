@@ -1,0 +1,49 @@
+"""`report_` itself: its facts, written as a page or as plain values, and read back."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from eigensieve.files import PathLike, replacing
+from eigensieve.posterior.intervals import Estimate
+from eigensieve.report.record import Alternative, Bin, ColumnShift, Facts, Histogram, ModeGains, Suspect, TrainingGap
+
+
+@dataclass(frozen=True)
+class Report(Facts):
+    """How well a fitted model is expected to do, and why. `Facts` describes the fields."""
+
+    def save_html(self, path: PathLike) -> None:
+        """Write one self-contained page that explains these figures, in words and pictures."""
+        from eigensieve.report.page import render  # matplotlib is slow to import
+
+        page = render(self)
+        with replacing(path) as stream:
+            stream.write(page)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Every field as plain values that `json.dumps` accepts: what `eigensieve fit --json` prints."""
+        return asdict(self)
+
+
+def report_from(record: Mapping[str, Any]) -> Report:
+    """The inverse of `Report.to_dict`."""
+    nested = {name: read(record[name]) for name, read in _READERS.items() if record[name] is not None}
+    return Report(**{**record, **nested})
+
+
+_READERS: dict[str, Callable[[Any], Any]] = {
+    "expected_loss": lambda record: Estimate(**record),
+    "accuracy": lambda record: Estimate(**record),
+    "alternatives": lambda records: {
+        name: Alternative(Estimate(**each["loss"]), Estimate(**each["excess"])) for name, each in records.items()
+    },
+    "label_shift": lambda record: ColumnShift(**record),
+    "column_shifts": lambda records: tuple(ColumnShift(**each) for each in records),
+    "spectrum": lambda record: ModeGains(tuple(record["eigenvalues"]), tuple(record["gains"]), record["scale"]),
+    "training_gap": lambda record: TrainingGap(**record),
+    "calibration": lambda records: tuple(Bin(**each | {"observed": Estimate(**each["observed"])}) for each in records),
+    "residuals": lambda record: Histogram(tuple(record["edges"]), tuple(record["counts"])),
+    "suspects": lambda records: tuple(Suspect(**each) for each in records),
+    "notices": tuple,
+}

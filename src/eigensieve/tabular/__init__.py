@@ -1,0 +1,1 @@
+"""The scikit-learn estimators: encoding, default network, fit and model file."""

@@ -1,0 +1,192 @@
+"""Columns to a matrix of about unit scale."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from eigensieve.reading.cells import (
+    Floats,
+    as_codes,
+    as_numbers,
+    count_spellings,
+    holds,
+    is_blank,
+    is_categorical,
+    mixture_notices,
+)
+from eigensieve.reading.spellings import describe_respelling, find_spellings, learn_spellings
+
+Parts = Sequence[tuple[str, pd.Series]]
+"""One column of each table, after what to call the table."""
+
+_MOST_LEVELS = 256
+_LINEAR_UP_TO = 1.5  # standard deviations; logarithmic beyond, so that no outlier dominates
+_CYCLES = (1.0, 7.0, 365.2425)  # in days
+_CYCLE_RADIUS = 0.7  # puts opposite points about as far apart as two one-hot levels
+
+
+@dataclass(frozen=True)
+class NumberColumn:
+    position: int
+    centre: float
+    scale: float  # 0 for a column that never varied, about which nothing can be learned
+    continuous: bool
+    flags_missing: bool
+    dates: bool = False
+    cycles: tuple[float, ...] = ()  # the periods along which dates also count: day, week, year
+
+    def read(self, column: pd.Series, where: str) -> Floats:
+        return as_numbers(column, where, dates=self.dates, truths=not self.continuous)
+
+    def encode(self, values: Floats) -> Floats:
+        if self.scale == 0:
+            return np.zeros_like(values)
+        with np.errstate(over="ignore"):
+            standard = np.nan_to_num(values / self.scale - self.centre / self.scale).clip(-1e6, 1e6)
+        return _LINEAR_UP_TO * np.arcsinh(standard / _LINEAR_UP_TO)
+
+    def extras(self, values: Floats) -> list[Floats]:
+        waves = [wave(2 * np.pi * (values / period % 1)) for period in self.cycles for wave in (np.sin, np.cos)]
+        return [np.isnan(values).astype(float)] * self.flags_missing + [_CYCLE_RADIUS * np.nan_to_num(w) for w in waves]
+
+
+@dataclass(frozen=True)
+class CategoryColumn:
+    position: int
+    levels: tuple[str, ...]  # any other value encodes as all zeros
+
+    def read(self, column: pd.Series) -> NDArray[np.intp]:
+        """Each cell's place among the levels, or -1."""
+        codes, spellings = as_codes(column)
+        return np.array(find_spellings(spellings, self.levels), dtype=np.intp)[codes]
+
+
+@dataclass(frozen=True)
+class Encoding:
+    """The matrix has the continuous columns first, then two-valued ones, missing flags, cycles and one-hot levels."""
+
+    numbers: tuple[NumberColumn, ...]
+    categories: tuple[CategoryColumn, ...]
+
+    @property
+    def continuous(self) -> int:
+        return sum(column.continuous for column in self.numbers)
+
+    @property
+    def width(self) -> int:
+        levels = sum(len(column.levels) for column in self.categories)
+        return max(1, levels + sum(1 + column.flags_missing + 2 * len(column.cycles) for column in self.numbers))
+
+    def encode(self, table: pd.DataFrame, where: str) -> NDArray[np.float32]:
+        matrix = np.zeros((len(table), self.width), dtype=np.float32)
+        start = len(self.numbers)
+        for index, number in enumerate(self.numbers):
+            values = number.read(table.iloc[:, number.position], where)
+            matrix[:, index] = number.encode(values)
+            for extra in number.extras(values):
+                matrix[:, start] = extra
+                start += 1
+        for category in self.categories:
+            codes = category.read(table.iloc[:, category.position])
+            matrix[codes >= 0, start + codes[codes >= 0]] = 1
+            start += len(category.levels)
+        return matrix
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @classmethod
+    def from_json(cls, record: Mapping[str, Any]) -> Self:
+        return cls(
+            tuple(NumberColumn(**column | {"cycles": tuple(column["cycles"])}) for column in record["numbers"]),
+            tuple(CategoryColumn(column["position"], tuple(column["levels"])) for column in record["categories"]),
+        )
+
+
+def learn_encoding(tables: Sequence[tuple[str, pd.DataFrame]]) -> tuple[Encoding, list[str]]:
+    """An encoding for tables with the same columns, each after what to call it, and notices about it.
+
+    The first table that has values in a column decides its type.
+    """
+    numbers, categories = [], []
+    notices: list[str] = []
+    for position in range(tables[0][1].shape[1]):
+        parts = [(where, table.iloc[:, position]) for where, table in tables]
+        where, decisive = next((part for part in parts if not is_blank(part[1])), parts[0])
+        if (contents := holds(decisive)) == "text":
+            notices += mixture_notices(decisive, where)
+            categories.append(_learn_category(position, parts, notices))
+            continue
+        values = [as_numbers(part, where, dates=contents == "dates") for where, part in parts]
+        number = _learn_number(position, values)
+        numbers.append(replace(number, dates=True, cycles=_cycles(values)) if contents == "dates" else number)
+    numbers.sort(key=lambda column: not column.continuous)
+    return Encoding(tuple(numbers), tuple(categories)), notices
+
+
+def _learn_category(position: int, parts: Parts, notices: list[str]) -> CategoryColumn:
+    first, tables = parts[0][1], [count_spellings(part) for _, part in parts]
+    counts, respelled = learn_spellings(tables, exact=is_categorical(first))
+    # A value seen once teaches nothing, and keeping it would copy identifiers into the model file.
+    repeated = sorted((text for text in counts if counts[text] > 1), key=lambda text: (-counts[text], text))
+    levels = tuple(repeated[:_MOST_LEVELS])
+    if respelled := {text: value for text, value in respelled.items() if text and value and value in levels}:
+        notices.append(describe_respelling(first.name, respelled))
+    if sum(counts[level] for level in levels) < 0.9 * sum(counts.values()):
+        notices.append(
+            f"Column {first.name!r} has {len(counts):,} different values. Its {len(levels)} commonest repeated values "
+            "are used, and the rest are treated alike."
+        )
+    elif len(tables) > 1 and any(tables[0]) and any(tables[1]) and not _share_a_value(*tables):
+        notices.append(
+            f"Column {first.name!r} has no value in common between the training and the trusted rows. If they name "
+            "the same things differently, make them agree."
+        )
+    return CategoryColumn(position, levels)
+
+
+def _share_a_value(first: Mapping[str, int], second: Mapping[str, int]) -> bool:
+    return max(find_spellings([text for text in second if text], [text for text in first if text])) >= 0
+
+
+def _cycles(parts: list[Floats]) -> tuple[float, ...]:
+    """Those that the dates go round about twice, at more than one point. With less, a season is only a trend."""
+    days = np.concatenate(parts)
+    days = days[~np.isnan(days)]
+    return tuple(
+        period for period in _CYCLES if len(days) and np.ptp(days) > 1.5 * period and np.ptp(days % period) > 1e-6
+    )
+
+
+def _learn_number(position: int, parts: list[Floats]) -> NumberColumn:
+    flags_missing = any(np.isnan(part).any() for part in parts)
+    parts = [present for part in parts if len(present := part[~np.isnan(part)])]
+    distinct = np.unique(np.concatenate([np.empty(0), *parts]))
+    if len(distinct) < 2:
+        return NumberColumn(position, 0.0, 0.0, False, flags_missing)
+    if len(distinct) == 2:
+        return NumberColumn(position, float(distinct.mean()), float(np.ptp(distinct)), False, flags_missing)
+
+    # The trusted rows weigh about as much as the training rows, so that both ranges are resolved.
+    weights = np.concatenate([np.full(len(part), 1 / (len(part) + 8)) for part in parts])
+    values = np.concatenate(parts)
+    trimmed = values.clip(*_bulk(parts))
+    centre, scale = moments(trimmed if np.ptp(trimmed) > 0 else values, weights)
+    return NumberColumn(position, centre, scale, True, flags_missing)
+
+
+def _bulk(parts: list[Floats]) -> tuple[float, float]:
+    """A range without each table's few most extreme values, which may be codes such as 99999."""
+    ends = [np.sort(part)[[cut, -1 - cut]] for part in parts for cut in [len(part) // 200 + (len(part) > 8)]]
+    return min(low for low, _ in ends), max(high for _, high in ends)
+
+
+def moments(values: Floats, weights: Floats | None = None) -> tuple[float, float]:
+    """The mean and standard deviation, for values whose squares would overflow or vanish too."""
+    size = float(np.abs(values).max()) or 1.0
+    mean = np.average(values / size, weights=weights)
+    return float(mean * size), float(np.sqrt(np.average((values / size - mean) ** 2, weights=weights)) * size)

@@ -1,0 +1,70 @@
+"""The estimators for a numeric label and for classes."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.base import ClassifierMixin, RegressorMixin
+
+from eigensieve.errors import InputError
+from eigensieve.posterior.intervals import interval_half_width
+from eigensieve.reading.cells import Floats
+from eigensieve.tabular.base import SieveEstimator
+from eigensieve.tabular.labels import ClassLabels, NumberLabels
+
+
+class SieveRegressor(RegressorMixin, SieveEstimator[NumberLabels]):
+    """Predicts a number, from many training rows and a few trusted rows from where the model will run.
+
+    Args:
+        width: Units per hidden layer of the network.
+        max_steps: The most AdamW steps in the warm-up, which stops early when it can. By default 600, and more
+            for over 10,000 rows.
+        n_landmarks: How many training rows span the modes. Every row counts in the fit regardless.
+        filter: One of `es.filters`, to give each mode its gain in place of the posterior. It is for comparison, and is
+            usually less accurate.
+        device: Where to fit and predict, such as "cuda".
+        random_state: One value gives one result.
+
+    Attributes:
+        report_: The expected mean squared error, with its interval, and what explains it.
+    """
+
+    _label_type = NumberLabels
+
+    def predict(self, X: Any) -> Floats:
+        """The expected label of each row."""
+        standard, labels = self._expected_targets(X)[:, 0], self._predictor.labels
+        return standard * labels.unit + labels.centre
+
+    def predict_interval(self, X: Any, coverage: float = 0.9) -> Floats:
+        """A (rows, 2) array of bounds that should hold the share `coverage` of labels, on average over rows."""
+        if not 0 < coverage < 1:
+            raise InputError(f"coverage is {coverage!r}. Make it a share between 0 and 1, such as 0.9.")
+        return self.predict(X)[:, None] + interval_half_width(self._predictor.residuals, coverage) * np.array([-1, 1])
+
+
+class SieveClassifier(ClassifierMixin, SieveEstimator[ClassLabels]):
+    """Predicts a class, from many training rows and a few trusted rows from where the model will run.
+
+    It takes the arguments of `SieveRegressor`.
+
+    Attributes:
+        report_: The expected Brier score summed over classes, with its interval, and what explains it.
+    """
+
+    _label_type = ClassLabels
+
+    @property
+    def classes_(self) -> NDArray[Any]:
+        """The sorted labels of the training and trusted rows together."""
+        return self._predictor.labels.classes
+
+    def predict_proba(self, X: Any) -> Floats:
+        """A (rows, classes) array of probabilities, in the order of `classes_`."""
+        return self._expected_targets(X)
+
+    def predict(self, X: Any) -> NDArray[Any]:
+        """The most probable class of each row."""
+        chosen = self.predict_proba(X).argmax(axis=1)
+        return self.classes_[chosen]

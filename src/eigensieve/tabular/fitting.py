@@ -1,0 +1,128 @@
+"""The estimators' fit, on encoded rows."""
+
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from eigensieve.labelled import Labelled
+from eigensieve.modes.gains import Filter
+from eigensieve.objective.likelihoods import Likelihood
+from eigensieve.parallel.group import summed
+from eigensieve.parallel.shares import Shard
+from eigensieve.progress import Progress
+from eigensieve.report.record import TrainingGap
+from eigensieve.tabular.comparison import Comparison, compare
+from eigensieve.tabular.filtered import filtered
+from eigensieve.tabular.folded import FoldedNetwork
+from eigensieve.tabular.network import Architecture, TableNetwork
+from eigensieve.tabular.training_fit import TrainingFit, fit_training_rows
+from eigensieve.tabular.training_gap import training_gap
+from eigensieve.tabular.update import Updated, departures_at, update
+from eigensieve.tabular.warm_up import Budget, warm_up
+
+_HELD_OUT_SHARE = 0.15
+_ENOUGH_HELD_OUT = 100  # a small table holds out a larger share, up to a quarter, to come near this
+_MOST_HELD_OUT = 4000
+_GAP_ROWS = 1000
+
+
+@dataclass(frozen=True)
+class Recipe:
+    architecture: Architecture
+    steps: int | None
+    landmarks: int
+    seed: int
+    filter: Filter | None = None
+    device: torch.device | str = "cpu"
+
+
+@dataclass(frozen=True)
+class Fitted:
+    """All on the CPU."""
+
+    model: FoldedNetwork
+    left_out: Tensor  # leave-one-out outputs on the scored rows: the trusted ones, if there are any
+    targets: Tensor  # of the scored rows
+    weights: Tensor | None  # of the scored rows
+    training_rows: int  # in all processes
+    training_error: float  # leave-one-out, per output
+    gap: TrainingGap  # in the unit of the encoded targets
+    comparison: Comparison | None
+
+
+@dataclass(frozen=True)
+class Trained:
+    net: TableNetwork
+    fit: TrainingFit
+    seen: Labelled  # a sample of the rows that the warm-up trained on
+    rows: int
+
+
+@torch.inference_mode(False)
+def fit_network(
+    train: Labelled, trusted: Labelled | None, likelihood: Likelihood, recipe: Recipe, progress: Progress
+) -> Fitted:
+    """`train` is this process's share. The trusted rows and the recipe are the same in every process."""
+    generator = torch.Generator().manual_seed(recipe.seed)
+    train, trusted = train.to(recipe.device), None if trusted is None else trusted.to(recipe.device)
+    trained = learn_training_rows(train, trusted, likelihood, recipe, generator, progress)
+    fit, comparison = trained.fit, None
+
+    updated = Updated(fit.fold, fit.ridge.left_out)
+    if recipe.filter is not None:
+        updated = filtered(fit, recipe.filter, trusted, generator)
+    if trusted is not None:
+        progress("Weighing the trusted rows", 0, 2)
+        departures = departures_at(fit, trusted)
+        if recipe.filter is None:
+            updated = update(fit, departures, trusted.targets, generator)
+        progress("Weighing the trusted rows", 1, 2)
+        comparison = compare(fit, departures, updated.fold, trusted.targets, generator)
+        progress("Weighing the trusted rows", 2, 2)
+
+    scored, gap = fit.scored if trusted is None else trusted, training_gap(fit, trained.seen)
+    return Fitted(
+        model=FoldedNetwork.stored(trained.net, updated.fold).cpu(),
+        left_out=updated.left_out.cpu(),
+        targets=scored.targets.cpu(),
+        weights=None if scored.weights is None else scored.weights.cpu(),
+        training_rows=trained.rows,
+        training_error=fit.error,
+        gap=gap,
+        comparison=comparison,
+    )
+
+
+def learn_training_rows(
+    train: Labelled,
+    trusted: Labelled | None,
+    likelihood: Likelihood,
+    recipe: Recipe,
+    generator: torch.Generator,
+    progress: Progress,
+) -> Trained:
+    """The warm-up, the modes and the ridge step. Of the trusted rows only the inputs are used, as landmarks."""
+    shard = Shard.of(len(train))
+    if train.weights is not None:
+        train = replace(train, weights=train.weights * shard.total / summed(train.weights.sum()))
+    net = TableNetwork(recipe.architecture, generator).to(train.x.device, torch.float32)
+
+    # The network fits its own rows too well to be judged on them. The rows held out here still count in the modes.
+    count = max(int(_HELD_OUT_SHARE * shard.total), min(_ENOUGH_HELD_OUT, shard.total // 4), 1)
+    held = shard.draw(min(count, _MOST_HELD_OUT), generator)
+    unseen = train.take(held).from_every_process()
+    chances = train.targets.new_ones(len(train)) if train.weights is None else train.weights.clone()
+    chances[held] = 0
+    budget = Budget.for_rows(shard.total - len(unseen), recipe.steps)
+    rows = (replace(train, weights=chances), unseen, likelihood)
+    warm_up(net.members, *rows, budget, generator, progress)
+    if net.plain:
+        warm_up(net.plain, *rows, budget.brief(), generator, progress, "Warming up the plain network")
+
+    landmarks = [train.take(shard.draw(recipe.landmarks, generator)).from_every_process().x]
+    if trusted is not None:
+        landmarks.append(trusted.x[Shard(0, len(trusted), len(trusted)).draw(recipe.landmarks, generator)])
+    fit = fit_training_rows(net, train, unseen, landmarks, likelihood, progress)
+    sample = shard.draw(_GAP_ROWS, generator)
+    return Trained(net, fit, train.take(sample[~torch.isin(sample, held)]).from_every_process(), shard.total)

@@ -1,0 +1,47 @@
+"""A finished fit as weights alone. It is all that predicts, and all of the network that a model file holds."""
+
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from eigensieve.kernel.linearization import Linearization
+from eigensieve.kernel.rows import Inputs, in_chunks
+from eigensieve.linearized import Fold, LinearizedModel, trainable_weights
+from eigensieve.tabular.network import Architecture, TableNetwork, read_outputs, read_probe
+
+_CHUNK_ROWS = 2048
+
+
+class FoldedNetwork(LinearizedModel):
+    """Here `J` is the Jacobian of the network's probe, and the tangent holds one direction per output."""
+
+    @classmethod
+    def stored(cls, net: TableNetwork, fold: Fold) -> Self:
+        """Single precision halves the file; the arithmetic on it is still float64."""
+        tangent = {name: direction.float().contiguous() for name, direction in fold.tangent.items()}
+        return cls(net.float(), Fold(fold.scale.double(), tangent, fold.intercept.double()))
+
+    @classmethod
+    def blank(cls, architecture: Architecture) -> Self:
+        """Of the right shapes, for `load_state_dict` to fill."""
+        net, outputs = TableNetwork(architecture, torch.Generator()), architecture.outputs
+        tangent = {name: torch.zeros(outputs, *tensor.shape) for name, tensor in trainable_weights(net).items()}
+        return cls.stored(net, Fold(torch.zeros(()), tangent, torch.zeros(outputs)))
+
+    def forward(self, x: Inputs) -> Tensor:
+        return self.outputs(x)
+
+    def outputs(self, x: Inputs) -> Tensor:
+        fold = self.fold
+        if len(fold.intercept) > 1:  # one backward pass serves every output
+            plain, probe = Linearization(self.net, read_outputs), Linearization(self.net, read_probe)
+            return in_chunks(lambda chunk: fold.at(plain.outputs(chunk), probe.jacobian(chunk)), x, _CHUNK_ROWS)
+        both = Linearization(self.net, torch.column_stack)
+        tangent = {name: direction[0] for name, direction in fold.tangent.items()}
+
+        def evaluate(chunk: Inputs) -> Tensor:
+            outputs, change = both.outputs_and_change(chunk, tangent)
+            return fold.scale * outputs[:, :1] + change[:, 1:] + fold.intercept
+
+        return in_chunks(evaluate, x, _CHUNK_ROWS)

@@ -1,0 +1,144 @@
+"""Labels to the network's targets and back, for numbers and for classes."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal, Self
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from eigensieve.errors import InputError
+from eigensieve.objective.likelihoods import Gaussian, Likelihood, Softmax
+from eigensieve.posterior.intervals import Estimate, expected_brier_score, expected_squared_error
+from eigensieve.reading.cells import Floats, as_codes, as_numbers, count_spellings, is_categorical, spelling
+from eigensieve.reading.spellings import describe_respelling, find_spellings, learn_spellings, listed
+from eigensieve.report.checks import Scored
+from eigensieve.tabular.encoding import moments
+from eigensieve.tabular.inputs import Examples
+
+MOST_CLASSES = 200
+_LARGEST_TARGET = 1e100
+
+
+@dataclass(frozen=True)
+class NumberLabels:
+    metric: ClassVar[Literal["mse"]] = "mse"
+    likelihood: ClassVar[Likelihood] = Gaussian()
+
+    centre: float
+    unit: float
+
+    @staticmethod
+    def present(examples: Examples) -> NDArray[np.bool_]:
+        return ~np.isnan(as_numbers(examples.labels, examples.where))
+
+    @classmethod
+    def learn(cls, sets: Sequence[Examples], notices: list[str]) -> Self:
+        parts = [as_numbers(each.labels, each.where) for each in sets]
+        values = np.concatenate(parts)
+        if (largest := np.abs(values).max()) > _LARGEST_TARGET:
+            raise InputError(f"A label of size {largest:.3g} is too large to square. Rescale the labels.")
+        varying = next((part for part in (parts[0], values) if np.ptp(part) > 0), None)
+        if varying is not None:
+            return cls(*moments(varying))
+        notices.append("Every row has the same label, so it will always be predicted.")
+        # A constant target has no unit; one near its rounding error makes it come back as it went in.
+        return cls(float(values[0]), 1e-15 * float(largest) or 1e-100)
+
+    def encode(self, examples: Examples) -> Floats:
+        return (as_numbers(examples.labels, examples.where)[:, None] - self.centre) / self.unit
+
+    def expected_loss(self, rows: Scored) -> Estimate:
+        return expected_squared_error(rows.losses, rows.groups, rows.weights)
+
+    def to_json(self) -> dict[str, Any]:
+        return {"centre": self.centre, "unit": self.unit}
+
+    @classmethod
+    def from_json(cls, record: Mapping[str, Any]) -> Self:
+        return cls(**record)
+
+
+@dataclass(frozen=True)
+class ClassLabels:
+    metric: ClassVar[Literal["brier"]] = "brier"
+    likelihood: ClassVar[Likelihood] = Softmax()
+    unit: ClassVar[float] = 1.0
+
+    classes: NDArray[Any]
+
+    @staticmethod
+    def present(examples: Examples) -> NDArray[np.bool_]:
+        codes, spellings = as_codes(examples.labels)
+        return np.array([text != "" for text in spellings])[codes]
+
+    @classmethod
+    def learn(cls, sets: Sequence[Examples], notices: list[str]) -> Self:
+        tables, first = [count_spellings(each.labels) for each in sets], sets[0].labels
+        counts, respelled = learn_spellings(tables, exact=is_categorical(first))
+        labels = pd.concat([each.labels.astype(object) for each in sets])
+        codes, spellings = as_codes(labels)
+        # A class keeps the object that first stood for it, so that it comes back as it went in.
+        distinct = labels.iloc[np.unique(codes, return_index=True)[1]][[text in counts for text in spellings]]
+        distinct = distinct.infer_objects()
+        if distinct.dtype.kind == "f":
+            if np.isinf(distinct).any():
+                raise InputError("A label is infinite. Correct it, or leave it empty.")
+            if (distinct % 1 != 0).any() and len(distinct) > len(labels) / 2:
+                raise InputError(
+                    f"Unknown label type: continuous. {len(labels)} rows have {len(distinct)} different decimal "
+                    "labels. Use SieveRegressor (--task regression) to predict a number."
+                )
+        if len(distinct) > MOST_CLASSES:
+            raise InputError(
+                f"The labels have {len(distinct)} classes, and the limit is {MOST_CLASSES}. Merge rare classes, or "
+                "use SieveRegressor (--task regression) if they are quantities."
+            )
+        if respelled:
+            notices.append(describe_respelling(first.name, respelled))
+        notices += _class_notices(tables, list(counts))
+        classes = distinct.to_numpy()
+        try:
+            return cls(np.sort(classes))
+        except TypeError:  # labels of mixed types have no order of their own
+            return cls(classes[np.argsort([spelling(each) for each in distinct])])
+
+    @property
+    def names(self) -> list[str]:
+        return [spelling(each) for each in pd.Series(self.classes)]
+
+    def encode(self, examples: Examples) -> Floats:
+        """One-hot rows, all zero for a label that is not among the classes."""
+        codes, spellings = as_codes(examples.labels)
+        return (np.array(find_spellings(spellings, self.names))[codes, None] == np.arange(len(self.classes))) * 1.0
+
+    def expected_loss(self, rows: Scored) -> Estimate:
+        return expected_brier_score(rows.predicted, rows.targets, rows.groups, rows.weights)
+
+    def to_json(self) -> dict[str, Any]:
+        is_time = self.classes.dtype.kind in "mM"
+        values = self.classes.astype(np.int64).tolist() if is_time else self.classes.tolist()
+        values = [value.item() if isinstance(value, np.generic) else value for value in values]
+        for value in values:
+            if not isinstance(value, str | int | float):
+                raise InputError(
+                    f"The label {value!r} is a {type(value).__name__}, which a model file cannot hold without "
+                    "pickle. Fit on labels that are text or numbers, or store the estimator with joblib."
+                )
+        return {"classes": values, "dtype": self.classes.dtype.str}
+
+    @classmethod
+    def from_json(cls, record: Mapping[str, Any]) -> Self:
+        return cls(np.array(record["classes"], dtype=record["dtype"]))
+
+
+def _class_notices(tables: Sequence[Mapping[str, int]], names: list[str]) -> list[str]:
+    training, *trusted = ({names[place] for place in find_spellings(list(table), names)} for table in tables)
+    remarks = {}
+    if len(names) == 1:
+        remarks["Every row has the same class, so it will always be predicted"] = set(names)
+    if trusted:
+        remarks["Classes that only the trusted rows have (check their spelling)"] = trusted[0] - training
+        remarks["Classes that no trusted row has, so the expected loss says little about them"] = training - trusted[0]
+    return [f"{remark}: {listed(sorted(classes))}." for remark, classes in remarks.items() if classes]

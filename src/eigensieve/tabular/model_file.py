@@ -1,0 +1,76 @@
+"""Saving and loading a fitted estimator. The file holds no rows and no pickle."""
+
+import numbers
+from dataclasses import asdict
+from typing import Any
+
+import torch
+
+from eigensieve.errors import InputError
+from eigensieve.files import PathLike
+from eigensieve.report.report import report_from
+from eigensieve.tabular.base import install, predictor_of
+from eigensieve.tabular.container import Part, read_parts, write_parts
+from eigensieve.tabular.encoding import Encoding
+from eigensieve.tabular.estimators import SieveClassifier, SieveRegressor
+from eigensieve.tabular.folded import FoldedNetwork
+from eigensieve.tabular.inputs import Schema
+from eigensieve.tabular.labels import ClassLabels, NumberLabels
+from eigensieve.tabular.network import Architecture
+from eigensieve.tabular.predictor import Predictor
+
+Estimator = SieveRegressor | SieveClassifier
+
+
+def save(model: Estimator, path: PathLike) -> None:
+    """Write a fitted estimator to one safetensors file. A file already there stays whole if the write fails."""
+    if not isinstance(model, Estimator):
+        raise InputError(
+            f"save takes a SieveRegressor or SieveClassifier and then a path; got a {type(model).__name__}. "
+            "Store a Pipeline or a search with joblib, and a torch module's state_dict with torch.save."
+        )
+    predictor = predictor_of(model)
+    # A RandomState has moved on since the fit and a filter is code, so neither is kept. The device is the reader's.
+    given = {name: value for name, value in model.get_params().items() if name not in ("filter", "device")}
+    parameters = {name: int(value) if isinstance(value, numbers.Integral) else None for name, value in given.items()}
+    estimator = {
+        "task": "regression" if isinstance(model, SieveRegressor) else "classification",
+        "parameters": parameters,
+        "columns": predictor.schema.to_json(),
+        "encoding": predictor.encoding.to_json(),
+        "labels": predictor.labels.to_json(),
+    }
+    parts = {
+        "estimator": Part(estimator),
+        "network": Part(asdict(predictor.architecture), predictor.network.state_dict()),
+        "report": Part(model.report_.to_dict(), {"residuals": torch.tensor(predictor.residuals)}),
+    }
+    write_parts(parts, path)
+
+
+def load(path: PathLike) -> Estimator:
+    """Read what `save` wrote. Loading runs no code from the file, and passes over parts that it does not know."""
+    parts = read_parts(path)
+    try:
+        return _assemble(parts["estimator"], parts["network"], parts["report"])
+    except (KeyError, TypeError, RuntimeError) as error:
+        raise InputError(
+            f"{path} does not hold a whole eigensieve model ({error!r}). Fit and save it again."
+        ) from error
+
+
+def _assemble(estimator: Part, network: Part, report: Part) -> Estimator:
+    record, architecture = estimator.record, Architecture(**network.record)
+    regression = record["task"] == "regression"
+    predictor: Predictor[Any] = Predictor(
+        schema=Schema.from_json(record["columns"]),
+        encoding=Encoding.from_json(record["encoding"]),
+        labels=(NumberLabels if regression else ClassLabels).from_json(record["labels"]),
+        architecture=architecture,
+        network=FoldedNetwork.blank(architecture),
+        residuals=report.tensors["residuals"].numpy(),
+    )
+    predictor.network.load_state_dict(network.tensors)
+    model = (SieveRegressor if regression else SieveClassifier)(**record["parameters"])
+    install(model, predictor, report_from(report.record))
+    return model

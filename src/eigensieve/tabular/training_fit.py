@@ -1,0 +1,96 @@
+"""From a warmed-up network to its modes and the fit to the training rows."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from eigensieve.kernel.block import Tangent, Weights
+from eigensieve.kernel.linearization import Linearization
+from eigensieve.kernel.rows import row_slices
+from eigensieve.labelled import Labelled
+from eigensieve.linearized import Fold
+from eigensieve.modes.landmarks import Chunk, Modes, find_modes
+from eigensieve.modes.ridge import RidgeFit, ScoredRows, best_ridge
+from eigensieve.objective.likelihoods import Likelihood, at_outputs
+from eigensieve.parallel.group import summed
+from eigensieve.posterior.kernels import unit_diagonal
+from eigensieve.progress import Progress
+from eigensieve.tabular.network import TableNetwork, read_outputs, read_probe
+
+ROUGH_FROM_ROWS = 20_000  # with this many, sampling noise is far above single precision's
+_CHUNK_ROWS = 1024
+
+
+@dataclass(frozen=True)
+class TrainingFit:
+    """The network's outputs share the tangent kernel of one scalar readout, the probe."""
+
+    network: Linearization
+    probe: Linearization
+    likelihood: Likelihood
+    kernels: dict[str, Weights]
+    modes: Modes
+    landmark_outputs: Tensor  # the network's own
+    training_landmarks: int  # they come first
+    scored: ScoredRows
+    ridge: RidgeFit
+    plain: Tangent  # the plain network, where there is one
+
+    @property
+    def error(self) -> float:
+        """Leave-one-out, per output."""
+        return self.ridge.error / self.ridge.coefficients.shape[1]
+
+    @cached_property
+    def fold(self) -> Fold:
+        coefficients = self.ridge.coefficients
+        return Fold(coefficients.new_ones(()), self.modes.fold(coefficients), torch.zeros_like(coefficients[0]))
+
+    def features(self, x: Tensor) -> Tensor:
+        return _features(self.modes, self.probe, x)
+
+    def in_modes(self, fold: Fold, origin: Tensor | float = 0.0) -> Tensor:
+        """The (modes, outputs) coefficients that give a fit's outputs at the landmarks, less `origin`."""
+        outputs = fold.at(self.landmark_outputs, self.modes.landmarks) - origin
+        return self.modes.basis.T @ (outputs if self.likelihood.is_gaussian else outputs - outputs.mean(1, True))
+
+
+def fit_training_rows(
+    net: TableNetwork,
+    train: Labelled,
+    unseen: Labelled,
+    landmarks: Sequence[Tensor],
+    likelihood: Likelihood,
+    progress: Progress,
+) -> TrainingFit:
+    """The ridge fit on every process's training rows, scored on those that the network was not trained on.
+
+    `unseen` and `landmarks`, which are training inputs and then any trusted ones, are the same in every process.
+    """
+    network, probe = Linearization(net, read_outputs), Linearization(net, read_probe)
+    x, layers = torch.cat(list(landmarks)), net.kernel_layers()
+    on_landmarks = probe.jacobian(x)
+    kernels = dict(zip(layers, unit_diagonal(on_landmarks, list(layers.values())), strict=True))
+    weights = {name: weight / len(kernels) for kernel in kernels.values() for name, weight in kernel.items()}
+
+    def chunks() -> Iterator[Chunk]:
+        for rows in row_slices(len(train), _CHUNK_ROWS):
+            progress("Finding the modes", rows.start, len(train))
+            chunk = train.take(rows)
+            density = at_outputs(likelihood, network.outputs(chunk.x), chunk.targets, chunk.weights)
+            yield Chunk(probe.jacobian(chunk.x), density.gradient, density.curvature.unsqueeze(-1))
+
+    rough = int(summed(torch.tensor(len(train)))) >= ROUGH_FROM_ROWS
+    modes = find_modes(on_landmarks, weights, chunks(), train.targets.shape[1], rough=rough)
+    scored = ScoredRows(_features(modes, probe, unseen.x), network.outputs(unseen.x), unseen.targets, unseen.weights)
+    ridge = best_ridge(modes, scored, likelihood)
+    progress("Finding the modes", len(train), len(train))
+    outputs, plain = network.outputs(x), net.plain_tangent()
+    return TrainingFit(network, probe, likelihood, kernels, modes, outputs, len(landmarks[0]), scored, ridge, plain)
+
+
+def _features(modes: Modes, probe: Linearization, x: Tensor) -> Tensor:
+    return torch.cat([modes.features(probe.jacobian(chunk)) for chunk in x.split(_CHUNK_ROWS)])

@@ -1,1 +1,0 @@
-"""Training along the modes, and the models that it returns."""

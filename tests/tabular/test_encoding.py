@@ -1,0 +1,86 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+import eigensieve as es
+from eigensieve.files import to_csv
+from eigensieve.reading.roles import infer_task
+from eigensieve.tabular.encoding import learn_encoding
+
+
+def encoded(column, other=None):
+    encoding, _ = learn_encoding([("train", pd.DataFrame({"c": column}))])
+    return encoding.encode(pd.DataFrame({"c": column if other is None else other}), "other")
+
+
+@pytest.mark.parametrize("dtype", [object, "string", "category"])
+def test_text_is_one_hot_with_a_level_for_missing_and_none_for_new(dtype):
+    column = pd.Series(["a", "a", "a", None, None, "b", "b"], dtype=dtype)
+    assert encoded(column, ["b", pd.NA, "new", "a"]).tolist() == [[0, 0, 1], [0, 1, 0], [0, 0, 0], [1, 0, 0]]
+
+
+def test_a_code_is_the_same_level_as_text_or_as_a_number():
+    assert encoded(["1", "1", "1", "x", "x"], [1.0]).tolist() == [[1, 0]]
+
+
+@pytest.mark.parametrize(
+    "retype", [lambda c: c.astype("Float64"), lambda c: c.astype(object), lambda c: c.astype("string")]
+)
+def test_numbers_encode_alike_in_any_dtype(retype):
+    column = pd.Series([1.5, np.nan, -2, 7])
+    np.testing.assert_array_equal(encoded(retype(column)), encoded(column))
+
+
+def test_dates_count_in_days():
+    dates = pd.to_datetime(["2020-01-01", "2020-01-03", None, "2020-01-09"])
+    np.testing.assert_allclose(encoded(dates), encoded([0, 2, np.nan, 8]), atol=1e-6)
+
+
+def test_dates_as_text_encode_as_dates_do():
+    dates = pd.Series(pd.date_range("2020-01-01", periods=60, freq="250h"))
+    assert encoded(dates).shape == (60, 7)  # the trend, and a circle each for the day, the week and the year
+    np.testing.assert_array_equal(encoded(dates.dt.strftime("%d/%m/%Y %H:%M")), encoded(dates))
+
+
+@pytest.mark.parametrize(
+    ("column", "levels"),
+    [
+        (["High", "High", "high", "High.", "\N{FULLWIDTH LATIN CAPITAL LETTER H}igh"], 1),
+        (["no", "NO", "No", "n\u00e9 ici", "ne\u0301\N{NO-BREAK SPACE}ici"], 2),
+        (["Aa", "Aa", "AA", "AA", "aa", "aa"], 3),
+        (pd.Categorical(["AaBb", "AaBb", "AABB", "AABB"]), 2),
+    ],
+)
+def test_one_category_may_be_typed_in_several_ways(column, levels):
+    matrix = encoded(column)
+    assert matrix.shape[1] == levels
+    assert (matrix.sum(axis=1) == 1).all()
+
+
+def test_one_wild_value_does_not_flatten_the_rest():
+    assert encoded(np.r_[np.linspace(-1, 1, 99), 1e12])[:99].std() > 0.7
+
+
+def test_a_stray_word_does_not_turn_numbers_into_categories():
+    with pytest.raises(es.InputError, match="train, row 31, column 'c': 'oops' is not a number"):
+        encoded([*map(str, range(30)), "oops"])
+
+
+@pytest.mark.parametrize(
+    ("labels", "task"),
+    [
+        (["cat", "dog"], "classification"),
+        ([0.0, 1.0, np.nan], "classification"),
+        ([0, 1, 2] * 5, "classification"),
+        ([3, 8, 20], "regression"),
+        ([0.5, 1.5, 2.5] * 5, "regression"),
+        (list(range(40)) * 5, "regression"),
+    ],
+)
+def test_the_task_is_inferred(labels, task):
+    assert infer_task(pd.Series(labels))[0] == task
+
+
+def test_written_text_is_not_a_formula():
+    table = pd.DataFrame({"=name": ["=1+1", "-1", "@x", "-", "plain"], "number": -1.5})
+    assert to_csv(table).split() == ["'=name,number", "'=1+1,-1.5", "-1,-1.5", "'@x,-1.5", "-,-1.5", "plain,-1.5"]

@@ -1,0 +1,101 @@
+"""The whole update, against a dense computation in parameter space."""
+
+import pytest
+import torch
+
+from eigensieve.kernel.rules.linear import LinearBlock
+from eigensieve.labelled import Labelled
+from eigensieve.objective.likelihoods import Gaussian, Softmax
+from eigensieve.progress import silent
+from eigensieve.tabular import training_fit, update
+from eigensieve.tabular.folded import FoldedNetwork
+from eigensieve.tabular.network import Architecture, TableNetwork, read_probe
+from oracle import assert_close, dense_jacobian, flat
+
+
+def fitted(likelihood, outputs):
+    def draw(rows):
+        x = torch.randn(rows, 3)
+        signal = x[:, :outputs].double().sin() + 0.3 * torch.randn(rows, outputs)
+        return Labelled(x, signal if likelihood.is_gaussian else torch.eye(outputs).double()[signal.argmax(1)])
+
+    net = TableNetwork(
+        Architecture(3, 2, outputs, width=6, plain_members=2 * (outputs == 1), members=2),
+        torch.Generator().manual_seed(0),
+    )
+    train, trusted = draw(30), draw(9)
+    return (
+        net,
+        train,
+        trusted,
+        training_fit.fit_training_rows(net, train, train, [train.x, trusted.x], likelihood, silent),
+    )
+
+
+def test_the_estimators_network_needs_no_per_row_gradients():
+    *_, fit = fitted(Gaussian(), 1)
+    assert {type(block) for block in fit.modes.landmarks.blocks} == {LinearBlock}
+
+
+@pytest.mark.parametrize(("likelihood", "outputs"), [(Gaussian(), 1), (Softmax(), 3)], ids=["gaussian", "softmax"])
+def test_the_folded_model_is_the_dense_posterior_mean(likelihood, outputs, monkeypatch):
+    net, train, trusted, fit = fitted(likelihood, outputs)
+    seen, infer = {}, update.infer_stacked
+    monkeypatch.setattr(update, "infer_stacked", lambda *arguments: seen.setdefault("posterior", infer(*arguments)))
+    fold = update.update(fit, update.departures_at(fit, trusted), trusted.targets, torch.Generator()).fold
+    posterior = seen["posterior"]
+
+    def columns(weights):
+        shapes = fit.modes.landmarks.shapes
+        return flat(
+            {name: torch.full(shape, weights.get(name, 0.0), dtype=torch.float64) for name, shape in shapes.items()}
+        )
+
+    def curvature(logits):
+        p = logits.softmax(1)
+        return torch.ones_like(logits) if likelihood.is_gaussian else (p * (1 - p)).sum(1, keepdim=True) / (outputs - 1)
+
+    x = torch.cat([trusted.x, torch.randn(5, 3)])
+    on_x, on_train = dense_jacobian(net, x, read_probe), dense_jacobian(net, train.x, read_probe)
+    with torch.no_grad():
+        f_x, f_train = net.double()(x.double()).outputs, net(train.x.double()).outputs
+    root = columns(fit.modes.weights).sqrt()
+    fisher, identity = (on_train * root).T @ (curvature(f_train) * on_train * root), torch.eye(len(root)).double()
+    pull = (on_train * root).T @ (train.targets - likelihood.predict(f_train))
+    step = on_x * root @ torch.linalg.solve(fisher + fit.ridge.ridge * identity, pull)
+    assert_close(FoldedNetwork(net, fit.fold).outputs(x), f_x + step, 1e-8)
+
+    base, weights = f_x + step, curvature((f_x + step)[:9])
+    expected = posterior.base_scale * base + posterior.duals[-2].sum(0)
+    line, line_train = (each * columns(fit.kernels["linear"]).sqrt() for each in (on_x, on_train))
+    ridge = line_train.square().sum(1).mean() - 0.9 * line_train.mean(0).square().sum()
+    slopes = torch.linalg.solve(
+        line_train.T @ line_train + ridge * identity, line_train.T @ (f_train - f_train.mean(0))
+    )
+    trends = [base, f_train.mean(0) + line @ slopes - base]
+    if net.plain:
+        trends.append(torch.stack([member(x.double()) for member in net.plain]).mean(0).detach() - base)
+    for scale, trend in zip(posterior.scales, trends, strict=True):
+        expected += scale * (trend - (weights * trend[:9]).sum(0) / weights.sum())
+    kernels = [on_x * root @ torch.linalg.solve(fisher + 10 * identity, (on_x[:9] * root).T)]
+    kernels += [on_x * columns(fit.kernels[name]) @ on_x[:9].T for name in ("untrained", "additive")]
+    if likelihood.is_gaussian:
+        shapes = fit.modes.landmarks.shapes
+        is_slope = flat({name: torch.full(shape, name == "linear.0.weight") for name, shape in shapes.items()})
+        kernels.append(line * (is_slope * slopes[:, 0]).square() @ line[:9].T)
+    assert len(kernels) == len(posterior.duals) - 2
+    for kernel, duals in zip(kernels, posterior.duals, strict=False):
+        expected += kernel @ duals / (kernel[:9].diag().mean() - 0.9 * kernel[:9].mean())
+    assert_close(FoldedNetwork(net, fold).outputs(x), expected, 1e-8)
+
+
+@pytest.mark.parametrize(("likelihood", "outputs"), [(Gaussian(), 1), (Softmax(), 3)], ids=["gaussian", "softmax"])
+def test_single_precision_barely_moves_the_fit(likelihood, outputs, monkeypatch):
+    results = []
+    for rows in (training_fit.ROUGH_FROM_ROWS, 1):
+        monkeypatch.setattr(training_fit, "ROUGH_FROM_ROWS", rows)
+        torch.manual_seed(0)
+        net, _, trusted, fit = fitted(likelihood, outputs)
+        results.append(FoldedNetwork(net, fit.fold).outputs(trusted.x))
+    assert not torch.equal(*results)
+    assert_close(*results, 1e-4)
