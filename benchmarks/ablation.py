@@ -47,12 +47,12 @@ def fits(fit: TrainingFit, trusted: Labelled) -> Iterator[tuple[str, Fold]]:
     shift = whole.shift
 
     def beliefs(each: Departures) -> list[Hypothesis]:
-        return shifted_or_not(each.shift, trusted.targets, fit.likelihood, fit.error)
+        return shifted_or_not(each.shift, trusted.y, fit.likelihood, fit.error)
 
     def posterior(each: Departures, hypotheses: list[Hypothesis] | None = None, method: Any = infer_stacked) -> Fold:
         generator = torch.Generator().manual_seed(0)
         return each.fold(
-            fit.fold, method(each.shift, hypotheses or beliefs(each), trusted.targets, fit.likelihood, generator)
+            fit.fold, method(each.shift, hypotheses or beliefs(each), trusted.y, fit.likelihood, generator)
         )
 
     yield FULL, posterior(whole)
@@ -75,7 +75,7 @@ def fits(fit: TrainingFit, trusted: Labelled) -> Iterator[tuple[str, Fold]]:
     if fit.likelihood.is_gaussian:
         even = torch.cat([shift.kernels[:-1], torch.eye(len(trusted))[None]])
         yield "without the noise's slope", posterior(replace(whole, shift=replace(shift, kernels=even)))
-    elif trusted.targets.shape[1] > 2:
+    elif trusted.y.shape[1] > 2:
         yield "without stacking", posterior(whole, method=infer)
 
 

@@ -124,5 +124,5 @@ if __name__ == "__main__":
     if sys.argv[1:]:
         {"die": fit_and_die, "leave": fit_and_leave}[sys.argv[1]](sys.argv[2:])
     else:
-        with process_group(torch.device("cpu")):
+        with process_group("cpu"):
             save_results()

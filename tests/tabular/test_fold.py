@@ -42,7 +42,7 @@ def test_the_folded_model_is_the_dense_posterior_mean(likelihood, outputs, monke
     net, train, trusted, fit = fitted(likelihood, outputs)
     seen, infer = {}, update.infer_stacked
     monkeypatch.setattr(update, "infer_stacked", lambda *arguments: seen.setdefault("posterior", infer(*arguments)))
-    fold = update.update(fit, update.departures_at(fit, trusted), trusted.targets, torch.Generator()).fold
+    fold = update.update(fit, update.departures_at(fit, trusted), trusted.y, torch.Generator()).fold
     posterior = seen["posterior"]
 
     def columns(weights):
@@ -61,7 +61,7 @@ def test_the_folded_model_is_the_dense_posterior_mean(likelihood, outputs, monke
         f_x, f_train = net.double()(x.double()).outputs, net(train.x.double()).outputs
     root = columns(fit.modes.weights).sqrt()
     fisher, identity = (on_train * root).T @ (curvature(f_train) * on_train * root), torch.eye(len(root)).double()
-    pull = (on_train * root).T @ (train.targets - likelihood.predict(f_train))
+    pull = (on_train * root).T @ (train.y - likelihood.predict(f_train))
     step = on_x * root @ torch.linalg.solve(fisher + fit.ridge.ridge * identity, pull)
     assert_close(FoldedNetwork(net, fit.fold).outputs(x), f_x + step, 1e-8)
 

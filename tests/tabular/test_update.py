@@ -18,12 +18,12 @@ def fit(train, trusted=None):
 
 
 def error(outputs, rows):
-    return (outputs - rows.targets).square().mean().item()
+    return (outputs - rows.y).square().mean().item()
 
 
 def test_rows_count_by_their_weight():
     good, wrong, test = draw(200), draw(200, factor=-1), draw(300)
-    x, targets = torch.cat([good.x, wrong.x]), torch.cat([good.targets, wrong.targets])
+    x, targets = torch.cat([good.x, wrong.x]), torch.cat([good.y, wrong.y])
     weights = torch.tensor([1, 1e-4]).double().repeat_interleave(200)
     weighted, unweighted, alone = (
         error(fit(rows).model.outputs(test.x), test)
@@ -36,9 +36,9 @@ def test_rows_count_by_their_weight():
 def test_groups_stop_near_copies_from_flattering():
     train, patients = draw(200), draw(12)
     groups = torch.arange(12).repeat(4)
-    trusted = Labelled(patients.x[groups] + 0.01 * torch.randn(48, 3), (patients.targets + torch.randn(12, 1))[groups])
+    trusted = Labelled(patients.x[groups] + 0.01 * torch.randn(48, 3), (patients.y + torch.randn(12, 1))[groups])
     assert error(fit(train, trusted).left_out, trusted) < 0.1
-    assert error(fit(train, Labelled(trusted.x, trusted.targets, groups=groups)).left_out, trusted) > 0.4
+    assert error(fit(train, Labelled(trusted.x, trusted.y, groups=groups)).left_out, trusted) > 0.4
 
 
 def test_a_doubled_label_doubles_the_strong_modes_and_beats_the_alternatives():

@@ -15,12 +15,12 @@ from eigensieve.kernel.function import Readout
 from eigensieve.kernel.jacobian import Jacobian
 from eigensieve.kernel.linearization import Linearization
 from eigensieve.kernel.rows import Inputs, map_tensors, row_slices, take_rows
+from eigensieve.labelled import read_rows
 from eigensieve.linearized import Fold
 from eigensieve.modes.landmarks import Chunk, find_modes
 from eigensieve.objective.likelihoods import Gaussian
 from eigensieve.objective.losses import Loss, LossName, loss_named
-from eigensieve.parallel.group import summed
-from eigensieve.parallel.shares import Shard, all_rows, joined_inputs, own_rows
+from eigensieve.parallel.shares import Shard, own_share, pooled, summed
 from eigensieve.posterior.intervals import Estimate, expected_brier_score, expected_squared_error
 from eigensieve.posterior.kernels import Layer, unit_diagonal
 from eigensieve.posterior.logits import infer_logits
@@ -61,7 +61,8 @@ def adapt(
     objective = loss_named(loss)
     check_counts(n_landmarks=n_landmarks)
     check_seed(seed)
-    (x, y), (x_trusted, y_trusted) = own_rows(train, "train"), all_rows(trusted, "trusted")
+    own, checked = read_rows(train, "train", own_share), read_rows(trusted, "trusted")
+    x, y, x_trusted, y_trusted = own.x, own.y, checked.x, checked.y
     linearization, generator = Linearization(net, readout), torch.Generator().manual_seed(int(seed))
     size = linearization.measure(x_trusted)
     outputs = size.outputs
@@ -75,7 +76,7 @@ def adapt(
 
     count = math.ceil(n_landmarks / outputs)
     shard = Shard.of(len(y))
-    chosen = [joined_inputs(take_rows(x, shard.draw(count, generator))), take_rows(x_trusted, slice(2 * count))]
+    chosen = [pooled(own.take(shard.draw(count, generator))).x, take_rows(x_trusted, slice(2 * count))]
     landmark_x = join_rows([map_tensors(lambda tensor: tensor.to(base.device), each) for each in chosen])
     landmarks = linearization.jacobian(landmark_x)
     (weights,) = unit_diagonal(landmarks, [_layers(landmarks)])

@@ -1,13 +1,16 @@
 """`eigensieve fit`."""
 
+import os
 import shlex
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
-from eigensieve.cli.launch import launched, matching_files
-from eigensieve.cli.options import NO_HINTS, Columns, Reading, check_outputs
+from eigensieve.cli.options import NO_HINTS, Columns, Reading, check_outputs, matching_files
 from eigensieve.cli.terminal import notify, notify_all, progress_bar, show, show_json
 from eigensieve.errors import InputError
+from eigensieve.parallel.group import gathered, process_group, rank, together
 
 if TYPE_CHECKING:
     from eigensieve.report.report import Report
@@ -54,16 +57,16 @@ def fit(
         if given is not None and trusted is None:
             raise InputError(f"{flag} is about trusted rows, and there are none. Pass --trusted too.")
 
-    with launched(device) as process:
-        leads = process.rank == 0
-        with process.together():
+    with _launched(device) as own_device:
+        leads = rank() == 0
+        with together():
             parts = matching_files(train) if leads else []
             check_outputs([out, report] if leads else [], [*parts, trusted])
 
         from eigensieve.reading.fit_files import Roles, read_fit_files
 
         roles = Roles(target, ignore, weight, group)
-        data = read_fit_files(process.gathered(parts)[0], trusted, roles, task, hints, process)
+        data = read_fit_files(gathered(parts)[0], trusted, roles, task, hints)
         if data.reason is not None and leads:
             other = "regression" if data.task == "classification" else "classification"
             notify(f"Chose {data.task}, because {data.reason}. To override: --task {other}")
@@ -72,11 +75,11 @@ def fit(
 
         criterion = {"agreement": filters.Agreement(), "ideal": filters.Ideal(), None: None}[filter]
         estimator = SieveRegressor if data.task == "regression" else SieveClassifier
-        model = estimator(filter=criterion, device=process.device, random_state=seed)
+        model = estimator(filter=criterion, device=own_device, random_state=seed)
         with progress_bar() as bar:
             tables = (data.X, data.y, data.X_trusted, data.y_trusted)
             model.fit(*tables, sample_weight=data.weights, trusted_groups=data.groups, progress=bar if leads else None)
-        with process.together():  # torchrun kills every process once one fails, so none leaves before the save
+        with together():  # torchrun kills every process once one fails, so none leaves before the save
             if leads:
                 save(model, out)
     if not leads:
@@ -89,6 +92,19 @@ def fit(
         show_json({"task": data.task, "model": str(out), **model.report_.to_dict()})
     else:
         show(_summary(model.report_, data.task, out, report))
+
+
+@contextmanager
+def _launched(device: str) -> Iterator[str]:
+    """Join any other processes that torchrun started, and yield this one's device."""
+    if int(os.environ.get("WORLD_SIZE", "1")) == 1 or "RANK" not in os.environ:
+        yield device
+        return
+    from eigensieve.tabular.base import usable_device
+
+    own = f"cuda:{os.environ.get('LOCAL_RANK', '0')}" if device == "cuda" else device
+    with process_group(str(usable_device(own))):
+        yield own
 
 
 def _summary(report: "Report", task: str, out: Path, page: Path | None) -> str:

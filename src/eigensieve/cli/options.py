@@ -1,5 +1,6 @@
 """What several commands share: options, and checks on their paths that are made before any work."""
 
+import glob
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
@@ -13,6 +14,15 @@ from eigensieve.reading.hints import Hints
 Reading = Annotated[Hints, Parameter(name="*", group="Reading files", show_default=False)]
 Columns = Annotated[tuple[str, ...], Parameter(show_default=False)]
 NO_HINTS = Hints()
+
+
+def matching_files(pattern: Path) -> list[Path]:
+    """The file of that name or, if there is none, those that its wildcards match."""
+    if pattern.exists() or not glob.has_magic(str(pattern)):
+        return [pattern]
+    if not (found := sorted(glob.glob(str(pattern.expanduser()), recursive=True))):  # noqa: PTH207
+        raise InputError(f"No file matches {pattern}. Check the folder and the pattern.")
+    return [Path(name) for name in found]
 
 
 def check_outputs(outputs: Sequence[Path | None], inputs: Sequence[Path | None]) -> None:

@@ -10,9 +10,9 @@ from eigensieve.kernel.block import Tangent
 from eigensieve.kernel.data import Data
 from eigensieve.kernel.function import Readout, RowFunction
 from eigensieve.kernel.memory import measure_rows
-from eigensieve.kernel.rows import Rows, check_finite, count_rows, row_slices, take_rows
+from eigensieve.kernel.rows import Rows, check_finite, row_slices, take_rows
+from eigensieve.labelled import read_rows
 from eigensieve.objective.losses import LossName, loss_named
-from eigensieve.parallel.shares import all_rows
 
 
 class Problem:
@@ -30,8 +30,8 @@ class Problem:
     ) -> None:
         self.net, self.readout = net, readout
         self.loss_name, self.loss = loss, loss_named(loss)
-        self.x, self.y = all_rows(data)
-        self.rows = count_rows(self.x)
+        rows = read_rows(data, "data")
+        self.x, self.y, self.rows = rows.x, rows.y, len(rows)
         if self.rows < 2:
             raise InputError("data has one row, which gives no standard error. Pass all the training rows.")
         check_finite(self.x, "The inputs")

@@ -9,7 +9,8 @@ from eigensieve.kernel.block import Tangent, Weights
 from eigensieve.kernel.contraction import Total
 from eigensieve.kernel.jacobian import Jacobian
 from eigensieve.modes.spectrum import decompose
-from eigensieve.parallel.group import agreed, summed, together
+from eigensieve.parallel.group import together
+from eigensieve.parallel.shares import agreed, summed
 
 _ROUGH_CUTOFF = 1e-7  # of the largest eigenvalue; whitening a weaker direction would magnify the rounding
 

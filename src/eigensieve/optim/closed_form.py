@@ -14,12 +14,12 @@ from eigensieve.kernel.data import Data, gather
 from eigensieve.kernel.function import Readout, check_module
 from eigensieve.kernel.linearization import Linearization
 from eigensieve.kernel.rows import in_chunks
+from eigensieve.labelled import read_rows
 from eigensieve.linearized import Fold, LinearizedModel
 from eigensieve.modes.gains import Filter, check_filter
 from eigensieve.objective.losses import LossName, loss_named
 from eigensieve.optim.damping import Damping, best_candidate, check_damping, left_out_losses
 from eigensieve.optim.fisher import Fisher
-from eigensieve.parallel.shares import all_rows
 
 _CHUNK_ROWS = 1024
 
@@ -99,9 +99,9 @@ def solve(
         raise InputError(f"time is {time!r}. Give a number from 0 up, or math.inf for the limit.")
     net, objective, lr = copy.deepcopy(net), loss_named(loss), -math.expm1(-time)
     linearization = Linearization(net, readout)
-    fisher = Fisher(linearization, *all_rows(train, "train"), objective)
+    fisher = Fisher(linearization, read_rows(train, "train"), objective)
     judge = (
-        None if trusted is None or filter is None else Fisher(linearization, *all_rows(trusted, "trusted"), objective)
+        None if trusted is None or filter is None else Fisher(linearization, read_rows(trusted, "trusted"), objective)
     )
     # The full step is scored, so that every time lies on one path.
     chosen = best_candidate(left_out_losses(fisher, 1.0)) if damping == "auto" else damping

@@ -6,7 +6,8 @@ from torch import Tensor
 from eigensieve.errors import InputError
 from eigensieve.kernel.block import Tangent
 from eigensieve.kernel.linearization import Linearization
-from eigensieve.kernel.rows import Inputs, count_rows
+from eigensieve.kernel.rows import Inputs
+from eigensieve.labelled import Labelled
 from eigensieve.modes.filters import floor_of
 from eigensieve.modes.gains import Evidence, Filter, gains_of
 from eigensieve.modes.spectrum import decompose
@@ -21,12 +22,12 @@ _LARGEST_KERNEL = 20_000
 class Fisher:
     """Factored once, applied to many residuals. Every `damping` is relative to the kernel's mean eigenvalue."""
 
-    def __init__(self, linearization: Linearization, x: Inputs, y: Tensor, loss: Loss) -> None:
+    def __init__(self, linearization: Linearization, rows: Labelled[Inputs], loss: Loss) -> None:
         self.loss = loss
-        self._jacobian = linearization.jacobian(x)
+        self._jacobian = linearization.jacobian(rows.x)
         self.outputs = self._jacobian.outputs
-        self.targets = loss.targets(y, self.outputs)
-        _check_size(count_rows(x), self.outputs.shape[1])
+        self.targets = loss.targets(rows.y, self.outputs)
+        _check_size(len(rows), self.outputs.shape[1])
         self.whitening = whitening_at(loss, self.outputs, self.targets)
         kernel = self._whiten_columns(self._whiten_columns(shared_gram(self._jacobian)).T)
         self.mean_eigenvalue = float(kernel.diagonal().mean())

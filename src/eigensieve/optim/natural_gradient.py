@@ -15,6 +15,7 @@ from eigensieve.kernel.data import Data
 from eigensieve.kernel.function import Readout, check_module
 from eigensieve.kernel.linearization import Linearization
 from eigensieve.kernel.rows import Inputs, map_tensors, tensors_of
+from eigensieve.labelled import Labelled, read_rows
 from eigensieve.linearized import trainable_weights
 from eigensieve.modes.gains import Filter
 from eigensieve.objective.losses import LossName, loss_named
@@ -30,8 +31,7 @@ from eigensieve.optim.damping import (
 from eigensieve.optim.fisher import Fisher
 from eigensieve.optim.stepping import Options, State, StepInfo, checked_lr
 from eigensieve.optim.weights import copy_weights, holding, moved_weights, set_weights
-from eigensieve.parallel.group import agreed
-from eigensieve.parallel.shares import all_rows
+from eigensieve.parallel.shares import agreed
 
 _STATE_KEY = "natural_gradient"
 
@@ -152,8 +152,8 @@ class NaturalGradient(torch.optim.Optimizer):
 
     def _draw(self, data: Data, what: str) -> tuple[Inputs, Tensor]:
         """Always a copy, since the caller may refill its tensors before the next refresh."""
-        (x, y), most = all_rows(data, what), self._options.fisher_rows
-        rows = torch.arange(len(y))
+        given, most = read_rows(data, what), self._options.fisher_rows
+        x, y, rows = given.x, given.y, torch.arange(len(given))
         if most is not None and len(y) > most:
             seed = (int(self._options.seed) * 1_000_003 + self._state.steps) % 2**32
             rows = torch.randperm(len(y), generator=torch.Generator().manual_seed(seed))[:most]
@@ -161,7 +161,7 @@ class NaturalGradient(torch.optim.Optimizer):
 
     def _fisher_at(self, weights: Tangent, x: Inputs, y: Tensor) -> Fisher:
         with holding(self._net, weights):
-            return Fisher(Linearization(self._net, self._options.readout), x, y, self._options.loss)
+            return Fisher(Linearization(self._net, self._options.readout), Labelled(x, y), self._options.loss)
 
     def _outputs(self, x: Inputs) -> Tensor:
         return Linearization(self._net, self._options.readout).outputs(x)

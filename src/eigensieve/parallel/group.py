@@ -1,18 +1,20 @@
-"""Everything that passes between processes. Without a process group, each function is the identity."""
+"""The processes of a job. Without a process group, each function is the identity.
 
+Only a group imports torch here, so that the command line refuses a bad file at once.
+"""
+
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from importlib import import_module
 from typing import Any, TypeVar
 
-import torch
-from torch import Tensor, distributed
-
 from eigensieve.errors import InputError, PeerError
 
 T = TypeVar("T")
 
+_DISTRIBUTED = "torch.distributed"
 _ALONE = ContextVar("alone", default=False)
 
 
@@ -27,37 +29,29 @@ def alone() -> Iterator[None]:
 
 
 @contextmanager
-def process_group(device: torch.device) -> Iterator[None]:
+def process_group(device: str) -> Iterator[None]:
     """Join the processes that torchrun started."""
     # torch's first optimizer imports this, and its default arguments then keep any existing group alive for ever. A
     # thread of that group which frees a tensor while Python shuts down aborts the process.
     import_module("torch.distributed.nn")
-    if device.type == "cuda":
+    torch, on_gpu = import_module("torch"), device.startswith("cuda")
+    if on_gpu:
         torch.cuda.set_device(device)
-    distributed.init_process_group("cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo")
+    torch.distributed.init_process_group("cpu:gloo,cuda:nccl" if on_gpu else "gloo")
     try:
         yield
     finally:
-        distributed.destroy_process_group()
+        torch.distributed.destroy_process_group()
 
 
 def processes() -> int:
-    in_group = distributed.is_available() and distributed.is_initialized() and not _ALONE.get()
-    return distributed.get_world_size() if in_group else 1
+    distributed = None if _ALONE.get() else sys.modules.get(_DISTRIBUTED)
+    in_group = distributed is not None and distributed.is_available() and distributed.is_initialized()
+    return sys.modules[_DISTRIBUTED].get_world_size() if in_group else 1
 
 
 def rank() -> int:
-    return distributed.get_rank() if processes() > 1 else 0
-
-
-def summed(tensor: Tensor) -> Tensor:
-    """The sum over the processes."""
-    if processes() == 1:
-        return tensor
-    device = "cuda" if distributed.get_backend() == "nccl" else tensor.device
-    total = tensor.to(device, copy=True, memory_format=torch.contiguous_format)
-    distributed.all_reduce(total)
-    return total.to(tensor.device)
+    return sys.modules[_DISTRIBUTED].get_rank() if processes() > 1 else 0
 
 
 def gathered(item: T) -> list[T]:
@@ -65,17 +59,8 @@ def gathered(item: T) -> list[T]:
     if processes() == 1:
         return [item]
     items: list[Any] = [None] * processes()
-    distributed.all_gather_object(items, item)
+    sys.modules[_DISTRIBUTED].all_gather_object(items, item)
     return items
-
-
-def agreed(item: T) -> T:
-    """The first process's item, for what rounding could make differ between machines."""
-    if processes() == 1:
-        return item
-    box: list[Any] = [item.cpu() if isinstance(item, Tensor) else item]
-    distributed.broadcast_object_list(box, src=0)
-    return box[0].to(item.device) if isinstance(item, Tensor) else box[0]
 
 
 @contextmanager

@@ -1,25 +1,67 @@
-"""Rows that are spread over processes. Rows that every process passes alike count once."""
+"""Rows that are spread over processes, and sums over them. Rows that every process passes alike count once."""
 
-from collections.abc import Callable
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self, TypeVar
+from typing import Any, Protocol, Self, TypeVar
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, distributed
 
-from eigensieve.errors import InputError
 from eigensieve.kernel.contraction import Total
-from eigensieve.kernel.data import Data, gather, gather_any, join_rows
 from eigensieve.kernel.jacobian import Jacobian
-from eigensieve.kernel.rows import Inputs, map_tensors, row_slices, take_rows, tensors_of
-from eigensieve.parallel.group import gathered, processes, rank, summed, together
-
-T = TypeVar("T")
-Pair = tuple[Inputs, Tensor]
+from eigensieve.kernel.rows import row_slices
+from eigensieve.parallel.group import gathered, processes, rank
 
 _STRIP_ROWS = 64
 _COMPARED_ROWS = 256
+
+
+class Share(Protocol):
+    """What rows of any kind need, to be shared out."""
+
+    def __len__(self) -> int: ...
+
+    def take(self, rows: slice) -> Self: ...
+
+    def portable(self) -> Self:
+        """In a form that can be sent to another process."""
+
+    def same_as(self, other: Self) -> bool: ...
+
+    def followed_by(self, others: Sequence[Self]) -> Self: ...
+
+
+T = TypeVar("T")
+S = TypeVar("S", bound=Share)
+
+
+def own_share(given: S | None) -> S | None:
+    """The rows that this process should work on, which may be none. None if no process has any."""
+    if processes() == 1:
+        return given
+    count = len(given or ())
+    spaced = given.take(slice(None, None, count // _COMPARED_ROWS + 1)).portable() if given else None
+    counts, samples = zip(*gathered((count, spaced)), strict=True)
+    template = _joined(samples)  # in every process, so that all complain if the shares do not fit together
+    if not given:
+        return template and template.take(slice(0))
+    if len(set(counts)) == 1 and _alike(samples):
+        return given.take(slice(count * rank() // processes(), count * (rank() + 1) // processes()))
+    return given
+
+
+def all_shares(given: S | None) -> S | None:
+    """Every process's rows, in each of them."""
+    if processes() == 1:
+        return given
+    parts = [part for part in gathered(given and given.portable()) if part]
+    return _joined(parts[:1] if _alike(parts) else parts)
+
+
+def pooled(own: S) -> S:
+    """Rows that each process took from its own share, in each of them."""
+    return own if processes() == 1 else _joined(gathered(own.portable())) or own
 
 
 @dataclass(frozen=True)
@@ -43,47 +85,23 @@ class Shard:
         return own[(own >= 0) & (own < self.rows)]
 
 
-def distinct_parts(own: T | None, same: Callable[[T, T], bool]) -> list[T]:
-    """Every process's part, or only one of them where all that have rows passed the same."""
-    parts = [part for part in gathered(own) if part is not None]
-    return parts[:1] if all(same(parts[0], part) for part in parts[1:]) else parts
-
-
-def find_share(count: int, sample: Callable[[slice], T | None], same: Callable[[T, T], bool]) -> tuple[slice, list[T]]:
-    """Which of its `count` rows this process should use, and a sample from each process that has rows.
-
-    It uses them all, unless the samples show that every process passed the same.
-    """
-    counts, spaced = zip(*gathered((count, sample(slice(None, None, count // _COMPARED_ROWS + 1)))), strict=True)
-    samples = [each for each in spaced if each is not None]
-    if len(set(counts)) == 1 and all(same(samples[0], each) for each in samples[1:]):
-        return slice(count * rank() // processes(), count * (rank() + 1) // processes()), samples
-    return slice(None), samples
-
-
-def all_rows(data: Data, what: str = "data") -> Pair:
-    """Every process's rows, in each of them."""
+def summed(tensor: Tensor) -> Tensor:
+    """The sum over the processes."""
     if processes() == 1:
-        return gather(data, what)
-    with together():
-        own = gather_any(data, what)
-    return _joined(distinct_parts(own and _on_cpu(own), _same), what)
+        return tensor
+    device = "cuda" if distributed.get_backend() == "nccl" else tensor.device
+    total = tensor.to(device, copy=True, memory_format=torch.contiguous_format)
+    distributed.all_reduce(total)
+    return total.to(tensor.device)
 
 
-def own_rows(data: Data, what: str) -> Pair:
-    """This process's share, which may have no rows."""
+def agreed(item: T) -> T:
+    """The first process's item, for what rounding could make differ between machines."""
     if processes() == 1:
-        return gather(data, what)
-    with together():
-        own = gather_any(data, what)
-    share, samples = find_share(len(own[1]) if own else 0, lambda rows: own and _on_cpu(_take(own, rows)), _same)
-    template = _joined(samples, what)
-    return _take(template, slice(0)) if own is None else _take(own, share)
-
-
-def joined_inputs(x: Inputs) -> Inputs:
-    """Every process's inputs, on the CPU unless there is only one process."""
-    return x if processes() == 1 else join_rows(gathered(map_tensors(_copy_to_cpu, x)))
+        return item
+    box: list[Any] = [item.cpu() if isinstance(item, Tensor) else item]
+    distributed.broadcast_object_list(box, src=0)
+    return box[0].to(item.device) if isinstance(item, Tensor) else box[0]
 
 
 def shared_gram(jacobian: Jacobian) -> Tensor:
@@ -97,25 +115,10 @@ def shared_gram(jacobian: Jacobian) -> Tensor:
     return summed(total.finished())
 
 
-def _take(pair: Pair, rows: slice) -> Pair:
-    return take_rows(pair[0], rows), pair[1][rows]
+def _alike(parts: Sequence[S]) -> bool:
+    return all(parts[0].same_as(part) for part in parts[1:])
 
 
-def _copy_to_cpu(tensor: Tensor) -> Tensor:
-    return tensor.detach().to("cpu", copy=True)  # a view would be sent with all of its storage
-
-
-def _on_cpu(pair: Pair) -> Pair:
-    return map_tensors(_copy_to_cpu, pair[0]), _copy_to_cpu(pair[1])
-
-
-def _same(first: Pair, second: Pair) -> bool:
-    mine, theirs = ([*tensors_of(x), y] for x, y in (first, second))
-    return len(mine) == len(theirs) and all(map(torch.equal, mine, theirs))
-
-
-def _joined(parts: list[Pair], what: str) -> Pair:
-    if not parts:
-        raise InputError(f"{what} has no rows in any process. Pass at least one.")
-    xs, ys = zip(*parts, strict=True)
-    return join_rows(xs), torch.cat(ys)
+def _joined(shares: Sequence[S | None]) -> S | None:
+    parts = [share for share in shares if share]
+    return parts[0].followed_by(parts[1:]) if len(parts) > 1 else next(iter(parts), None)

@@ -1,14 +1,14 @@
 """The training and trusted files as the arguments of a fit, with each column of one type in all of them."""
 
 from collections.abc import Sequence
-from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Protocol, TypeVar
+from typing import Any
 
 import pandas as pd
 
 from eigensieve.errors import InputError
+from eigensieve.parallel.group import gathered, processes, rank, together
 from eigensieve.reading.cells import holds, is_blank
 from eigensieve.reading.columns import find_column
 from eigensieve.reading.hints import Hints
@@ -16,25 +16,7 @@ from eigensieve.reading.origin import remember
 from eigensieve.reading.roles import Task, infer_task, usable_columns
 from eigensieve.reading.table_file import TableFile
 
-T = TypeVar("T")
-
 _LABELS_TO_JUDGE_BY = 2000  # from each of several parts
-
-
-class Team(Protocol):
-    """The processes that share the reading. There may be just one."""
-
-    @property
-    def rank(self) -> int: ...
-
-    @property
-    def size(self) -> int: ...
-
-    def gathered(self, item: T) -> list[T]:
-        """Every process's item."""
-
-    def together(self) -> AbstractContextManager[None]:
-        """A block whose errors are raised in every process."""
 
 
 @dataclass(frozen=True)
@@ -72,31 +54,31 @@ class _Layout:
 
 
 def read_fit_files(
-    parts: Sequence[Path], trusted: Path | None, roles: Roles, task: Task | None, hints: Hints, team: Team
+    parts: Sequence[Path], trusted: Path | None, roles: Roles, task: Task | None, hints: Hints
 ) -> FitData:
     """Each process reads its share of the training files. The first also reads the trusted file."""
-    with team.together():
-        files = [TableFile.open(part, hints) for part in parts[team.rank :: team.size]]
-        own_layout = _layout(files[0], roles, hints) if team.rank == 0 else None
-    layout = next(filter(None, team.gathered(own_layout)))
+    with together():
+        files = [TableFile.open(part, hints) for part in parts[rank() :: processes()]]
+        own_layout = _layout(files[0], roles, hints) if rank() == 0 else None
+    layout = next(filter(None, gathered(own_layout)))
 
-    with team.together():
+    with together():
         files = [file.named_like(layout.names, layout.target, layout.hints) for file in files]
         labels = [] if task else [file.labels(file.named(layout.target), classes=False) for file in files]
         tables = [file.features(layout.features) for file in files]
     reason = None
     if task is None:
         samples = labels if len(parts) == 1 else [_sample(each) for each in labels]
-        task, reason = infer_task(_stacked([each for process in team.gathered(samples) for each in process]))
+        task, reason = infer_task(_stacked([each for process in gathered(samples) for each in process]))
 
     own_text = [_text_columns(table) for table in tables] if len(parts) > 1 else []
-    text = {name for process in team.gathered(own_text) for names in process for name in names}
-    with team.together():
+    text = {name for process in gathered(own_text) for names in process for name in names}
+    with together():
         for index, names in enumerate(own_text):
             if names != text:  # a column of codes may be all numbers in one part
                 tables[index] = files[index].features(layout.features, text)
         data = _training_data(files, tables, layout, task, reason)
-        return _with_trusted(data, trusted, layout, roles) if trusted is not None and team.rank == 0 else data
+        return _with_trusted(data, trusted, layout, roles) if trusted is not None and rank() == 0 else data
 
 
 def _layout(first: TableFile, roles: Roles, hints: Hints) -> _Layout:

@@ -11,7 +11,8 @@ from sklearn.utils.validation import check_is_fitted
 
 from eigensieve.errors import InputError, check_counts, is_seed, unless_none
 from eigensieve.modes.gains import Filter, check_filter
-from eigensieve.parallel.group import agreed, processes, together
+from eigensieve.parallel.group import processes, together
+from eigensieve.parallel.shares import agreed
 from eigensieve.progress import Progress, silent
 from eigensieve.reading.cells import Floats
 from eigensieve.reading.origin import source_of

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from eigensieve.labelled import Labelled
+from eigensieve.labelled import Encoded
 from eigensieve.linearized import Fold, combine
 from eigensieve.modes.gains import Evidence, Filter, gains_of
 from eigensieve.posterior.conditioning import Process, condition, first_sites, settled_sites
@@ -22,7 +22,7 @@ _NOISES = (0.01, 0.1, 0.5)  # of a numeric label, as shares of its variance
 _SITE_ROUNDS = 4
 
 
-def filtered(fit: TrainingFit, filter: Filter, trusted: Labelled | None, generator: torch.Generator) -> Updated:
+def filtered(fit: TrainingFit, filter: Filter, trusted: Encoded | None, generator: torch.Generator) -> Updated:
     """A mask has no closed-form leave-one-out, so the trusted rows are scored by cross-validation."""
     origin = fit.landmark_outputs[: fit.training_landmarks].mean(0)
     learned = fit.in_modes(fit.fold, origin)
@@ -33,7 +33,7 @@ def filtered(fit: TrainingFit, filter: Filter, trusted: Labelled | None, generat
     features = fit.features(trusted.x)
 
     def change_from(rows: Tensor) -> Tensor:
-        return _change(fit, filter, learned, _trusted_fit(fit, features[rows], trusted.targets[rows], origin))
+        return _change(fit, filter, learned, _trusted_fit(fit, features[rows], trusted.y[rows], origin))
 
     left_out = fit.network.outputs(trusted.x) + features @ fit.ridge.coefficients
     for held in _folds(trusted, generator):
@@ -67,7 +67,7 @@ def _trusted_fit(fit: TrainingFit, features: Tensor, targets: Tensor, origin: Te
     return features.T @ max(fits, key=lambda each: each[0])[1]
 
 
-def _folds(trusted: Labelled, generator: torch.Generator) -> Iterator[Tensor]:
+def _folds(trusted: Encoded, generator: torch.Generator) -> Iterator[Tensor]:
     codes = torch.arange(len(trusted)) if trusted.groups is None else trusted.groups.cpu()
     folds = (torch.randperm(int(codes.max()) + 1, generator=generator)[codes] % _FOLDS).to(trusted.x.device)
     return (folds == fold for fold in folds.unique())

@@ -5,11 +5,10 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from eigensieve.labelled import Labelled
+from eigensieve.labelled import Encoded
 from eigensieve.modes.gains import Filter
 from eigensieve.objective.likelihoods import Likelihood
-from eigensieve.parallel.group import summed
-from eigensieve.parallel.shares import Shard
+from eigensieve.parallel.shares import Shard, pooled, summed
 from eigensieve.progress import Progress
 from eigensieve.report.record import TrainingGap
 from eigensieve.tabular.comparison import Comparison, compare
@@ -55,13 +54,13 @@ class Fitted:
 class Trained:
     net: TableNetwork
     fit: TrainingFit
-    seen: Labelled  # a sample of the rows that the warm-up trained on
+    seen: Encoded  # a sample of the rows that the warm-up trained on
     rows: int
 
 
 @torch.inference_mode(False)
 def fit_network(
-    train: Labelled, trusted: Labelled | None, likelihood: Likelihood, recipe: Recipe, progress: Progress
+    train: Encoded, trusted: Encoded | None, likelihood: Likelihood, recipe: Recipe, progress: Progress
 ) -> Fitted:
     """`train` is this process's share. The trusted rows and the recipe are the same in every process."""
     generator = torch.Generator().manual_seed(recipe.seed)
@@ -76,16 +75,16 @@ def fit_network(
         progress("Weighing the trusted rows", 0, 2)
         departures = departures_at(fit, trusted)
         if recipe.filter is None:
-            updated = update(fit, departures, trusted.targets, generator)
+            updated = update(fit, departures, trusted.y, generator)
         progress("Weighing the trusted rows", 1, 2)
-        comparison = compare(fit, departures, updated.fold, trusted.targets, generator)
+        comparison = compare(fit, departures, updated.fold, trusted.y, generator)
         progress("Weighing the trusted rows", 2, 2)
 
     scored, gap = fit.scored if trusted is None else trusted, training_gap(fit, trained.seen)
     return Fitted(
         model=FoldedNetwork.stored(trained.net, updated.fold).cpu(),
         left_out=updated.left_out.cpu(),
-        targets=scored.targets.cpu(),
+        targets=(fit.scored.targets if trusted is None else trusted.y).cpu(),
         weights=None if scored.weights is None else scored.weights.cpu(),
         training_rows=trained.rows,
         training_error=fit.error,
@@ -95,24 +94,24 @@ def fit_network(
 
 
 def learn_training_rows(
-    train: Labelled,
-    trusted: Labelled | None,
+    train: Encoded,
+    trusted: Encoded | None,
     likelihood: Likelihood,
     recipe: Recipe,
     generator: torch.Generator,
     progress: Progress,
 ) -> Trained:
     """The warm-up, the modes and the ridge step. Of the trusted rows only the inputs are used, as landmarks."""
-    shard = Shard.of(len(train))
+    shard, device = Shard.of(len(train)), train.x.device
     if train.weights is not None:
         train = replace(train, weights=train.weights * shard.total / summed(train.weights.sum()))
-    net = TableNetwork(recipe.architecture, generator).to(train.x.device, torch.float32)
+    net = TableNetwork(recipe.architecture, generator).to(device, torch.float32)
 
     # The network fits its own rows too well to be judged on them. The rows held out here still count in the modes.
     count = max(int(_HELD_OUT_SHARE * shard.total), min(_ENOUGH_HELD_OUT, shard.total // 4), 1)
     held = shard.draw(min(count, _MOST_HELD_OUT), generator)
-    unseen = train.take(held).from_every_process()
-    chances = train.targets.new_ones(len(train)) if train.weights is None else train.weights.clone()
+    unseen = pooled(train.take(held)).to(device)
+    chances = train.y.new_ones(len(train)) if train.weights is None else train.weights.clone()
     chances[held] = 0
     budget = Budget.for_rows(shard.total - len(unseen), recipe.steps)
     rows = (replace(train, weights=chances), unseen, likelihood)
@@ -120,9 +119,9 @@ def learn_training_rows(
     if net.plain:
         warm_up(net.plain, *rows, budget.brief(), generator, progress, "Warming up the plain network")
 
-    landmarks = [train.take(shard.draw(recipe.landmarks, generator)).from_every_process().x]
+    landmarks = [pooled(train.take(shard.draw(recipe.landmarks, generator))).x.to(device)]
     if trusted is not None:
         landmarks.append(trusted.x[Shard(0, len(trusted), len(trusted)).draw(recipe.landmarks, generator)])
     fit = fit_training_rows(net, train, unseen, landmarks, likelihood, progress)
     sample = shard.draw(_GAP_ROWS, generator)
-    return Trained(net, fit, train.take(sample[~torch.isin(sample, held)]).from_every_process(), shard.total)
+    return Trained(net, fit, pooled(train.take(sample[~torch.isin(sample, held)])).to(device), shard.total)

@@ -1,6 +1,6 @@
 """Whatever scikit-learn's users pass, as DataFrames and Series. Nothing here changes the caller's data."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any, Self
 
@@ -67,6 +67,29 @@ class Examples:
         weights = None if self.weights is None else self.weights[kept]
         groups = None if self.groups is None else self.groups[kept]
         return replace(self, table=self.table.iloc[kept], labels=self.labels.iloc[kept], weights=weights, groups=groups)
+
+    def portable(self) -> "Examples":
+        return self
+
+    def same_as(self, other: "Examples") -> bool:
+        return bool(self.table.equals(other.table) and self.labels.equals(other.labels))
+
+    def followed_by(self, others: Sequence["Examples"]) -> "Examples":
+        parts = [self, *others]
+        if len({(*part.table.columns, part.weights is None, part.groups is None) for part in parts}) > 1:
+            raise InputError(
+                f"The shares of {self.where} differ between processes in their columns, weights or groups. "
+                "Pass the same columns, in the same order, in every process."
+            )
+        table = pd.concat([part.table for part in parts], ignore_index=True)
+        table.attrs = self.table.attrs
+        return replace(
+            self,
+            table=table,
+            labels=pd.concat([part.labels for part in parts], ignore_index=True),
+            weights=None if self.weights is None else np.hstack([np.asarray(part.weights) for part in parts]),
+            groups=None if self.groups is None else np.hstack([np.asarray(part.groups) for part in parts]),
+        )
 
 
 def as_table(X: Any, where: str) -> pd.DataFrame:

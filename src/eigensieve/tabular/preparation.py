@@ -8,18 +8,19 @@ import numpy as np
 import torch
 
 from eigensieve.errors import InputError
-from eigensieve.labelled import Labelled
-from eigensieve.parallel.group import gathered, together
+from eigensieve.labelled import Encoded
+from eigensieve.parallel.group import gathered, processes, together
+from eigensieve.parallel.shares import Shard, all_shares, own_share, pooled
 from eigensieve.reading.origin import file_columns_of, notices_of
 from eigensieve.reading.roles import usable_columns
 from eigensieve.tabular.encoding import Encoding, learn_encoding
 from eigensieve.tabular.inputs import Examples, Schema, column_names, used_columns
-from eigensieve.tabular.labels import ClassLabels, NumberLabels
+from eigensieve.tabular.labels import MOST_CLASSES, ClassLabels, NumberLabels
 from eigensieve.tabular.network import Architecture
 from eigensieve.tabular.predictor import Labels
-from eigensieve.tabular.sharing import all_examples, own_examples, sample_of_all
 
 MOST_TRUSTED_ROWS = 10_000
+_SAMPLE_ROWS = 100_000
 
 
 @dataclass(frozen=True)
@@ -28,12 +29,12 @@ class Prepared(Generic[Labels]):
     encoding: Encoding
     labels: Labels
     sets: list[Examples]  # training, sampled if spread over processes, then trusted if there are any
-    train: Labelled  # this process's share
-    trusted: Labelled | None
+    train: Encoded  # this process's share
+    trusted: Encoded | None
     notices: list[str]
 
     def architecture(self, width: int) -> Architecture:
-        sizes = (self.encoding.width, self.encoding.continuous, self.train.targets.shape[1], width)
+        sizes = (self.encoding.width, self.encoding.continuous, self.train.y.shape[1], width)
         classes = not self.labels.likelihood.is_gaussian
         return Architecture.for_table(*sizes, classes=classes, trusted=self.trusted is not None)
 
@@ -42,10 +43,12 @@ def prepare(
     train: Examples | None, trusted: Examples | None, label_type: type[Labels], estimator: str
 ) -> Prepared[Labels]:
     """The arguments are this process's shares. The encoding comes out the same in every process."""
-    own, trusted = own_examples(train), all_examples(trusted)
+    own, trusted = own_share(train), all_shares(trusted)
+    if own is None:
+        raise InputError("X has no rows in any process. Give at least 2 labelled rows.")
     notices = [notice for each in gathered(notices_of(own.table)) for notice in each]
     own = _rows_that_count(own, "training", label_type, notices, gathered)
-    sets: list[Examples] = [sample_of_all(own)]
+    sets: list[Examples] = [_sample_of_all(own)]
     if trusted is not None:
         notices += notices_of(trusted.table)
         sets.append(_rows_that_count(trusted, "trusted", label_type, notices, lambda counts: [counts]))
@@ -66,6 +69,16 @@ def prepare(
     with together():
         encoded = [_encode(each, encoding, labels) for each in (own, *sets[1:])]
     return Prepared(schema, encoding, labels, sets, encoded[0], None if trusted is None else encoded[1], notices)
+
+
+def _sample_of_all(own: Examples) -> Examples:
+    """Rows to agree on an encoding from: a sample of all processes' rows, with every class in it."""
+    if processes() == 1:
+        return own
+    chosen = np.zeros(len(own), dtype=bool)
+    chosen[Shard.of(len(own)).draw(_SAMPLE_ROWS, torch.Generator().manual_seed(0)).numpy()] = True
+    chosen[np.flatnonzero(~own.labels.duplicated())[: 2 * MOST_CLASSES]] = True
+    return pooled(own.take(chosen))
 
 
 def _rows_that_count(
@@ -119,8 +132,8 @@ def _learn_schema(train: Examples, trusted_names: tuple[str, ...] | None, notice
     return Schema(table.shape[1], column_names(table), used, target, file_columns_of(train.table))
 
 
-def _encode(examples: Examples, encoding: Encoding, labels: NumberLabels | ClassLabels) -> Labelled:
+def _encode(examples: Examples, encoding: Encoding, labels: NumberLabels | ClassLabels) -> Encoded:
     x, targets = encoding.encode(examples.table, examples.where), labels.encode(examples)
     weights = None if examples.weights is None else torch.from_numpy(examples.weights)
     groups = None if examples.groups is None else torch.from_numpy(np.unique(examples.groups, return_inverse=True)[1])
-    return Labelled(torch.from_numpy(x), torch.from_numpy(targets), weights, groups)
+    return Encoded(torch.from_numpy(x), torch.from_numpy(targets), weights, groups)

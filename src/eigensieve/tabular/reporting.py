@@ -9,7 +9,7 @@ import numpy as np
 from scipy import stats
 from torch import Tensor
 
-from eigensieve.labelled import Labelled
+from eigensieve.labelled import Encoded
 from eigensieve.parallel.group import gathered
 from eigensieve.reading.cells import as_numbers
 from eigensieve.report import checks, words
@@ -111,7 +111,7 @@ def _rounded(values: Tensor) -> tuple[float, ...]:
     return tuple(float(f"{value:.4g}") for value in values.tolist())
 
 
-def _copy_notices(train: Labelled, trusted: Labelled) -> list[str]:
+def _copy_notices(train: Encoded, trusted: Encoded) -> list[str]:
     """Of trusted rows that are no new evidence. Coarse tables repeat rows by chance, as the training rows show."""
     known, keys = Counter(_keys(train)), _keys(trusted)
     own = (sum(count for count in known.values() if count > 1), len(train), [key in known for key in keys])
@@ -131,8 +131,8 @@ def _copy_notices(train: Labelled, trusted: Labelled) -> list[str]:
     return notices
 
 
-def _keys(rows: Labelled) -> list[int]:
-    return [hash(x.tobytes() + y.tobytes()) for x, y in zip(rows.x.numpy(), rows.targets.numpy(), strict=True)]
+def _keys(rows: Encoded) -> list[int]:
+    return [hash(x.tobytes() + y.tobytes()) for x, y in zip(rows.x.numpy(), rows.y.numpy(), strict=True)]
 
 
 def _too_many(found: int, rows: int, chance: float) -> bool:

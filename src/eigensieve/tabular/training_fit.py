@@ -10,12 +10,12 @@ from torch import Tensor
 from eigensieve.kernel.block import Tangent, Weights
 from eigensieve.kernel.linearization import Linearization
 from eigensieve.kernel.rows import row_slices
-from eigensieve.labelled import Labelled
+from eigensieve.labelled import Encoded
 from eigensieve.linearized import Fold
 from eigensieve.modes.landmarks import Chunk, Modes, find_modes
 from eigensieve.modes.ridge import RidgeFit, ScoredRows, best_ridge
 from eigensieve.objective.likelihoods import Likelihood, at_outputs
-from eigensieve.parallel.group import summed
+from eigensieve.parallel.shares import summed
 from eigensieve.posterior.kernels import unit_diagonal
 from eigensieve.progress import Progress
 from eigensieve.tabular.network import TableNetwork, read_outputs, read_probe
@@ -60,8 +60,8 @@ class TrainingFit:
 
 def fit_training_rows(
     net: TableNetwork,
-    train: Labelled,
-    unseen: Labelled,
+    train: Encoded,
+    unseen: Encoded,
     landmarks: Sequence[Tensor],
     likelihood: Likelihood,
     progress: Progress,
@@ -80,12 +80,12 @@ def fit_training_rows(
         for rows in row_slices(len(train), _CHUNK_ROWS):
             progress("Finding the modes", rows.start, len(train))
             chunk = train.take(rows)
-            density = at_outputs(likelihood, network.outputs(chunk.x), chunk.targets, chunk.weights)
+            density = at_outputs(likelihood, network.outputs(chunk.x), chunk.y, chunk.weights)
             yield Chunk(probe.jacobian(chunk.x), density.gradient, density.curvature.unsqueeze(-1))
 
     rough = int(summed(torch.tensor(len(train)))) >= ROUGH_FROM_ROWS
-    modes = find_modes(on_landmarks, weights, chunks(), train.targets.shape[1], rough=rough)
-    scored = ScoredRows(_features(modes, probe, unseen.x), network.outputs(unseen.x), unseen.targets, unseen.weights)
+    modes = find_modes(on_landmarks, weights, chunks(), train.y.shape[1], rough=rough)
+    scored = ScoredRows(_features(modes, probe, unseen.x), network.outputs(unseen.x), unseen.y, unseen.weights)
     ridge = best_ridge(modes, scored, likelihood)
     progress("Finding the modes", len(train), len(train))
     outputs, plain = network.outputs(x), net.plain_tangent()

@@ -5,17 +5,17 @@ from torch import Tensor
 
 from eigensieve.gap import per_row
 from eigensieve.gap.matched_ridge import match_modes
-from eigensieve.labelled import Labelled
+from eigensieve.labelled import Encoded
 from eigensieve.objective.likelihoods import Likelihood, at_outputs
 from eigensieve.report.record import TrainingGap
 from eigensieve.tabular.training_fit import TrainingFit
 
 
-def training_gap(fit: TrainingFit, seen: Labelled) -> TrainingGap:
+def training_gap(fit: TrainingFit, seen: Encoded) -> TrainingGap:
     """`seen` is a sample of the rows that the warm-up trained on."""
     likelihood, features = fit.likelihood, fit.features(seen.x)
     outputs = fit.network.outputs(seen.x) + features @ fit.ridge.coefficients
-    density = at_outputs(likelihood, outputs, seen.targets, seen.weights)
+    density = at_outputs(likelihood, outputs, seen.y, seen.weights)
     variance = features.square() @ (1 / (fit.modes.eigenvalues + _matched_ridge(fit)))
 
     # The outputs share a kernel and a curvature, so each is a problem of size 1 by 1.
@@ -26,11 +26,11 @@ def training_gap(fit: TrainingFit, seen: Labelled) -> TrainingGap:
     free_share = likelihood.free_outputs(outputs.shape[1]) / outputs.shape[1]
     nats = per_row.functional_variance(spread, gradient, hessian * free_share**0.5, max(noise, 1e-100)).sum(1)
 
-    training_loss = _mean_loss(likelihood, outputs, seen.targets, seen.weights)
+    training_loss = _mean_loss(likelihood, outputs, seen.y, seen.weights)
     return TrainingGap(
         training_loss=training_loss,
         functional_variance=float(nats.mean()) * (2 * noise if likelihood.is_gaussian else 1),
-        leave_one_out=_mean_loss(likelihood, left_out, seen.targets, seen.weights) - training_loss,
+        leave_one_out=_mean_loss(likelihood, left_out, seen.y, seen.weights) - training_loss,
         held_out=_mean_loss(likelihood, fit.ridge.left_out, fit.scored.targets, fit.scored.weights) - training_loss,
     )
 

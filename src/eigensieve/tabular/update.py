@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from eigensieve.kernel.jacobian import Jacobian
-from eigensieve.labelled import Labelled
+from eigensieve.labelled import Encoded
 from eigensieve.linearized import Fold, combine
 from eigensieve.objective.likelihoods import at_outputs
 from eigensieve.posterior.kernels import variation
@@ -46,7 +46,7 @@ class Departures:
         return combine([(posterior.base_scale, fit), *along_trends, (1.0, along_shapes)])
 
 
-def departures_at(fit: TrainingFit, trusted: Labelled) -> Departures:
+def departures_at(fit: TrainingFit, trusted: Encoded) -> Departures:
     jacobian, outputs = fit.probe.jacobian(trusted.x), fit.network.outputs(trusted.x)
     features, linear = fit.modes.features(jacobian), _linear(fit)
     shapes = Shapes.of(list(_shapes(fit, jacobian, features, linear, trusted.x)), len(trusted))
@@ -56,7 +56,7 @@ def departures_at(fit: TrainingFit, trusted: Labelled) -> Departures:
     base = trends[0]
 
     # Scaling about the rows that carry the information keeps a scale from doubling as an intercept.
-    curvature = at_outputs(fit.likelihood, base, trusted.targets).curvature
+    curvature = at_outputs(fit.likelihood, base, trusted.y).curvature
     pivots = (trends * curvature).sum(1) / curvature.sum()
     folds = [replace(fold, intercept=fold.intercept - pivot) for fold, pivot in zip(folds, pivots, strict=True)]
 

@@ -8,9 +8,10 @@ import torch
 from torch import Tensor, nn
 from torch.func import functional_call, vmap
 
-from eigensieve.labelled import Labelled
+from eigensieve.labelled import Encoded
 from eigensieve.objective.likelihoods import Likelihood, at_outputs, mean_squared_error
-from eigensieve.parallel.group import agreed, processes, rank, summed
+from eigensieve.parallel.group import processes, rank
+from eigensieve.parallel.shares import agreed, summed
 from eigensieve.progress import Progress
 
 _STEPS, _BATCH_ROWS = 600, 128  # up to _SMALL_TABLE rows; beyond, both grow with the root of the rows
@@ -43,8 +44,8 @@ class Budget:
 class _Batches:
     """This process's part of each batch. Rows are drawn by weight, so that a heavy one cannot jolt a step."""
 
-    def __init__(self, train: Labelled, members: int, batch_rows: int, generator: torch.Generator) -> None:
-        self._cumulative = (train.targets.new_ones(len(train)) if train.weights is None else train.weights).cumsum(0)
+    def __init__(self, train: Encoded, members: int, batch_rows: int, generator: torch.Generator) -> None:
+        self._cumulative = (train.y.new_ones(len(train)) if train.weights is None else train.weights).cumsum(0)
         own = self._cumulative[-1:].sum()
         share = float(own / summed(own))
         self._shape = (members, math.ceil(share * batch_rows))
@@ -67,8 +68,8 @@ class _Checkpoint:
 @torch.enable_grad()
 def warm_up(
     members: nn.ModuleList,
-    train: Labelled,
-    held_out: Labelled,
+    train: Encoded,
+    held_out: Encoded,
     likelihood: Likelihood,
     budget: Budget,
     generator: torch.Generator,
@@ -93,7 +94,7 @@ def warm_up(
         if batches.row_weight:
             batch = train.take(batches.draw())
             outputs = run(live, batch.x)
-            density = at_outputs(likelihood, outputs.detach(), batch.targets.to(outputs))
+            density = at_outputs(likelihood, outputs.detach(), batch.y.to(outputs))
             outputs.backward(-batches.row_weight * density.gradient)
         _sum_gradients(live)
         optimizer.step()
@@ -105,7 +106,7 @@ def warm_up(
 
         progress(stage, step, steps)
         outputs = run(average, held_out.x.expand(len(members), -1, -1)).mean(0)
-        error = agreed(mean_squared_error(likelihood, outputs, held_out.targets, held_out.weights))
+        error = agreed(mean_squared_error(likelihood, outputs, held_out.y, held_out.weights))
         if error < best.error:
             best = _Checkpoint(error, step, {name: tensor.clone() for name, tensor in average.items()})
         elif step > best.step + _PATIENCE * steps_per_check and error > 1.03 * best.error:
