@@ -20,7 +20,6 @@ import torch
 import eigensieve as es
 from eigensieve.labelled import Labelled
 from eigensieve.linearized import Fold, combine
-from eigensieve.objective.likelihoods import mean_squared_error
 from eigensieve.papers.experiment import markdown_table
 from eigensieve.posterior.posterior import Hypothesis, infer
 from eigensieve.posterior.prior import shifted_or_not
@@ -47,13 +46,11 @@ def fits(fit: TrainingFit, trusted: Labelled) -> Iterator[tuple[str, Fold]]:
     shift = whole.shift
 
     def beliefs(each: Departures) -> list[Hypothesis]:
-        return shifted_or_not(each.shift, trusted.y, fit.likelihood, fit.error)
+        return shifted_or_not(each.shift, trusted.y, fit.objective, fit.error)
 
     def posterior(each: Departures, hypotheses: list[Hypothesis] | None = None, method: Any = infer_stacked) -> Fold:
         generator = torch.Generator().manual_seed(0)
-        return each.fold(
-            fit.fold, method(each.shift, hypotheses or beliefs(each), trusted.y, fit.likelihood, generator)
-        )
+        return each.fold(fit.fold, method(each.shift, hypotheses or beliefs(each), trusted.y, fit.objective, generator))
 
     yield FULL, posterior(whole)
     yield "warm-up alone", replace(combine([(0.0, fit.fold)]), scale=fit.fold.scale)
@@ -72,7 +69,7 @@ def fits(fit: TrainingFit, trusted: Labelled) -> Iterator[tuple[str, Fold]]:
     for index, name in enumerate(SHAPES[: len(whole.shapes.kernels)]):
         yield f"without {name}", posterior(without_shape(whole, index))
     yield "without the no-shift hypothesis", posterior(whole, beliefs(whole)[:1])
-    if fit.likelihood.is_gaussian:
+    if fit.objective.has_noise:
         even = torch.cat([shift.kernels[:-1], torch.eye(len(trusted))[None]])
         yield "without the noise's slope", posterior(replace(whole, shift=replace(shift, kernels=even)))
     elif trusted.y.shape[1] > 2:
@@ -92,14 +89,14 @@ def losses(split: Any, labels: np.ndarray) -> Iterator[dict[str, object]]:
     data = prepare(train, trusted, NumberLabels if split.classes is None else ClassLabels, "ablation")
     x = torch.from_numpy(data.encoding.encode(used_columns(test.table, data.schema, "X", "ablation"), "X"))
     settings, generator = Recipe(data.architecture(128), None, 1000, split.seed), torch.Generator()
-    likelihood, targets = data.labels.likelihood, torch.from_numpy(data.labels.encode(test))
+    objective, targets = data.labels.objective, torch.from_numpy(data.labels.encode(test))
     fit = learn_training_rows(
-        data.train, data.trusted, likelihood, settings, generator.manual_seed(split.seed), silent
+        data.train, data.trusted, objective, settings, generator.manual_seed(split.seed), silent
     ).fit
     outputs, jacobian = fit.network.outputs(x), fit.probe.jacobian(x)
     for rows in map(data.trusted.take, TRUSTED):
         for name, fold in fits(fit, rows):
-            loss = mean_squared_error(likelihood, fold.at(outputs, jacobian), targets, None) * data.labels.unit**2
+            loss = objective.mean_squared_error(fold.at(outputs, jacobian), targets, None) * data.labels.unit**2
             yield {"fit": name, "trusted": len(rows), "loss": loss}
 
 

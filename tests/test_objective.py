@@ -5,7 +5,7 @@ from torch.utils.data import DataLoader, TensorDataset
 
 import eigensieve as es
 from eigensieve.kernel.data import gather
-from eigensieve.objective.losses import loss_named
+from eigensieve.objective.objective import objective_named
 from oracle import assert_close
 
 
@@ -22,12 +22,12 @@ def test_values_and_derivatives_match_torch(name, reference, draw):
     def total(outputs):
         return reference(outputs, y, reduction="sum")
 
-    loss, outputs, y = loss_named(name), torch.randn(5, 3).double(), draw()
-    targets = loss.targets(y, outputs)
-    assert_close(loss.per_row(outputs, targets).sum(), total(outputs))
-    assert_close(loss.gradient(outputs, targets), torch.func.grad(total)(outputs))
+    objective, outputs, y = objective_named(name), torch.randn(5, 3).double(), draw()
+    targets = objective.targets(y, outputs)
+    assert_close(objective.loss(outputs, targets).sum(), total(outputs))
+    assert_close(objective.gradient(outputs, targets), torch.func.grad(total)(outputs))
     assert_close(
-        torch.block_diag(*loss.hessian(outputs)), torch.autograd.functional.hessian(total, outputs).view(15, 15)
+        torch.block_diag(*objective.hessian(outputs)), torch.autograd.functional.hessian(total, outputs).view(15, 15)
     )
 
 
@@ -44,7 +44,7 @@ def test_values_and_derivatives_match_torch(name, reference, draw):
 )
 def test_labels_that_do_not_suit_the_loss_are_explained(name, y, message):
     with pytest.raises(es.InputError, match=message):
-        loss_named(name).targets(torch.tensor(y), torch.zeros(2, 2))
+        objective_named(name).targets(torch.tensor(y), torch.zeros(2, 2))
 
 
 def test_a_shuffling_loader_keeps_rows_with_their_labels():

@@ -6,7 +6,7 @@ from eigensieve.kernel.rows import row_slices
 from eigensieve.modes.landmarks import Chunk, find_modes
 from eigensieve.modes.ridge import ScoredRows, fit_ridge
 from eigensieve.modes.spectrum import decompose
-from eigensieve.objective.likelihoods import Gaussian, Softmax, at_outputs
+from eigensieve.objective.objective import CrossEntropy, SquaredError
 from kernel_cases import mlp
 from oracle import assert_close, dense_jacobian
 
@@ -16,10 +16,10 @@ ROWS, RIDGE = 24, 0.05
 class Problem:
     """Two outputs that share one kernel, with the Newton step's terms written out by hand."""
 
-    def __init__(self, likelihood, landmarks):
+    def __init__(self, objective, landmarks):
         self.net, self.x = mlp(outputs=1), torch.randn(ROWS, 4)
         self.outputs = torch.randn(ROWS, 2).double()
-        if likelihood.is_gaussian:
+        if objective.has_noise:
             self.targets = torch.randn(ROWS, 2).double()
             self.gradient, self.curvature = self.targets - self.outputs, torch.ones(ROWS, 1).double()
         else:
@@ -30,7 +30,7 @@ class Problem:
         self.dense = dense_jacobian(self.net, self.x)
 
         jacobian = Linearization(self.net).jacobian(self.x)
-        density = at_outputs(likelihood, self.outputs, self.targets, weights)
+        density = objective.log_density(self.outputs, self.targets, weights)
         chunks = (
             Chunk(jacobian.take(rows), density.gradient[rows], density.curvature[rows, None])
             for rows in row_slices(ROWS, 7)
@@ -39,7 +39,7 @@ class Problem:
             jacobian.take(slice(landmarks)), dict.fromkeys(jacobian.shapes, 1.0), chunks, self.targets.shape[1]
         )
         scored = ScoredRows(self.modes.features(jacobian), self.outputs, self.targets, weights)
-        self.fit = fit_ridge(self.modes, scored, likelihood, RIDGE)
+        self.fit = fit_ridge(self.modes, scored, objective, RIDGE)
 
     def solve(self, design, rows=slice(None)):
         hessian = design[rows].T @ (self.curvature[rows] * design[rows]) + RIDGE * torch.eye(design.shape[1]).double()
@@ -49,28 +49,28 @@ class Problem:
         return torch.cat([each.flatten(1) for each in self.modes.fold(self.fit.coefficients).values()], dim=1).T
 
 
-each_likelihood = pytest.mark.parametrize("likelihood", [Gaussian(), Softmax()], ids=["gaussian", "softmax"])
+each_likelihood = pytest.mark.parametrize("objective", [SquaredError(), CrossEntropy()], ids=["gaussian", "softmax"])
 
 
 @each_likelihood
-def test_with_every_row_a_landmark_the_fit_is_the_dense_solve(likelihood):
-    problem = Problem(likelihood, landmarks=ROWS)
+def test_with_every_row_a_landmark_the_fit_is_the_dense_solve(objective):
+    problem = Problem(objective, landmarks=ROWS)
     assert_close(problem.folded(), problem.solve(problem.dense))
     fisher = problem.dense.T @ (problem.curvature * problem.dense)
     assert_close(problem.modes.eigenvalues, torch.linalg.eigvalsh(fisher).flip(0)[:ROWS])
 
 
 @each_likelihood
-def test_with_few_landmarks_every_row_still_counts(likelihood):
-    problem = Problem(likelihood, landmarks=6)
+def test_with_few_landmarks_every_row_still_counts(objective):
+    problem = Problem(objective, landmarks=6)
     span = torch.linalg.qr(problem.dense[:6].T).Q
     assert_close(problem.folded(), span @ problem.solve(problem.dense @ span))
 
 
 @each_likelihood
 @pytest.mark.parametrize("landmarks", [6, ROWS])
-def test_leave_one_out_equals_refitting(likelihood, landmarks):
-    problem = Problem(likelihood, landmarks)
+def test_leave_one_out_equals_refitting(objective, landmarks):
+    problem = Problem(objective, landmarks)
     design = problem.dense @ torch.linalg.qr(problem.dense[:landmarks].T).Q
     refits = [design[row] @ problem.solve(design, torch.arange(ROWS) != row) for row in range(ROWS)]
     assert_close(problem.fit.left_out, problem.outputs + torch.stack(refits))

@@ -1,40 +1,45 @@
 import pytest
 import torch
 
-from eigensieve.objective.losses import loss_named
+from eigensieve.objective.objective import objective_named
 from eigensieve.posterior import logits
 from oracle import assert_close
 
 ROWS, OUTPUTS = 30, 3
 
 
-def most_probable_weights(design, mean, targets, loss, rows):
+def most_probable_weights(design, mean, targets, objective, rows):
     """In the weights of a linear model, whose kernel is `design @ design^T`."""
     weights = torch.zeros(design.shape[-1], dtype=torch.float64)
 
-    def objective(weights):
-        return loss.per_row(mean + design @ weights, targets)[rows].sum() + weights @ weights / 2
+    def penalised(weights):
+        return objective.loss(mean + design @ weights, targets)[rows].sum() + weights @ weights / 2
 
     for _ in range(8):
-        hessian = torch.autograd.functional.hessian(objective, weights)
-        weights = weights - torch.linalg.solve(hessian, torch.func.grad(objective)(weights))
+        hessian = torch.autograd.functional.hessian(penalised, weights)
+        weights = weights - torch.linalg.solve(hessian, torch.func.grad(penalised)(weights))
     return weights
 
 
 @pytest.mark.parametrize("name", ["cross_entropy", "binary_cross_entropy"])
 def test_the_fit_and_its_leave_one_out_match_refits_in_weight_space(name, monkeypatch):
     monkeypatch.setattr(logits, "_SETTLED", 1e-12)
-    loss, design, mean = loss_named(name), torch.randn(ROWS, OUTPUTS, 5).double(), torch.randn(ROWS, OUTPUTS).double()
+    objective, design, mean = (
+        objective_named(name),
+        torch.randn(ROWS, OUTPUTS, 5).double(),
+        torch.randn(ROWS, OUTPUTS).double(),
+    )
     targets, kernel = (
         torch.eye(OUTPUTS).double()[torch.randint(OUTPUTS, (ROWS,))],
         design.flatten(0, 1) @ design.flatten(0, 1).T,
     )
-    fit = logits.fit_logits(mean, kernel, targets, loss, torch.zeros_like(mean))
+    fit = logits.fit_logits(mean, kernel, targets, objective, torch.zeros_like(mean))
 
-    full = design @ most_probable_weights(design, mean, targets, loss, slice(None))
+    full = design @ most_probable_weights(design, mean, targets, objective, slice(None))
     assert_close((kernel @ fit.duals.flatten()).view(ROWS, -1), full, 1e-6)
     refits = [
-        design[row] @ most_probable_weights(design, mean, targets, loss, torch.arange(ROWS) != row) for row in range(4)
+        design[row] @ most_probable_weights(design, mean, targets, objective, torch.arange(ROWS) != row)
+        for row in range(4)
     ]
     assert_close(fit.left_out[:4] - mean[:4] - full[:4], torch.stack(refits) - full[:4], 0.1)
 
@@ -43,7 +48,7 @@ def test_confident_and_wrong_logits_are_scaled_down_and_right_ones_are_kept():
     truth, features = 2 * torch.randn(60, OUTPUTS).double(), torch.randn(60 * OUTPUTS, 4).double() / 2
     targets = torch.eye(OUTPUTS).double()[torch.multinomial(truth.softmax(1), 1)[:, 0]]
     right, sure = (
-        logits.infer_logits(base, (features @ features.T)[None], targets, loss_named("cross_entropy")).base_scale
+        logits.infer_logits(base, (features @ features.T)[None], targets, objective_named("cross_entropy")).base_scale
         for base in (truth, 4 * truth)
     )
     assert sure < 0.4 < 0.7 < right

@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch.distributions import MultivariateNormal
 
-from eigensieve.objective.likelihoods import Gaussian, LogDensity, Softmax
+from eigensieve.objective.objective import CrossEntropy, LogDensity, SquaredError
 from eigensieve.posterior.conditioning import Process, condition, first_sites, leave_groups_out, refined_sites
 from eigensieve.posterior.posterior import Hypothesis, Shift, evidence_derivatives, infer
 from oracle import assert_close
@@ -18,24 +18,24 @@ def random_shift(outputs, rows=ROWS):
     return Shift(torch.randn(rows, outputs).double(), torch.randn(1, rows, outputs).double(), kernels)
 
 
-def converged(process, targets, likelihood):
-    state = condition(process, first_sites(process, targets, likelihood), targets, likelihood)
+def converged(process, targets, objective):
+    state = condition(process, first_sites(process, targets, objective), targets, objective)
     for _ in range(60):
-        state = condition(process, refined_sites(state, targets, likelihood), targets, likelihood)
+        state = condition(process, refined_sites(state, targets, objective), targets, objective)
     return state
 
 
-def problem(likelihood):
+def problem(objective):
     shift, settings = random_shift(3), torch.tensor([0.2, -0.3, -1.0]).double()
-    targets = torch.randn(ROWS, 3) if likelihood.is_gaussian else torch.eye(3)[torch.randint(3, (ROWS,))]
+    targets = torch.randn(ROWS, 3) if objective.has_noise else torch.eye(3)[torch.randint(3, (ROWS,))]
     return shift, settings, targets.double()
 
 
-@pytest.mark.parametrize("likelihood", [Gaussian(), Softmax()], ids=["gaussian", "softmax"])
-def test_leave_one_out_equals_refitting_at_fixed_settings_and_sites(likelihood):
-    shift, settings, targets = problem(likelihood)
+@pytest.mark.parametrize("objective", [SquaredError(), CrossEntropy()], ids=["gaussian", "softmax"])
+def test_leave_one_out_equals_refitting_at_fixed_settings_and_sites(objective):
+    shift, settings, targets = problem(objective)
     process = shift.process(settings)
-    state = converged(process, targets, likelihood)
+    state = converged(process, targets, objective)
     observed = process.covariance + state.sites.variances.flatten().diag()
     for row in range(ROWS):
         rest = torch.arange(ROWS) != row
@@ -45,12 +45,12 @@ def test_leave_one_out_equals_refitting_at_fixed_settings_and_sites(likelihood):
         assert_close(state.left_out_variance[row, 0], variance)
 
 
-@pytest.mark.parametrize("likelihood", [Gaussian(), Softmax()], ids=["gaussian", "softmax"])
-def test_leaving_groups_out_equals_refitting(likelihood):
-    shift, settings, targets = problem(likelihood)
+@pytest.mark.parametrize("objective", [SquaredError(), CrossEntropy()], ids=["gaussian", "softmax"])
+def test_leaving_groups_out_equals_refitting(objective):
+    shift, settings, targets = problem(objective)
     process, groups = shift.process(settings), torch.tensor([5, 1, 5, 9, 1, 1, 7, 3, 3, 5, 8, 9])
     full = torch.kron(process.covariance, torch.eye(3))
-    state = converged(process, targets, likelihood)
+    state = converged(process, targets, objective)
     mean, log_density = leave_groups_out(state, groups)
 
     observed, residuals = (
@@ -61,26 +61,26 @@ def test_leaving_groups_out_equals_refitting(likelihood):
         own = (groups == group).repeat_interleave(3)
         gain = torch.linalg.solve(observed[~own][:, ~own], full[~own][:, own]).T
         assert_close(mean.flatten()[own], process.mean.flatten()[own] + gain @ residuals[~own], 1e-8)
-        if likelihood.is_gaussian:
+        if objective.has_noise:
             exact = MultivariateNormal(gain @ residuals[~own], observed[own][:, own] - gain @ full[~own][:, own])
             expected = exact.log_prob(residuals[own]) + own.sum().double() * math.log(math.tau) / 2
             assert_close(log_density[groups == group][0], expected, 1e-8)
 
 
 def test_gaussian_evidence_and_its_gradient():
-    shift, settings, targets = problem(Gaussian())
+    shift, settings, targets = problem(SquaredError())
     live = settings.clone().requires_grad_()
     covariance = live[1].exp() * shift.kernels[0] + live[2].exp() * shift.kernels[1]
     exact = MultivariateNormal((shift.base + live[0] * shift.trends[0]).T, covariance).log_prob(targets.T).sum()
-    state = converged(shift.process(settings), targets, Gaussian())
+    state = converged(shift.process(settings), targets, SquaredError())
     assert_close(state.log_evidence - targets.numel() * math.log(math.tau) / 2, exact.detach(), 1e-8)
     assert_close(evidence_derivatives(shift, settings, state)[0], torch.autograd.grad(exact, live)[0], 1e-8)
 
 
-class Probit(Softmax):
+class Probit(CrossEntropy):
     """Two classes under the one link whose Gaussian integral is exact, which isolates the propagation itself."""
 
-    def log_density(self, mean, variance, targets):
+    def predictive(self, mean, variance, targets):
         signs, temperature = 2 * targets - 1, (1 + 2 * variance).sqrt()
         margin = (mean * signs).sum(-1, keepdim=True) / temperature
         value = torch.special.log_ndtr(margin)
@@ -105,7 +105,7 @@ def test_expectation_propagation_is_close_to_sampling_the_posterior():
 def test_cooled_logits_are_close_to_sampled_probabilities(classes):
     mean, variance = 2 * torch.randn(20, classes), 3 * torch.rand(20, 1)
     sampled = (mean + variance.sqrt() * torch.randn(20_000, 20, classes)).softmax(2).mean(0)
-    assert (Softmax().predict(mean / Softmax().temperature(variance)) - sampled).abs().max() < 0.05
+    assert (CrossEntropy().predict(mean / CrossEntropy().temperature(variance)) - sampled).abs().max() < 0.05
 
 
 def test_averaging_over_settings_matches_a_closed_form_where_there_is_one():
@@ -113,7 +113,7 @@ def test_averaging_over_settings_matches_a_closed_form_where_there_is_one():
     shift = random_shift(1)
     targets = shift.base + 0.7 * shift.trends[0] + torch.randn(ROWS, 1).double()
     hypothesis = Hypothesis(1.0, torch.zeros(3).double(), torch.tensor([0.7, 1e-6, 1e-6]).double().diag())
-    posterior = infer(shift, [hypothesis], targets, Gaussian(), torch.Generator().manual_seed(0))
+    posterior = infer(shift, [hypothesis], targets, SquaredError(), torch.Generator().manual_seed(0))
 
     precision = torch.linalg.inv(shift.kernels.sum(0) + 0.49 * shift.trends[0] @ shift.trends[0].T)
     duals = precision @ (targets - shift.base)
@@ -127,4 +127,4 @@ def test_the_evidence_picks_the_hypothesis_that_made_the_labels():
     targets = shift.base + 2 * shift.trends[0] + 0.1 * torch.randn(40, 1).double()
     spread = 0.05 * torch.eye(3).double()
     beliefs = [Hypothesis(p, torch.tensor([scale, -9, -4.6]).double(), spread) for p, scale in [(0.99, 0), (0.01, 2)]]
-    assert infer(shift, beliefs, targets, Gaussian(), torch.Generator()).scales.item() == pytest.approx(2, abs=0.05)
+    assert infer(shift, beliefs, targets, SquaredError(), torch.Generator()).scales.item() == pytest.approx(2, abs=0.05)

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from eigensieve.objective.likelihoods import Gaussian, Softmax, squared_errors
+from eigensieve.objective.objective import CrossEntropy, SquaredError
 from eigensieve.posterior import posterior
 from eigensieve.posterior.noise import relative_noise
 from eigensieve.posterior.posterior import Shift, infer
@@ -24,10 +24,10 @@ def problem(base, x, rows=ROWS, groups=None):
 
 def brier_scores(method, base, x, labels):
     targets, (shift, on_the_others) = torch.eye(base.shape[1]).double()[labels], problem(base, x)
-    beliefs = shifted_or_not(shift, targets[:ROWS], Softmax(), 0.1)
-    fit = method(shift, beliefs, targets[:ROWS], Softmax(), torch.Generator().manual_seed(0))
+    beliefs = shifted_or_not(shift, targets[:ROWS], CrossEntropy(), 0.1)
+    fit = method(shift, beliefs, targets[:ROWS], CrossEntropy(), torch.Generator().manual_seed(0))
     scored = ((on_the_others(fit), targets[ROWS:]), (fit.left_out, targets[:ROWS]))
-    return [float(squared_errors(Softmax(), *each).mean()) for each in scored]
+    return [float(CrossEntropy().squared_errors(*each).mean()) for each in scored]
 
 
 def test_stacking_helps_where_many_classes_moved_and_its_leave_one_out_holds():
@@ -43,7 +43,7 @@ def test_stacking_does_no_harm_where_nothing_moved():
     x = torch.randn(2000, 20).double()
     base = x @ torch.randn(20, 8).double() / 2
     labels = torch.multinomial(base.softmax(1), 1)[:, 0]
-    ideal = squared_errors(Softmax(), base, torch.eye(8)[labels])[ROWS:].mean()
+    ideal = CrossEntropy().squared_errors(base, torch.eye(8)[labels])[ROWS:].mean()
     assert brier_scores(infer_stacked, base, x, labels)[0] < 1.03 * ideal
 
 
@@ -54,7 +54,7 @@ def test_every_row_counts_when_the_settings_come_from_a_sample(groups, monkeypat
     x = torch.randn(1000, 100).double()
     truth = x @ torch.randn(100, 1).double() / 10
     targets, (shift, on_the_others) = truth[:300] + 0.3 * torch.randn(300, 1), problem(0 * truth, x, 300, groups)
-    fit = infer(shift, shifted_or_not(shift, targets, Gaussian(), 0.1), targets, Gaussian(), torch.Generator())
+    fit = infer(shift, shifted_or_not(shift, targets, SquaredError(), 0.1), targets, SquaredError(), torch.Generator())
     assert (on_the_others(fit) - truth[300:]).square().mean() < 0.1  # 60 rows would leave about 0.45
 
 

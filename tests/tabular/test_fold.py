@@ -5,7 +5,7 @@ import torch
 
 from eigensieve.kernel.rules.linear import LinearBlock
 from eigensieve.labelled import Labelled
-from eigensieve.objective.likelihoods import Gaussian, Softmax
+from eigensieve.objective.objective import CrossEntropy, SquaredError
 from eigensieve.progress import silent
 from eigensieve.tabular import training_fit, update
 from eigensieve.tabular.folded import FoldedNetwork
@@ -13,11 +13,11 @@ from eigensieve.tabular.network import Architecture, TableNetwork, read_probe
 from oracle import assert_close, dense_jacobian, flat
 
 
-def fitted(likelihood, outputs):
+def fitted(objective, outputs):
     def draw(rows):
         x = torch.randn(rows, 3)
         signal = x[:, :outputs].double().sin() + 0.3 * torch.randn(rows, outputs)
-        return Labelled(x, signal if likelihood.is_gaussian else torch.eye(outputs).double()[signal.argmax(1)])
+        return Labelled(x, signal if objective.has_noise else torch.eye(outputs).double()[signal.argmax(1)])
 
     net = TableNetwork(
         Architecture(3, 2, outputs, width=6, plain_members=2 * (outputs == 1), members=2),
@@ -28,18 +28,20 @@ def fitted(likelihood, outputs):
         net,
         train,
         trusted,
-        training_fit.fit_training_rows(net, train, train, [train.x, trusted.x], likelihood, silent),
+        training_fit.fit_training_rows(net, train, train, [train.x, trusted.x], objective, silent),
     )
 
 
 def test_the_estimators_network_needs_no_per_row_gradients():
-    *_, fit = fitted(Gaussian(), 1)
+    *_, fit = fitted(SquaredError(), 1)
     assert {type(block) for block in fit.modes.landmarks.blocks} == {LinearBlock}
 
 
-@pytest.mark.parametrize(("likelihood", "outputs"), [(Gaussian(), 1), (Softmax(), 3)], ids=["gaussian", "softmax"])
-def test_the_folded_model_is_the_dense_posterior_mean(likelihood, outputs, monkeypatch):
-    net, train, trusted, fit = fitted(likelihood, outputs)
+@pytest.mark.parametrize(
+    ("objective", "outputs"), [(SquaredError(), 1), (CrossEntropy(), 3)], ids=["gaussian", "softmax"]
+)
+def test_the_folded_model_is_the_dense_posterior_mean(objective, outputs, monkeypatch):
+    net, train, trusted, fit = fitted(objective, outputs)
     seen, infer = {}, update.infer_stacked
     monkeypatch.setattr(update, "infer_stacked", lambda *arguments: seen.setdefault("posterior", infer(*arguments)))
     fold = update.update(fit, update.departures_at(fit, trusted), trusted.y, torch.Generator()).fold
@@ -53,7 +55,7 @@ def test_the_folded_model_is_the_dense_posterior_mean(likelihood, outputs, monke
 
     def curvature(logits):
         p = logits.softmax(1)
-        return torch.ones_like(logits) if likelihood.is_gaussian else (p * (1 - p)).sum(1, keepdim=True) / (outputs - 1)
+        return torch.ones_like(logits) if objective.has_noise else (p * (1 - p)).sum(1, keepdim=True) / (outputs - 1)
 
     x = torch.cat([trusted.x, torch.randn(5, 3)])
     on_x, on_train = dense_jacobian(net, x, read_probe), dense_jacobian(net, train.x, read_probe)
@@ -61,7 +63,7 @@ def test_the_folded_model_is_the_dense_posterior_mean(likelihood, outputs, monke
         f_x, f_train = net.double()(x.double()).outputs, net(train.x.double()).outputs
     root = columns(fit.modes.weights).sqrt()
     fisher, identity = (on_train * root).T @ (curvature(f_train) * on_train * root), torch.eye(len(root)).double()
-    pull = (on_train * root).T @ (train.y - likelihood.predict(f_train))
+    pull = (on_train * root).T @ (train.y - objective.predict(f_train))
     step = on_x * root @ torch.linalg.solve(fisher + fit.ridge.ridge * identity, pull)
     assert_close(FoldedNetwork(net, fit.fold).outputs(x), f_x + step, 1e-8)
 
@@ -79,7 +81,7 @@ def test_the_folded_model_is_the_dense_posterior_mean(likelihood, outputs, monke
         expected += scale * (trend - (weights * trend[:9]).sum(0) / weights.sum())
     kernels = [on_x * root @ torch.linalg.solve(fisher + 10 * identity, (on_x[:9] * root).T)]
     kernels += [on_x * columns(fit.kernels[name]) @ on_x[:9].T for name in ("untrained", "additive")]
-    if likelihood.is_gaussian:
+    if objective.has_noise:
         shapes = fit.modes.landmarks.shapes
         is_slope = flat({name: torch.full(shape, name == "linear.0.weight") for name, shape in shapes.items()})
         kernels.append(line * (is_slope * slopes[:, 0]).square() @ line[:9].T)
@@ -89,13 +91,15 @@ def test_the_folded_model_is_the_dense_posterior_mean(likelihood, outputs, monke
     assert_close(FoldedNetwork(net, fold).outputs(x), expected, 1e-8)
 
 
-@pytest.mark.parametrize(("likelihood", "outputs"), [(Gaussian(), 1), (Softmax(), 3)], ids=["gaussian", "softmax"])
-def test_single_precision_barely_moves_the_fit(likelihood, outputs, monkeypatch):
+@pytest.mark.parametrize(
+    ("objective", "outputs"), [(SquaredError(), 1), (CrossEntropy(), 3)], ids=["gaussian", "softmax"]
+)
+def test_single_precision_barely_moves_the_fit(objective, outputs, monkeypatch):
     results = []
     for rows in (training_fit.ROUGH_FROM_ROWS, 1):
         monkeypatch.setattr(training_fit, "ROUGH_FROM_ROWS", rows)
         torch.manual_seed(0)
-        net, _, trusted, fit = fitted(likelihood, outputs)
+        net, _, trusted, fit = fitted(objective, outputs)
         results.append(FoldedNetwork(net, fit.fold).outputs(trusted.x))
     assert not torch.equal(*results)
     assert_close(*results, 1e-4)

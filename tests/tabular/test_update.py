@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from eigensieve.labelled import Labelled
-from eigensieve.objective.likelihoods import Gaussian
+from eigensieve.objective.objective import SquaredError
 from eigensieve.progress import silent
 from eigensieve.tabular.fitting import Recipe, fit_network
 from eigensieve.tabular.network import Architecture
@@ -14,7 +14,7 @@ def draw(rows, factor=1.0, **extras):
 
 
 def fit(train, trusted=None):
-    return fit_network(train, trusted, Gaussian(), Recipe(Architecture(3, 3, 1, 16), 100, 80, 0), silent)
+    return fit_network(train, trusted, SquaredError(), Recipe(Architecture(3, 3, 1, 16), 100, 80, 0), silent)
 
 
 def error(outputs, rows):

@@ -18,8 +18,7 @@ from eigensieve.kernel.rows import Inputs, map_tensors, row_slices, take_rows
 from eigensieve.labelled import read_rows
 from eigensieve.linearized import Fold
 from eigensieve.modes.landmarks import Chunk, find_modes
-from eigensieve.objective.likelihoods import Gaussian
-from eigensieve.objective.losses import Loss, LossName, loss_named
+from eigensieve.objective.objective import LossName, Objective, SquaredError, objective_named
 from eigensieve.parallel.shares import Shard, own_share, pooled, summed
 from eigensieve.posterior.intervals import Estimate, expected_brier_score, expected_squared_error
 from eigensieve.posterior.kernels import Layer, unit_diagonal
@@ -58,7 +57,7 @@ def adapt(
         n_landmarks: How many training rows times outputs span the modes. Every row counts regardless.
         seed: For the choice of landmarks and the averaging over the prior's settings.
     """
-    objective = loss_named(loss)
+    objective = objective_named(loss)
     check_counts(n_landmarks=n_landmarks)
     check_seed(seed)
     own, checked = read_rows(train, "train", own_share), read_rows(trusted, "trusted")
@@ -115,7 +114,7 @@ def _infer_numbers(
     )
     # The network has seen its training rows, so their error may be far below the noise.
     usual, labels = max(training_error, 0.05 * float((targets - base).square().mean())), targets.reshape(-1, 1)
-    return infer(shift, shifted_or_not(shift, labels, Gaussian(), usual), labels, Gaussian(), generator)
+    return infer(shift, shifted_or_not(shift, labels, SquaredError(), usual), labels, SquaredError(), generator)
 
 
 @dataclass
@@ -125,16 +124,18 @@ class _TrainingRows:
     linearization: Linearization
     x: Inputs
     y: Tensor
-    loss: Loss
+    objective: Objective
     chunk_rows: int
     squared_error: float = field(default=0.0, init=False)
 
     def __iter__(self) -> Iterator[Chunk]:
         for rows in row_slices(len(self.y), self.chunk_rows):
             jacobian = self.linearization.jacobian(take_rows(self.x, rows))
-            outputs, targets = jacobian.outputs, self.loss.targets(self.y[rows], jacobian.outputs)
+            outputs, targets = jacobian.outputs, self.objective.targets(self.y[rows], jacobian.outputs)
             self.squared_error += float((outputs - targets).square().sum())
-            yield Chunk(jacobian, -self.loss.gradient(outputs, targets).view(-1, 1), self.loss.hessian(outputs))
+            yield Chunk(
+                jacobian, -self.objective.gradient(outputs, targets).view(-1, 1), self.objective.hessian(outputs)
+            )
 
 
 def _layers(jacobian: Jacobian) -> list[Layer]:

@@ -18,7 +18,7 @@ from eigensieve.gap.schedule import Langevin
 from eigensieve.gap.verdict import complaints, judge
 from eigensieve.kernel.data import Data
 from eigensieve.kernel.function import Readout
-from eigensieve.objective.losses import LossName
+from eigensieve.objective.objective import LossName
 from eigensieve.progress import Progress, silent
 
 Method = Literal["auto", "loo", "fv", "tic", "lfv", "cv"]

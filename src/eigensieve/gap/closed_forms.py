@@ -82,12 +82,12 @@ class ClosedForms:
 
     def _left_out(self, outputs: Tensor, spread: Tensor) -> Finding:
         problem, hessian = self._problem, self._fisher.hessian
-        loss, targets = problem.loss, problem.targets
-        left_out = per_row.left_out_outputs(outputs, spread, loss.gradient(outputs, targets), hessian)
+        objective, targets = problem.objective, problem.targets
+        left_out = per_row.left_out_outputs(outputs, spread, objective.gradient(outputs, targets), hessian)
         parameters = float(per_row.leverage(spread, hessian).sum())
         return Finding(
             "loo",
-            loss.per_row(left_out, targets) - loss.per_row(outputs, targets),
+            objective.loss(left_out, targets) - objective.loss(outputs, targets),
             problem.noise_variance(parameters),
             effective_parameters=parameters,
             notes=decay_notes(problem, self._loss_gradient),
@@ -105,7 +105,7 @@ class ClosedForms:
         quantiles = (torch.arange(_PROBED_ROWS).to(sizes) + 0.5) / _PROBED_ROWS
         rows = order[torch.searchsorted(sizes.cumsum(0), quantiles * sizes.sum()).clamp(max=len(order) - 1)]
 
-        gradient = problem.loss.gradient(outputs, problem.targets)
+        gradient = problem.objective.gradient(outputs, problem.targets)
         cotangents = outputs.new_zeros(_PROBED_ROWS, *outputs.shape)
         cotangents[range(_PROBED_ROWS), rows] = per_row.left_out_gradient(self._spread, gradient, fisher.hessian)[rows]
         steps = fisher.solve(fisher.pull(cotangents), problem.ridge)

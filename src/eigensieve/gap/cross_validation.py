@@ -50,4 +50,4 @@ def _losses(refit: object, problem: Problem) -> Tensor:
         )
     linearization = Linearization(refit, problem.readout)
     outputs = torch.cat([linearization.outputs(take_rows(problem.x, rows)) for rows in problem.chunks()])
-    return problem.loss.per_row(outputs.to(problem.targets), problem.targets)
+    return problem.objective.loss(outputs.to(problem.targets), problem.targets)

@@ -36,7 +36,7 @@ def fisher_times(problem: Problem, weights: Tensor, direction: Tensor) -> Tensor
     nudged = problem.outputs_at(weights + nudge * direction)
 
     def weighted_change(outputs: Tensor, rows: Rows) -> Tensor:
-        return (problem.loss.hessian(outputs) * (nudged[rows] - outputs)[:, None, :]).sum(-1) / nudge
+        return (problem.objective.hessian(outputs) * (nudged[rows] - outputs)[:, None, :]).sum(-1) / nudge
 
     return problem.pull_back(weights, weighted_change)[0]
 

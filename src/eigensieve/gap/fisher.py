@@ -25,8 +25,8 @@ class Fisher(ABC):
 
     def __init__(self, problem: Problem) -> None:
         self.problem = problem
-        self.gradient = problem.loss.gradient(problem.outputs, problem.targets)
-        self.hessian = problem.loss.hessian(problem.outputs)
+        self.gradient = problem.objective.gradient(problem.outputs, problem.targets)
+        self.hessian = problem.objective.hessian(problem.outputs)
         self._jacobian = Linearization(problem.net, problem.readout).jacobian(problem.x)
 
     @abstractmethod

@@ -69,7 +69,7 @@ def langevin_variance(problem: Problem, settings: Langevin, generator: torch.Gen
 
 def _hat_spectrum(problem: Problem, generator: torch.Generator) -> tuple[Tensor, Tensor]:
     """Eigenvalues of `F`, and how many effective parameters lie near each, by Hutchinson's random probes."""
-    root = hessian_root(problem.loss.hessian(problem.outputs))
+    root = hessian_root(problem.objective.hessian(problem.outputs))
 
     def random_cotangent(outputs: Tensor, rows: Rows) -> Tensor:
         return (root[rows] * normal_like(outputs, generator).sign()[:, None, :]).sum(-1)
@@ -129,12 +129,12 @@ def sweeps(
         while True:
             weights = stepped(weights, gradient)
             gradient, outputs = problem.loss_gradient(weights)
-            yield weights, problem.loss.per_row(outputs, problem.targets)
+            yield weights, problem.objective.loss(outputs, problem.targets)
     while True:
         order = torch.randperm(problem.rows, generator=generator, device=generator.device).cpu()
         for rows in order.tensor_split(batches):
             weights = stepped(weights, batches * problem.loss_gradient(weights, [rows])[0])
-        yield weights, problem.loss.per_row(problem.outputs_at(weights), problem.targets)
+        yield weights, problem.objective.loss(problem.outputs_at(weights), problem.targets)
 
 
 def normal_like(like: Tensor, generator: torch.Generator) -> Tensor:

@@ -12,7 +12,7 @@ from eigensieve.kernel.function import Readout, RowFunction
 from eigensieve.kernel.memory import measure_rows
 from eigensieve.kernel.rows import Rows, check_finite, row_slices, take_rows
 from eigensieve.labelled import read_rows
-from eigensieve.objective.losses import LossName, loss_named
+from eigensieve.objective.objective import LossName, objective_named
 
 
 class Problem:
@@ -29,7 +29,7 @@ class Problem:
         chunk_rows: int | None = None,
     ) -> None:
         self.net, self.readout = net, readout
-        self.loss_name, self.loss = loss, loss_named(loss)
+        self.objective = objective_named(loss)
         rows = read_rows(data, "data")
         self.x, self.y, self.rows = rows.x, rows.y, len(rows)
         if self.rows < 2:
@@ -44,8 +44,8 @@ class Problem:
         self.outputs = self.outputs_at(self.weights)
         check_finite(self.outputs, "The module's outputs")
         self._check_rows_are_independent()
-        self.targets = self.loss.targets(self.y, self.outputs)
-        self.losses = self.loss.per_row(self.outputs, self.targets)
+        self.targets = self.objective.targets(self.y, self.outputs)
+        self.losses = self.objective.loss(self.outputs, self.targets)
         self.training_loss = float(self.losses.mean())
 
     def flatten(self, tangent: Tangent) -> Tensor:
@@ -88,11 +88,13 @@ class Problem:
 
     def loss_gradient(self, weights: Tensor, chunks: Sequence[Rows] = ()) -> tuple[Tensor, Tensor]:
         """The gradient of the summed loss, and the outputs."""
-        return self.pull_back(weights, lambda outputs, rows: self.loss.gradient(outputs, self.targets[rows]), chunks)
+        return self.pull_back(
+            weights, lambda outputs, rows: self.objective.gradient(outputs, self.targets[rows]), chunks
+        )
 
     def noise_variance(self, effective_parameters: float) -> float | None:
         """As stated, or else from the residuals and the freedom that the fit has left them. None for cross-entropy."""
-        if self.loss_name != "mse" or self._noise_variance is not None:
+        if not self.objective.has_noise or self._noise_variance is not None:
             return self._noise_variance
         freedom = max(self.outputs.numel() - effective_parameters, 1e-9)
         return max(self.training_loss, self.rounding) * self.rows / freedom

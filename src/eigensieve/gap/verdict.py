@@ -76,7 +76,7 @@ def judge(finding: Finding, problem: Problem) -> Gap:
     return Gap(
         value=value,
         standard_error=math.hypot(float(finding.per_row.std()) / problem.rows**0.5, finding.sampling_error),
-        unit="squared error per row" if problem.loss_name == "mse" else "nats per row",
+        unit="squared error per row" if problem.objective.has_noise else "nats per row",
         reliable=not found,
         notes=(*finding.notes, *found, *advice),
         method=finding.method,

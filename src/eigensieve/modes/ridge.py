@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from torch import Tensor
 
 from eigensieve.modes.landmarks import Modes
-from eigensieve.objective.likelihoods import Likelihood, at_outputs, mean_squared_error
+from eigensieve.objective.objective import Objective
 
 # For a kernel whose diagonal is about 1: from near interpolation to no step at all.
 _RIDGES = [10 ** (half_decades / 2) for half_decades in range(-8, 13)]
@@ -29,17 +29,17 @@ class ScoredRows:
     weights: Tensor | None = None
 
 
-def fit_ridge(modes: Modes, rows: ScoredRows, likelihood: Likelihood, ridge: float) -> RidgeFit:
+def fit_ridge(modes: Modes, rows: ScoredRows, objective: Objective, ridge: float) -> RidgeFit:
     inverse = 1 / (modes.eigenvalues + ridge)
     coefficients = modes.pull * inverse[:, None]
-    density = at_outputs(likelihood, rows.outputs, rows.targets, rows.weights)
+    density = objective.log_density(rows.outputs, rows.targets, rows.weights)
     step = rows.features @ coefficients
     variance = (rows.features.square() @ inverse)[:, None]
     own_share = variance * (density.gradient - density.curvature * step) / (1 - density.curvature * variance)
     left_out = rows.outputs + step - own_share
-    return RidgeFit(ridge, coefficients, left_out, mean_squared_error(likelihood, left_out, rows.targets, rows.weights))
+    return RidgeFit(ridge, coefficients, left_out, objective.mean_squared_error(left_out, rows.targets, rows.weights))
 
 
-def best_ridge(modes: Modes, rows: ScoredRows, likelihood: Likelihood) -> RidgeFit:
+def best_ridge(modes: Modes, rows: ScoredRows, objective: Objective) -> RidgeFit:
     """The fit with the lowest leave-one-out error on the scored rows."""
-    return min((fit_ridge(modes, rows, likelihood, ridge) for ridge in _RIDGES), key=lambda fit: fit.error)
+    return min((fit_ridge(modes, rows, objective, ridge) for ridge in _RIDGES), key=lambda fit: fit.error)

@@ -17,7 +17,7 @@ from eigensieve.kernel.rows import in_chunks
 from eigensieve.labelled import read_rows
 from eigensieve.linearized import Fold, LinearizedModel
 from eigensieve.modes.gains import Filter, check_filter
-from eigensieve.objective.losses import LossName, loss_named
+from eigensieve.objective.objective import LossName, objective_named
 from eigensieve.optim.damping import Damping, best_candidate, check_damping, left_out_losses
 from eigensieve.optim.fisher import Fisher
 
@@ -64,7 +64,7 @@ class Solution(LinearizedModel):
             raise InputError(f'Only squared error splits into three terms, and this fit used "{self._loss}".')
         x, y = gather(data)
         before = in_chunks(Linearization(self.net, self._readout).outputs, x, _CHUNK_ROWS)
-        residual, change = before - loss_named("mse").targets(y, before), self.outputs(x) - before
+        residual, change = before - objective_named("mse").targets(y, before), self.outputs(x) - before
         terms = (residual.square(), 2 * residual * change, change.square())
         return Risk(*(float(term.sum(1).mean()) for term in terms))
 
@@ -97,7 +97,7 @@ def solve(
     check_damping(damping)
     if not isinstance(time, Real) or not time >= 0:
         raise InputError(f"time is {time!r}. Give a number from 0 up, or math.inf for the limit.")
-    net, objective, lr = copy.deepcopy(net), loss_named(loss), -math.expm1(-time)
+    net, objective, lr = copy.deepcopy(net), objective_named(loss), -math.expm1(-time)
     linearization = Linearization(net, readout)
     fisher = Fisher(linearization, read_rows(train, "train"), objective)
     judge = (

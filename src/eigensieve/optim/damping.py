@@ -33,12 +33,12 @@ def left_out_losses(fisher: Fisher, lr: float) -> Tensor:
     eigenvalues, vectors = fisher.spectrum.eigenvalues, fisher.spectrum.eigenvectors.unflatten(0, (rows, outputs))
     ridges = eigenvalues.new_tensor(CANDIDATES) * (fisher.mean_eigenvalue or 1.0)
     unfitted = ridges / (eigenvalues[:, None] + ridges)  # (modes, candidates)
-    residual = fisher.whitening.residual(fisher.outputs, fisher.targets)
+    residual = fisher.whitened(fisher.outputs)
     remaining = vectors @ (unfitted * torch.tensordot(residual, vectors, dims=2)[:, None])
     own_share = torch.stack([(vectors[:, [output]] * vectors) @ unfitted for output in range(outputs)], dim=1)
     left_out = torch.linalg.solve(own_share.movedim(-1, 0), remaining.movedim(-1, 0)[..., None])[..., 0]
     moved = fisher.outputs + lr * fisher.whitening.undo(left_out - residual)
-    return fisher.loss.per_row(moved, fisher.targets).mean(-1)
+    return fisher.objective.loss(moved, fisher.targets).mean(-1)
 
 
 def best_candidate(losses: Tensor) -> float:
@@ -66,7 +66,7 @@ def rising(damping: float) -> Iterator[float]:
 
 def shortfall(fisher: Fisher, residual: Tensor, moves: Tensor, before: float, after: float) -> float:
     """The share of a step's predicted progress that did not happen: 0 for a linear network under squared error."""
-    scale = fisher.whitening.loss_per_square / len(fisher.outputs)
+    scale = fisher.objective.nat / 2 / len(fisher.outputs)
     length = scale * float(moves.square().sum())
     predicted = length + scale * 2 * float(moves @ residual)
     # A filter may steer uphill on purpose, so a step is also credited with its length.

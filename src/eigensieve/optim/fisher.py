@@ -11,8 +11,7 @@ from eigensieve.labelled import Labelled
 from eigensieve.modes.filters import floor_of
 from eigensieve.modes.gains import Evidence, Filter, gains_of
 from eigensieve.modes.spectrum import decompose
-from eigensieve.objective.losses import Loss
-from eigensieve.objective.whitening import whitening_at
+from eigensieve.objective.objective import Objective
 from eigensieve.parallel.shares import shared_gram
 
 # Past this, the eigendecomposition takes over 10 GB and many minutes.
@@ -22,13 +21,13 @@ _LARGEST_KERNEL = 20_000
 class Fisher:
     """Factored once, applied to many residuals. Every `damping` is relative to the kernel's mean eigenvalue."""
 
-    def __init__(self, linearization: Linearization, rows: Labelled[Inputs], loss: Loss) -> None:
-        self.loss = loss
+    def __init__(self, linearization: Linearization, rows: Labelled[Inputs], objective: Objective) -> None:
+        self.objective = objective
         self._jacobian = linearization.jacobian(rows.x)
         self.outputs = self._jacobian.outputs
-        self.targets = loss.targets(rows.y, self.outputs)
+        self.targets = objective.targets(rows.y, self.outputs)
         _check_size(len(rows), self.outputs.shape[1])
-        self.whitening = whitening_at(loss, self.outputs, self.targets)
+        self.whitening = objective.whitening(self.outputs, self.targets)
         kernel = self._whiten_columns(self._whiten_columns(shared_gram(self._jacobian)).T)
         self.mean_eigenvalue = float(kernel.diagonal().mean())
         if not kernel.trace().isfinite():
@@ -38,12 +37,14 @@ class Fisher:
         self.eigenvalues, self._eigenvectors = self.spectrum.eigenvalues[:modes], self.spectrum.eigenvectors[:, :modes]
 
     def mean_loss(self, outputs: Tensor) -> float:
-        return float(self.loss.per_row(outputs, self.targets).mean())
+        return float(self.objective.loss(outputs, self.targets).mean())
 
     def residual(self, outputs: Tensor | None = None) -> Tensor:
         """`U^T r`, at the Fisher's own outputs or at later ones on the same rows."""
-        residual = self.whitening.residual(self.outputs if outputs is None else outputs, self.targets)
-        return residual.flatten() @ self._eigenvectors
+        return self.whitened(self.outputs if outputs is None else outputs).flatten() @ self._eigenvectors
+
+    def whitened(self, outputs: Tensor) -> Tensor:
+        return self.whitening.residual(self.objective.gradient(outputs, self.targets) / self.objective.nat)
 
     def shrinkage(self, damping: float) -> Tensor:
         """The share of each mode's residual that a full step removes."""

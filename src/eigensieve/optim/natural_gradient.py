@@ -18,7 +18,7 @@ from eigensieve.kernel.rows import Inputs, map_tensors, tensors_of
 from eigensieve.labelled import Labelled, read_rows
 from eigensieve.linearized import trainable_weights
 from eigensieve.modes.gains import Filter
-from eigensieve.objective.losses import LossName, loss_named
+from eigensieve.objective.objective import LossName, objective_named
 from eigensieve.optim.damping import (
     Damping,
     least_for_noise,
@@ -76,7 +76,7 @@ class NaturalGradient(torch.optim.Optimizer):
         check_module(net)
         super().__init__(net.parameters(), {"lr": checked_lr(lr)})
         self._net = net
-        self._options = Options(loss_named(loss), filter, damping, refresh, fisher_rows, seed, readout)
+        self._options = Options(objective_named(loss), filter, damping, refresh, fisher_rows, seed, readout)
         self._state = State()
         self._fisher: Fisher | None = None
 
@@ -161,7 +161,7 @@ class NaturalGradient(torch.optim.Optimizer):
 
     def _fisher_at(self, weights: Tangent, x: Inputs, y: Tensor) -> Fisher:
         with holding(self._net, weights):
-            return Fisher(Linearization(self._net, self._options.readout), Labelled(x, y), self._options.loss)
+            return Fisher(Linearization(self._net, self._options.readout), Labelled(x, y), self._options.objective)
 
     def _outputs(self, x: Inputs) -> Tensor:
         return Linearization(self._net, self._options.readout).outputs(x)

@@ -12,13 +12,13 @@ from eigensieve.kernel.block import Tangent
 from eigensieve.kernel.function import Readout
 from eigensieve.kernel.rows import Inputs
 from eigensieve.modes.gains import Filter, check_filter
-from eigensieve.objective.losses import Loss
+from eigensieve.objective.objective import Objective
 from eigensieve.optim.damping import Damping, check_damping
 
 
 @dataclass(frozen=True)
 class Options:
-    loss: Loss
+    objective: Objective
     filter: Filter | None
     damping: Damping
     refresh: int | Callable[[int], bool]

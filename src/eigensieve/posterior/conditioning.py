@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from eigensieve.objective.likelihoods import Likelihood
+from eigensieve.objective.objective import Objective
 
 _SITE_DAMPING = 0.7
 
@@ -41,36 +41,36 @@ class Conditioned:
     log_evidence: Tensor  # (...,)
 
 
-def first_sites(process: Process, targets: Tensor, likelihood: Likelihood) -> Sites:
-    if likelihood.is_gaussian:
+def first_sites(process: Process, targets: Tensor, objective: Objective) -> Sites:
+    if objective.has_noise:
         return Sites(targets, torch.zeros_like(targets[:, :1]))
-    return _matching_sites(process.mean, _diagonal(process.covariance), targets, likelihood)
+    return _matching_sites(process.mean, _diagonal(process.covariance), targets, objective)
 
 
-def refined_sites(state: Conditioned, targets: Tensor, likelihood: Likelihood) -> Sites:
+def refined_sites(state: Conditioned, targets: Tensor, objective: Objective) -> Sites:
     """One damped round of expectation propagation on all rows at once."""
-    if likelihood.is_gaussian:
+    if objective.has_noise:
         return state.sites
-    old, new = state.sites, _matching_sites(state.left_out_mean, state.left_out_variance, targets, likelihood)
+    old, new = state.sites, _matching_sites(state.left_out_mean, state.left_out_variance, targets, objective)
     on_old, on_new = (1 - _SITE_DAMPING) / old.variances, _SITE_DAMPING / new.variances
     return Sites((on_old * old.values + on_new * new.values) / (on_old + on_new), 1 / (on_old + on_new))
 
 
-def settled_sites(process: Process, sites: Sites, targets: Tensor, likelihood: Likelihood, rounds: int) -> Sites:
+def settled_sites(process: Process, sites: Sites, targets: Tensor, objective: Objective, rounds: int) -> Sites:
     """After that many rounds of expectation propagation. A Gaussian label is its own site, and needs none."""
-    for _ in range(0 if likelihood.is_gaussian else rounds):
-        sites = refined_sites(condition(process, sites, targets, likelihood), targets, likelihood)
+    for _ in range(0 if objective.has_noise else rounds):
+        sites = refined_sites(condition(process, sites, targets, objective), targets, objective)
     return sites
 
 
-def condition(process: Process, sites: Sites, targets: Tensor, likelihood: Likelihood) -> Conditioned:
+def condition(process: Process, sites: Sites, targets: Tensor, objective: Objective) -> Conditioned:
     factor = torch.linalg.cholesky(process.covariance + torch.diag_embed(sites.variances.squeeze(-1)))
     precision, residuals = torch.cholesky_inverse(factor), sites.values - process.mean
-    duals, diagonal, free = precision @ residuals, _diagonal(precision), likelihood.free_outputs(targets.shape[-1])
+    duals, diagonal, free = precision @ residuals, _diagonal(precision), objective.free_outputs(targets.shape[-1])
 
     mean = sites.values - duals / diagonal
     variance = (1 / diagonal - sites.variances).clamp(min=torch.finfo(diagonal.dtype).tiny)
-    log_density = likelihood.log_density(mean, variance, targets).value
+    log_density = objective.predictive(mean, variance, targets).value
     excess = log_density - (free * diagonal.log().squeeze(-1) - (duals.square() / diagonal).sum(-1)) / 2
     of_sites = -(residuals * duals).sum((-2, -1)) / 2 - free * _diagonal(factor).log().sum((-2, -1))
     return Conditioned(sites, precision, duals, free, mean, variance, log_density, excess, of_sites + excess.sum(-1))
@@ -98,9 +98,9 @@ def diagonal_blocks(matrix: Tensor, sets: Tensor) -> Tensor:
     return matrix[..., sets[:, :, None], sets[:, None, :]]
 
 
-def _matching_sites(mean: Tensor, variance: Tensor, targets: Tensor, likelihood: Likelihood) -> Sites:
+def _matching_sites(mean: Tensor, variance: Tensor, targets: Tensor, objective: Objective) -> Sites:
     """The Gaussian observations that move uncertain outputs just as their labels do."""
-    density = likelihood.log_density(mean, variance, targets)
+    density = objective.predictive(mean, variance, targets)
     return Sites(mean + density.gradient / density.curvature, 1 / density.curvature - variance)
 
 

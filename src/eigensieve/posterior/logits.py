@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from eigensieve.objective.losses import Loss
+from eigensieve.objective.objective import Objective
 from eigensieve.posterior.conditioning import diagonal_blocks
 from eigensieve.posterior.posterior import Posterior
 from eigensieve.posterior.prior import nuisance_kernels
@@ -30,7 +30,7 @@ class LogitFit:
     left_out: Tensor  # (rows, outputs), after one Newton step away from the row
 
 
-def infer_logits(base: Tensor, kernels: Tensor, targets: Tensor, loss: Loss) -> Posterior:
+def infer_logits(base: Tensor, kernels: Tensor, targets: Tensor, objective: Objective) -> Posterior:
     """`kernels` run over rows * outputs. The duals are for each of them and then for the intercept."""
     intercept = nuisance_kernels(kernels[0], len(base), None)[0]
     scales, variances, fits = [], [], []
@@ -39,14 +39,14 @@ def infer_logits(base: Tensor, kernels: Tensor, targets: Tensor, loss: Loss) -> 
         for scale, variance in _SETTINGS:
             on_intercept = max(_INTERCEPT_SHARE * variance, _LEAST_INTERCEPT_VARIANCE * min(variance, 1))
             fits.append(
-                fit_logits(scale * base, variance * kernel + on_intercept * intercept, targets, loss, duals / 2)
+                fit_logits(scale * base, variance * kernel + on_intercept * intercept, targets, objective, duals / 2)
             )
             duals = fits[-1].duals
             scales.append(scale)
             variances.append([variance * (each == index) for each in range(len(kernels))] + [on_intercept])
 
     left_out, duals = torch.stack([fit.left_out for fit in fits]), torch.stack([fit.duals.view(-1, 1) for fit in fits])
-    losses = loss.per_row(left_out, targets)
+    losses = objective.loss(left_out, targets)
     log_weights = -losses.sum(1)
     log_weights[:: len(_SETTINGS)] += _NO_SHIFT_LOG_ODDS
     weights, without_row = log_weights.softmax(0), (log_weights[:, None] + losses).softmax(0)
@@ -59,7 +59,7 @@ def infer_logits(base: Tensor, kernels: Tensor, targets: Tensor, loss: Loss) -> 
     )
 
 
-def fit_logits(mean: Tensor, covariance: Tensor, targets: Tensor, loss: Loss, duals: Tensor) -> LogitFit:
+def fit_logits(mean: Tensor, covariance: Tensor, targets: Tensor, objective: Objective, duals: Tensor) -> LogitFit:
     """The most probable logits under a Gaussian prior, by Newton's method from `duals`."""
     slots = torch.arange(mean.numel(), device=mean.device).view(mean.shape)
     least = _LEAST_CURVATURE * torch.eye(mean.shape[1]).to(mean)
@@ -67,21 +67,21 @@ def fit_logits(mean: Tensor, covariance: Tensor, targets: Tensor, loss: Loss, du
     def moved(duals: Tensor) -> Tensor:
         return (covariance @ duals.flatten()).view(mean.shape)
 
-    def objective(duals: Tensor) -> float:
+    def penalised(duals: Tensor) -> float:
         change = moved(duals)
-        return float(loss.per_row(mean + change, targets).sum() + (duals * change).sum() / 2)
+        return float(objective.loss(mean + change, targets).sum() + (duals * change).sum() / 2)
 
     for _ in range(_NEWTON_STEPS):
         logits = mean + moved(duals)
-        noise = torch.linalg.inv(loss.hessian(logits) + least)
-        observed = logits - _times(noise, loss.gradient(logits, targets))
+        noise = torch.linalg.inv(objective.hessian(logits) + least)
+        observed = logits - _times(noise, objective.gradient(logits, targets))
         system = covariance.clone()
         system[slots[:, :, None], slots[:, None, :]] += noise
         factor = torch.linalg.cholesky(system)
         newton = torch.cholesky_solve((observed - mean).view(-1, 1), factor).view(mean.shape)
 
-        before, size = objective(duals), 1.0
-        while (after := objective(duals.lerp(newton, size))) > before and size > 1e-6:
+        before, size = penalised(duals), 1.0
+        while (after := penalised(duals.lerp(newton, size))) > before and size > 1e-6:
             size /= 2
         duals = duals.lerp(newton, size)
         if before - after < _SETTLED and (size == 1 or size <= 1e-6):

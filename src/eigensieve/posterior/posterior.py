@@ -12,7 +12,7 @@ from dataclasses import dataclass, fields
 import torch
 from torch import Tensor
 
-from eigensieve.objective.likelihoods import Likelihood
+from eigensieve.objective.objective import Objective
 from eigensieve.posterior.conditioning import (
     Conditioned,
     Process,
@@ -93,9 +93,9 @@ class _Draws:
 
 
 def infer(
-    shift: Shift, hypotheses: Sequence[Hypothesis], targets: Tensor, likelihood: Likelihood, generator: torch.Generator
+    shift: Shift, hypotheses: Sequence[Hypothesis], targets: Tensor, objective: Objective, generator: torch.Generator
 ) -> Posterior:
-    each = [_draw(shift, hypothesis, targets, likelihood, generator) for hypothesis in hypotheses]
+    each = [_draw(shift, hypothesis, targets, objective, generator) for hypothesis in hypotheses]
     draws = _Draws(*(torch.cat([getattr(part, field.name) for part in each]) for field in fields(_Draws)))
     scales, variances = shift.split(draws.settings)
     shares = draws.log_weights.softmax(0)
@@ -111,10 +111,10 @@ def infer(
 
 
 def _draw(
-    shift: Shift, hypothesis: Hypothesis, targets: Tensor, likelihood: Likelihood, generator: torch.Generator
+    shift: Shift, hypothesis: Hypothesis, targets: Tensor, objective: Objective, generator: torch.Generator
 ) -> _Draws:
     """Importance sampling from the Laplace approximation to the settings' posterior."""
-    peak, information, sites = _peak(shift, hypothesis, targets, likelihood, generator)
+    peak, information, sites = _peak(shift, hypothesis, targets, objective, generator)
     count = min(_MOST_DRAWS, _DRAWS_TIMES_CUBED_ROWS // shift.kernels.shape[1] ** 3)
     noise, log_proposal = (each.to(peak) for each in _proposal(count, len(peak), generator))
     factor = torch.linalg.cholesky(information)
@@ -123,12 +123,12 @@ def _draw(
 
     settings = hypothesis.settings(z)
     process = shift.process(settings)
-    state = condition(process, settled_sites(process, sites, targets, likelihood, _SITE_ROUNDS), targets, likelihood)
+    state = condition(process, settled_sites(process, sites, targets, objective, _SITE_ROUNDS), targets, objective)
     left_out_mean, left_out_log_density = leave_groups_out(state, shift.groups)
     return _Draws(
         settings=settings,
         log_weights=state.log_evidence + log_ratio + z.new_tensor(hypothesis.probability / len(z)).log(),
-        temperatures=likelihood.temperature(state.left_out_variance).mean((1, 2)),
+        temperatures=objective.temperature(state.left_out_variance).mean((1, 2)),
         duals=state.duals,
         left_out_mean=left_out_mean,
         left_out_log_density=left_out_log_density,
@@ -150,36 +150,36 @@ def _proposal(count: int, size: int, generator: torch.Generator) -> tuple[Tensor
 
 
 def _peak(
-    shift: Shift, hypothesis: Hypothesis, targets: Tensor, likelihood: Likelihood, generator: torch.Generator
+    shift: Shift, hypothesis: Hypothesis, targets: Tensor, objective: Objective, generator: torch.Generator
 ) -> tuple[Tensor, Tensor, Sites]:
     """`_most_probable`, with the search, which is cubic in the rows, kept to a sample of them."""
     if len(targets) <= _MOST_SCORING_ROWS:
-        return _most_probable(shift, hypothesis, targets, likelihood)
+        return _most_probable(shift, hypothesis, targets, objective)
     order = torch.randperm(len(targets), generator=generator).to(targets.device)
     if shift.groups is not None:  # whole groups, or their effect could not be told from noise
         order = order[shift.groups.unique(return_inverse=True)[1]].argsort()
     rows = order[:_MOST_SCORING_ROWS]
-    peak, information, _ = _most_probable(shift.take(rows), hypothesis, targets[rows], likelihood)
+    peak, information, _ = _most_probable(shift.take(rows), hypothesis, targets[rows], objective)
     process = shift.process(hypothesis.settings(peak))
-    sites = first_sites(process, targets, likelihood)
-    return peak, information, settled_sites(process, sites, targets, likelihood, _SITE_ROUNDS)
+    sites = first_sites(process, targets, objective)
+    return peak, information, settled_sites(process, sites, targets, objective, _SITE_ROUNDS)
 
 
 def _most_probable(
-    shift: Shift, hypothesis: Hypothesis, targets: Tensor, likelihood: Likelihood
+    shift: Shift, hypothesis: Hypothesis, targets: Tensor, objective: Objective
 ) -> tuple[Tensor, Tensor, Sites]:
     """The peak of `z`'s posterior by Fisher scoring, with the information and the sites there."""
     spread = hypothesis.spread
     z = spread.new_zeros(spread.shape[1])
-    sites = first_sites(shift.process(hypothesis.centre), targets, likelihood)
+    sites = first_sites(shift.process(hypothesis.centre), targets, objective)
     for _ in range(_SCORING_STEPS):
         settings = hypothesis.settings(z)
-        state = condition(shift.process(settings), sites, targets, likelihood)
+        state = condition(shift.process(settings), sites, targets, objective)
         score, information = evidence_derivatives(shift, settings, state)
         information = spread.T @ information @ spread + torch.eye(len(z)).to(z)
         step = torch.linalg.solve(information, spread.T @ score - z)
         z = z + 0.7 * step / (spread @ step).abs().max().clamp(min=1)
-        sites = refined_sites(state, targets, likelihood)
+        sites = refined_sites(state, targets, objective)
         if step @ information @ step < 1e-3:
             break
     return z, information, sites

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from eigensieve.objective.likelihoods import Likelihood
+from eigensieve.objective.objective import Objective
 from eigensieve.posterior.posterior import Hypothesis, Shift
 
 _NO_SHIFT_PROBABILITY = 0.3
@@ -38,17 +38,17 @@ def nuisance_kernels(like: Tensor, rows: int, groups: Tensor | None) -> Tensor:
     return torch.stack([torch.kron(each.to(like), torch.eye(len(like) // rows).to(like)) for each in by_row])
 
 
-def shifted_or_not(shift: Shift, targets: Tensor, likelihood: Likelihood, training_error: float) -> list[Hypothesis]:
+def shifted_or_not(shift: Shift, targets: Tensor, objective: Objective, training_error: float) -> list[Hypothesis]:
     """Either the trusted rows come from the training distribution, or they do not.
 
     The trends are the fit itself and then, if there are more, the ways to the nearest linear fit and to the
     plain network. The first shape is the open modes.
     """
-    levels, trends = _levels(targets - shift.base, likelihood, training_error), len(shift.trends)
+    levels, trends = _levels(targets - shift.base, objective, training_error), len(shift.trends)
     shifted = _hypothesis(
         shift,
         1 - _NO_SHIFT_PROBABILITY,
-        scales=[(0.0, 0.45 if likelihood.is_gaussian else 0.3), (0.2, 0.3), (0.45, 0.4)][:trends],
+        scales=[(0.0, 0.45 if objective.has_noise else 0.3), (0.2, 0.3), (0.45, 0.4)][:trends],
         shapes=[(levels.shape, 1.5)] * _shapes(shift),
         nuisances=[(levels.intercept, 1.0), (levels.noise, 1.2)],
     )
@@ -62,9 +62,9 @@ def shifted_or_not(shift: Shift, targets: Tensor, likelihood: Likelihood, traini
     return [shifted, unshifted]
 
 
-def from_scratch(shift: Shift, targets: Tensor, likelihood: Likelihood, training_error: float) -> list[Hypothesis]:
+def from_scratch(shift: Shift, targets: Tensor, objective: Objective, training_error: float) -> list[Hypothesis]:
     """For the trusted rows alone, where the shapes must carry the whole signal."""
-    levels = _levels(targets - shift.base, likelihood, training_error)
+    levels = _levels(targets - shift.base, objective, training_error)
     nuisances = [(levels.intercept + 1, 1.0), (levels.noise, 1.5)]
     return [_hypothesis(shift, 1.0, [], [(levels.shape + 2, 1.5)] * _shapes(shift), nuisances)]
 
@@ -77,8 +77,8 @@ def on_indicators(shift: Shift, lead: float) -> list[Hypothesis]:
     return [_hypothesis(shift, 1.0, scales[: len(shift.trends)], shapes, [(level - 2, 1.0), (level - 1.5, 1.0)])]
 
 
-def _levels(residuals: Tensor, likelihood: Likelihood, training_error: float) -> _Levels:
-    if not likelihood.is_gaussian:
+def _levels(residuals: Tensor, objective: Objective, training_error: float) -> _Levels:
+    if not objective.has_noise:
         return _Levels(shape=-2.0, intercept=-1.0, noise=-4.0, quiet=0.0, usual_noise=-4.0)
     offset = float(residuals.mean(0).square().mean())
     usual = training_error + 1e-12 * (offset + float(residuals.square().mean())) + 1e-100

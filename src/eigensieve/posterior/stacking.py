@@ -10,7 +10,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from eigensieve.objective.likelihoods import Gaussian, Likelihood
+from eigensieve.objective.objective import Objective, SquaredError
 from eigensieve.posterior.posterior import Hypothesis, Posterior, Shift, infer
 from eigensieve.posterior.prior import on_indicators
 
@@ -20,15 +20,15 @@ _SHARPNESS_SPREAD = 0.3  # of the log of a factor on all the logits
 
 
 def infer_stacked(
-    shift: Shift, hypotheses: Sequence[Hypothesis], targets: Tensor, likelihood: Likelihood, generator: torch.Generator
+    shift: Shift, hypotheses: Sequence[Hypothesis], targets: Tensor, objective: Objective, generator: torch.Generator
 ) -> Posterior:
     """Any hypothesis after the first says that nothing shifted, and keeps its share of the result unstacked."""
-    own = infer(shift, hypotheses, targets, likelihood, generator)
-    if likelihood.is_gaussian or targets.shape[1] <= 2:
+    own = infer(shift, hypotheses, targets, objective, generator)
+    if objective.has_noise or targets.shape[1] <= 2:
         return own
     centred = replace(shift, base=torch.zeros_like(shift.base), trends=shift.trends - shift.trends.mean(-1, True))
     beliefs = on_indicators(centred, lead=float((shift.base.amax(1) - shift.base.mean(1)).mean()))
-    squares = infer(centred, beliefs, targets - 1 / targets.shape[1], Gaussian(), generator)
+    squares = infer(centred, beliefs, targets - 1 / targets.shape[1], SquaredError(), generator)
 
     mixes, log_prior = _mixes(own.hypotheses[0])
     log_densities = torch.stack(

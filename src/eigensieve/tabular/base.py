@@ -86,7 +86,7 @@ class SieveEstimator(BaseEstimator, Generic[Labels]):
         architecture = data.architecture(int(self.width))
         steps, seed = None if self.max_steps is None else int(self.max_steps), agreed(_seed(self.random_state))
         recipe = Recipe(architecture, steps, int(self.n_landmarks), seed, self.filter, device)
-        fitted = fit_network(data.train, data.trusted, labels.likelihood, recipe, progress or silent)
+        fitted = fit_network(data.train, data.trusted, labels.objective, recipe, progress or silent)
 
         predictor = Predictor(data.schema, encoding, labels, architecture, fitted.model, residual_sizes(fitted, labels))
         install(self, predictor, build_report(data, fitted))  # last, so that a fit that fails leaves an earlier one

@@ -6,7 +6,6 @@ import torch
 from torch import Tensor
 
 from eigensieve.linearized import Fold
-from eigensieve.objective.likelihoods import at_outputs, mean_squared_error
 from eigensieve.posterior.conditioning import Process, Sites, condition, leave_groups_out
 from eigensieve.posterior.posterior import Shift
 from eigensieve.posterior.prior import from_scratch
@@ -35,9 +34,7 @@ def compare(
     }
     step = features @ fit.ridge.coefficients
     outputs = (shift.base, updated.at(shift.base - step, departures.jacobian))
-    if not fit.likelihood.is_gaussian:
-        outputs = (outputs[0] - outputs[0].mean(1, True), outputs[1] - outputs[1].mean(1, True))
-    scale = _ratio(*((each - each.mean(0)).flatten() for each in outputs))
+    scale = _ratio(*((each - each.mean(0)).flatten() for each in map(fit.objective.centred, outputs)))
     gains = _ratio(fit.in_modes(fit.fold), fit.in_modes(updated))
     on_cpu = {name: each.cpu() for name, each in alternatives.items()}
     return Comparison(on_cpu, fit.modes.eigenvalues.cpu(), gains.cpu(), float(scale))
@@ -48,8 +45,8 @@ def _trusted_only(fit: TrainingFit, departures: Departures, targets: Tensor, gen
     shift = departures.shift
     kernels = torch.cat([shift.kernels[UNTRAINED_SHAPES], shift.kernels[len(departures.shapes.kernels) :]])
     alone = Shift(torch.zeros_like(shift.base), shift.trends[:0], kernels, shift.groups)
-    beliefs = from_scratch(alone, targets, fit.likelihood, fit.error)
-    return infer_stacked(alone, beliefs, targets, fit.likelihood, generator).left_out
+    beliefs = from_scratch(alone, targets, fit.objective, fit.error)
+    return infer_stacked(alone, beliefs, targets, fit.objective, generator).left_out
 
 
 def _pooled(fit: TrainingFit, features: Tensor, shift: Shift, targets: Tensor) -> Tensor:
@@ -57,15 +54,15 @@ def _pooled(fit: TrainingFit, features: Tensor, shift: Shift, targets: Tensor) -
 
     Pooled rows would have chosen their own ridge, so this takes the best of a few.
     """
-    density = at_outputs(fit.likelihood, shift.base, targets)
+    density = fit.objective.log_density(shift.base, targets)
     sites = Sites(shift.base + density.gradient / density.curvature, 1 / density.curvature)
 
     def left_out(ridge: float) -> Tensor:
         process = Process(shift.base, features / (fit.modes.eigenvalues + ridge) @ features.T)
-        return leave_groups_out(condition(process, sites, targets, fit.likelihood), shift.groups)[0]
+        return leave_groups_out(condition(process, sites, targets, fit.objective), shift.groups)[0]
 
     fits = map(left_out, sorted({fit.ridge.ridge, 0.1, 1.0}))
-    return min(fits, key=lambda outputs: mean_squared_error(fit.likelihood, outputs, targets, None))
+    return min(fits, key=lambda outputs: fit.objective.mean_squared_error(outputs, targets, None))
 
 
 def _ratio(before: Tensor, after: Tensor) -> Tensor:

@@ -56,13 +56,13 @@ def _trusted_fit(fit: TrainingFit, features: Tensor, targets: Tensor, origin: Te
     """The ridge fit's coefficients, at whichever of a few strengths has the most evidence."""
     if not len(targets):
         return features.T @ targets
-    likelihood, kernel, identity = fit.likelihood, features @ features.T, torch.eye(len(targets)).to(features)
+    objective, kernel, identity = fit.objective, features @ features.T, torch.eye(len(targets)).to(features)
     fits = []
     for variance in _VARIANCES:
-        for noise in _NOISES if likelihood.is_gaussian else (1e-6,):
+        for noise in _NOISES if objective.has_noise else (1e-6,):
             process = Process(origin.expand_as(targets), variance * kernel + noise * identity)
-            sites = settled_sites(process, first_sites(process, targets, likelihood), targets, likelihood, _SITE_ROUNDS)
-            state = condition(process, sites, targets, likelihood)
+            sites = settled_sites(process, first_sites(process, targets, objective), targets, objective, _SITE_ROUNDS)
+            state = condition(process, sites, targets, objective)
             fits.append((float(state.log_evidence), variance * state.duals))
     return features.T @ max(fits, key=lambda each: each[0])[1]
 

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from eigensieve.labelled import Encoded
 from eigensieve.modes.gains import Filter
-from eigensieve.objective.likelihoods import Likelihood
+from eigensieve.objective.objective import Objective
 from eigensieve.parallel.shares import Shard, pooled, summed
 from eigensieve.progress import Progress
 from eigensieve.report.record import TrainingGap
@@ -60,12 +60,12 @@ class Trained:
 
 @torch.inference_mode(False)
 def fit_network(
-    train: Encoded, trusted: Encoded | None, likelihood: Likelihood, recipe: Recipe, progress: Progress
+    train: Encoded, trusted: Encoded | None, objective: Objective, recipe: Recipe, progress: Progress
 ) -> Fitted:
     """`train` is this process's share. The trusted rows and the recipe are the same in every process."""
     generator = torch.Generator().manual_seed(recipe.seed)
     train, trusted = train.to(recipe.device), None if trusted is None else trusted.to(recipe.device)
-    trained = learn_training_rows(train, trusted, likelihood, recipe, generator, progress)
+    trained = learn_training_rows(train, trusted, objective, recipe, generator, progress)
     fit, comparison = trained.fit, None
 
     updated = Updated(fit.fold, fit.ridge.left_out)
@@ -96,7 +96,7 @@ def fit_network(
 def learn_training_rows(
     train: Encoded,
     trusted: Encoded | None,
-    likelihood: Likelihood,
+    objective: Objective,
     recipe: Recipe,
     generator: torch.Generator,
     progress: Progress,
@@ -114,7 +114,7 @@ def learn_training_rows(
     chances = train.y.new_ones(len(train)) if train.weights is None else train.weights.clone()
     chances[held] = 0
     budget = Budget.for_rows(shard.total - len(unseen), recipe.steps)
-    rows = (replace(train, weights=chances), unseen, likelihood)
+    rows = (replace(train, weights=chances), unseen, objective)
     warm_up(net.members, *rows, budget, generator, progress)
     if net.plain:
         warm_up(net.plain, *rows, budget.brief(), generator, progress, "Warming up the plain network")
@@ -122,6 +122,6 @@ def learn_training_rows(
     landmarks = [pooled(train.take(shard.draw(recipe.landmarks, generator))).x.to(device)]
     if trusted is not None:
         landmarks.append(trusted.x[Shard(0, len(trusted), len(trusted)).draw(recipe.landmarks, generator)])
-    fit = fit_training_rows(net, train, unseen, landmarks, likelihood, progress)
+    fit = fit_training_rows(net, train, unseen, landmarks, objective, progress)
     sample = shard.draw(_GAP_ROWS, generator)
     return Trained(net, fit, pooled(train.take(sample[~torch.isin(sample, held)])).to(device), shard.total)

@@ -9,7 +9,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from eigensieve.errors import InputError
-from eigensieve.objective.likelihoods import Gaussian, Likelihood, Softmax
+from eigensieve.objective.objective import CrossEntropy, Objective, SquaredError
 from eigensieve.posterior.intervals import Estimate, expected_brier_score, expected_squared_error
 from eigensieve.reading.cells import Floats, as_codes, as_numbers, count_spellings, is_categorical, spelling
 from eigensieve.reading.spellings import describe_respelling, find_spellings, learn_spellings, listed
@@ -24,7 +24,7 @@ _LARGEST_TARGET = 1e100
 @dataclass(frozen=True)
 class NumberLabels:
     metric: ClassVar[Literal["mse"]] = "mse"
-    likelihood: ClassVar[Likelihood] = Gaussian()
+    objective: ClassVar[Objective] = SquaredError()
 
     centre: float
     unit: float
@@ -63,7 +63,7 @@ class NumberLabels:
 @dataclass(frozen=True)
 class ClassLabels:
     metric: ClassVar[Literal["brier"]] = "brier"
-    likelihood: ClassVar[Likelihood] = Softmax()
+    objective: ClassVar[Objective] = CrossEntropy()
     unit: ClassVar[float] = 1.0
 
     classes: NDArray[Any]

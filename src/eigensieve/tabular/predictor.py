@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 import torch
 
-from eigensieve.objective.likelihoods import squared_errors
 from eigensieve.reading.cells import Floats
 from eigensieve.tabular.encoding import Encoding
 from eigensieve.tabular.fitting import Fitted
@@ -35,12 +34,12 @@ class Predictor(Generic[Labels]):
         """`columns` are those that the schema selects."""
         network = self.network if device.type == "cpu" else copy.deepcopy(self.network).to(device)
         outputs = network.outputs(torch.from_numpy(self.encoding.encode(columns, where)))
-        return self.labels.likelihood.predict(outputs).cpu().numpy()
+        return self.labels.objective.predict(outputs).cpu().numpy()
 
 
 def residual_sizes(fitted: Fitted, labels: NumberLabels | ClassLabels) -> Floats:
     """Sorted and unsigned, so that they say nothing about any one row."""
-    squares = squared_errors(labels.likelihood, fitted.left_out, fitted.targets).numpy()
+    squares = labels.objective.squared_errors(fitted.left_out, fitted.targets).numpy()
     if len(squares) < FEW_SCORED_ROWS:  # so few may all be lucky, so the training error counts as three more
         squares = squares + max(fitted.training_error - squares.mean(), 0) * 3 / (len(squares) + 3)
     return np.sort(np.sqrt(squares)) * labels.unit

@@ -35,7 +35,7 @@ class Prepared(Generic[Labels]):
 
     def architecture(self, width: int) -> Architecture:
         sizes = (self.encoding.width, self.encoding.continuous, self.train.y.shape[1], width)
-        classes = not self.labels.likelihood.is_gaussian
+        classes = isinstance(self.labels, ClassLabels)
         return Architecture.for_table(*sizes, classes=classes, trusted=self.trusted is not None)
 
 

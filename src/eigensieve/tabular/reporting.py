@@ -31,7 +31,7 @@ def build_report(data: Prepared[Any], fitted: Fitted) -> Report:
     groups = None if data.trusted is None or data.trusted.groups is None else data.trusted.groups.numpy()
 
     def scored(outputs: Tensor) -> Scored:
-        predicted, targets = labels.likelihood.predict(outputs).numpy(), fitted.targets.numpy()
+        predicted, targets = labels.objective.predict(outputs).numpy(), fitted.targets.numpy()
         if isinstance(labels, NumberLabels):
             predicted, targets = (each * labels.unit + labels.centre for each in (predicted, targets))
         return Scored(predicted, targets, groups, None if fitted.weights is None else fitted.weights.numpy())

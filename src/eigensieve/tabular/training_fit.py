@@ -14,7 +14,7 @@ from eigensieve.labelled import Encoded
 from eigensieve.linearized import Fold
 from eigensieve.modes.landmarks import Chunk, Modes, find_modes
 from eigensieve.modes.ridge import RidgeFit, ScoredRows, best_ridge
-from eigensieve.objective.likelihoods import Likelihood, at_outputs
+from eigensieve.objective.objective import Objective
 from eigensieve.parallel.shares import summed
 from eigensieve.posterior.kernels import unit_diagonal
 from eigensieve.progress import Progress
@@ -30,7 +30,7 @@ class TrainingFit:
 
     network: Linearization
     probe: Linearization
-    likelihood: Likelihood
+    objective: Objective
     kernels: dict[str, Weights]
     modes: Modes
     landmark_outputs: Tensor  # the network's own
@@ -55,7 +55,7 @@ class TrainingFit:
     def in_modes(self, fold: Fold, origin: Tensor | float = 0.0) -> Tensor:
         """The (modes, outputs) coefficients that give a fit's outputs at the landmarks, less `origin`."""
         outputs = fold.at(self.landmark_outputs, self.modes.landmarks) - origin
-        return self.modes.basis.T @ (outputs if self.likelihood.is_gaussian else outputs - outputs.mean(1, True))
+        return self.modes.basis.T @ self.objective.centred(outputs)
 
 
 def fit_training_rows(
@@ -63,7 +63,7 @@ def fit_training_rows(
     train: Encoded,
     unseen: Encoded,
     landmarks: Sequence[Tensor],
-    likelihood: Likelihood,
+    objective: Objective,
     progress: Progress,
 ) -> TrainingFit:
     """The ridge fit on every process's training rows, scored on those that the network was not trained on.
@@ -80,16 +80,16 @@ def fit_training_rows(
         for rows in row_slices(len(train), _CHUNK_ROWS):
             progress("Finding the modes", rows.start, len(train))
             chunk = train.take(rows)
-            density = at_outputs(likelihood, network.outputs(chunk.x), chunk.y, chunk.weights)
+            density = objective.log_density(network.outputs(chunk.x), chunk.y, chunk.weights)
             yield Chunk(probe.jacobian(chunk.x), density.gradient, density.curvature.unsqueeze(-1))
 
     rough = int(summed(torch.tensor(len(train)))) >= ROUGH_FROM_ROWS
     modes = find_modes(on_landmarks, weights, chunks(), train.y.shape[1], rough=rough)
     scored = ScoredRows(_features(modes, probe, unseen.x), network.outputs(unseen.x), unseen.y, unseen.weights)
-    ridge = best_ridge(modes, scored, likelihood)
+    ridge = best_ridge(modes, scored, objective)
     progress("Finding the modes", len(train), len(train))
     outputs, plain = network.outputs(x), net.plain_tangent()
-    return TrainingFit(network, probe, likelihood, kernels, modes, outputs, len(landmarks[0]), scored, ridge, plain)
+    return TrainingFit(network, probe, objective, kernels, modes, outputs, len(landmarks[0]), scored, ridge, plain)
 
 
 def _features(modes: Modes, probe: Linearization, x: Tensor) -> Tensor:

@@ -9,7 +9,6 @@ from torch import Tensor
 from eigensieve.kernel.jacobian import Jacobian
 from eigensieve.labelled import Encoded
 from eigensieve.linearized import Fold, combine
-from eigensieve.objective.likelihoods import at_outputs
 from eigensieve.posterior.kernels import variation
 from eigensieve.posterior.noise import relative_noise
 from eigensieve.posterior.posterior import Posterior, Shift
@@ -56,20 +55,20 @@ def departures_at(fit: TrainingFit, trusted: Encoded) -> Departures:
     base = trends[0]
 
     # Scaling about the rows that carry the information keeps a scale from doubling as an intercept.
-    curvature = at_outputs(fit.likelihood, base, trusted.y).curvature
+    curvature = fit.objective.log_density(base, trusted.y).curvature
     pivots = (trends * curvature).sum(1) / curvature.sum()
     folds = [replace(fold, intercept=fold.intercept - pivot) for fold, pivot in zip(folds, pivots, strict=True)]
 
     nuisances = nuisance_kernels(shapes.kernels[0], len(trusted), trusted.groups)
-    if fit.likelihood.is_gaussian:
+    if fit.objective.has_noise:
         nuisances[1].diagonal().copy_(relative_noise(fit.ridge.left_out[:, 0], fit.scored.targets[:, 0], base[:, 0]))
     shift = Shift(base, trends - pivots[:, None], torch.cat([shapes.kernels, nuisances]), trusted.groups)
     return Departures(shift, folds, replace(shapes, kernels=shift.kernels[: len(shapes.kernels)]), jacobian, features)
 
 
 def update(fit: TrainingFit, departures: Departures, targets: Tensor, generator: torch.Generator) -> Updated:
-    beliefs = shifted_or_not(departures.shift, targets, fit.likelihood, fit.error)
-    posterior = infer_stacked(departures.shift, beliefs, targets, fit.likelihood, generator)
+    beliefs = shifted_or_not(departures.shift, targets, fit.objective, fit.error)
+    posterior = infer_stacked(departures.shift, beliefs, targets, fit.objective, generator)
     return Updated(departures.fold(fit.fold, posterior), posterior.left_out)
 
 
@@ -77,7 +76,7 @@ def _shapes(fit: TrainingFit, jacobian: Jacobian, features: Tensor, linear: Fold
     yield open_modes(fit.modes, features, _OPEN_BELOW)
     yield any_change(jacobian, fit.kernels["untrained"])
     yield any_change(jacobian, fit.kernels["additive"])
-    if fit.likelihood.is_gaussian:
+    if fit.objective.has_noise:
         # Each column's slope may change in proportion to itself, so one that misled training can be dropped alone.
         scaled = x * linear.tangent[SLOPES].flatten().square()
         yield Shape(scaled @ x.to(scaled).T, lambda duals: {SLOPES: (duals.T @ scaled).unsqueeze(1)})

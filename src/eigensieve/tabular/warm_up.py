@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.func import functional_call, vmap
 
 from eigensieve.labelled import Encoded
-from eigensieve.objective.likelihoods import Likelihood, at_outputs, mean_squared_error
+from eigensieve.objective.objective import Objective
 from eigensieve.parallel.group import processes, rank
 from eigensieve.parallel.shares import agreed, summed
 from eigensieve.progress import Progress
@@ -70,7 +70,7 @@ def warm_up(
     members: nn.ModuleList,
     train: Encoded,
     held_out: Encoded,
-    likelihood: Likelihood,
+    objective: Objective,
     budget: Budget,
     generator: torch.Generator,
     progress: Progress,
@@ -94,8 +94,8 @@ def warm_up(
         if batches.row_weight:
             batch = train.take(batches.draw())
             outputs = run(live, batch.x)
-            density = at_outputs(likelihood, outputs.detach(), batch.y.to(outputs))
-            outputs.backward(-batches.row_weight * density.gradient)
+            gradient = objective.gradient(outputs.detach(), batch.y.to(outputs))
+            outputs.backward(batches.row_weight / objective.nat * gradient)
         _sum_gradients(live)
         optimizer.step()
         rates.step()
@@ -106,7 +106,7 @@ def warm_up(
 
         progress(stage, step, steps)
         outputs = run(average, held_out.x.expand(len(members), -1, -1)).mean(0)
-        error = agreed(mean_squared_error(likelihood, outputs, held_out.y, held_out.weights))
+        error = agreed(objective.mean_squared_error(outputs, held_out.y, held_out.weights))
         if error < best.error:
             best = _Checkpoint(error, step, {name: tensor.clone() for name, tensor in average.items()})
         elif step > best.step + _PATIENCE * steps_per_check and error > 1.03 * best.error:
