@@ -13,7 +13,7 @@ from torch import distributed, nn
 import eigensieve as es
 from eigensieve.cli import main
 from eigensieve.kernel.linearization import Linearization
-from eigensieve.modes.landmarks import Chunk, find_modes
+from eigensieve.modes.landmarks import Chunk, landmark_modes
 from eigensieve.parallel.group import process_group
 from samples import classifier, graded, regressor, table
 
@@ -37,7 +37,7 @@ def sums(share):
     linearization = Linearization(net)
     landmarks = linearization.jacobian(everything[:20])
     chunks = [Chunk(linearization.jacobian(x), y, y.square()[..., None])] if len(y) else []
-    modes = find_modes(landmarks, dict.fromkeys(landmarks.shapes, 1.0), chunks)
+    modes = landmark_modes(landmarks, dict.fromkeys(landmarks.shapes, 1.0), chunks)
     return torch.cat([modes.eigenvalues, (modes.basis @ modes.pull)[:, 0]])
 
 

@@ -1,8 +1,9 @@
 """A network plus a first-order change of its weights."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+import torch
 from torch import Tensor, nn
 
 from eigensieve.kernel.block import Tangent
@@ -10,6 +11,9 @@ from eigensieve.kernel.function import Readout
 from eigensieve.kernel.jacobian import Jacobian
 from eigensieve.kernel.linearization import Linearization
 from eigensieve.kernel.rows import Inputs, in_chunks
+
+Sizes = Mapping[str, torch.Size]
+"""Of the trainable parameters, by name."""
 
 
 @dataclass(frozen=True)
@@ -82,6 +86,17 @@ class LinearizedModel(nn.Module):
 
 def trainable_weights(net: nn.Module) -> Tangent:
     return {name: tensor.detach() for name, tensor in net.named_parameters() if tensor.requires_grad}
+
+
+def flatten(tangent: Tangent, shapes: Sizes) -> Tensor:
+    """A vector of shape (..., parameters), keeping any leading dimensions."""
+    parts = [(tangent[name], shape) for name, shape in shapes.items()]
+    return torch.cat([part.reshape(*part.shape[: part.dim() - len(shape)], shape.numel()) for part, shape in parts], -1)
+
+
+def unflatten(vector: Tensor, shapes: Sizes) -> Tangent:
+    parts = vector.split([shape.numel() for shape in shapes.values()], dim=-1)
+    return {name: part.reshape(part.shape[:-1] + shapes[name]) for name, part in zip(shapes, parts, strict=True)}
 
 
 def _buffer_name(parameter: str) -> str:

@@ -6,8 +6,7 @@ import torch
 from torch import nn
 
 import eigensieve as es
-from eigensieve.gap.curvature import lanczos
-from eigensieve.gap.langevin import sweeps
+from eigensieve.gap.langevin import modes_at, sweeps
 from eigensieve.gap.moments import Moments
 from eigensieve.gap.problem import Problem
 from eigensieve.kernel.linearization import Linearization
@@ -110,9 +109,9 @@ def test_lanczos_matches_the_dense_fisher(loss):
     y = labels(loss, x[:, :3])
     fisher = dense_terms(net, x, y, loss, 0.02)[-1]
     problem, start = Problem(net, (x, y), loss, 0.02, chunk_rows=10), torch.randn(len(fisher)).double()
-    found = lanczos(problem, problem.weights, start, lambda quadrature: quadrature.inverse_form(0.5))
+    found = modes_at(problem, problem.weights, start, lambda modes: float(modes.pull @ modes.step(0.5)))
     assert found.top + 0.5 == approx(torch.linalg.eigvalsh(fisher)[-1], rel=1e-4)
-    assert found.inverse_form(0.5) == approx(start @ fisher.inverse() @ start, rel=0.02)
+    assert float(found.pull @ found.step(0.5)) == approx(start @ fisher.inverse() @ start, rel=0.02)
 
 
 @pytest.mark.parametrize("name", ["unused layer", "embedding, sparse", "embedding, max norm", "convolution"])

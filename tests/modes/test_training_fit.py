@@ -3,10 +3,12 @@ import torch
 
 from eigensieve.kernel.linearization import Linearization
 from eigensieve.kernel.rows import row_slices
-from eigensieve.modes.landmarks import Chunk, find_modes
-from eigensieve.modes.ridge import ScoredRows, fit_ridge
-from eigensieve.modes.spectrum import decompose
+from eigensieve.labelled import Labelled
+from eigensieve.modes.landmarks import Chunk, landmark_modes
+from eigensieve.modes.leverage import Influence
+from eigensieve.modes.modes import decompose
 from eigensieve.objective.objective import CrossEntropy, SquaredError
+from eigensieve.tabular.ridge import fit_ridge
 from kernel_cases import mlp
 from oracle import assert_close, dense_jacobian
 
@@ -35,11 +37,11 @@ class Problem:
             Chunk(jacobian.take(rows), density.gradient[rows], density.curvature[rows, None])
             for rows in row_slices(ROWS, 7)
         )
-        self.modes = find_modes(
+        self.modes = landmark_modes(
             jacobian.take(slice(landmarks)), dict.fromkeys(jacobian.shapes, 1.0), chunks, self.targets.shape[1]
         )
-        scored = ScoredRows(self.modes.features(jacobian), self.outputs, self.targets, weights)
-        self.fit = fit_ridge(self.modes, scored, objective, RIDGE)
+        influence = Influence(self.modes, self.modes.features(jacobian)[:, None])
+        self.fit = fit_ridge(influence, Labelled(self.x, self.targets, weights), self.outputs, objective, RIDGE)
 
     def solve(self, design, rows=slice(None)):
         hessian = design[rows].T @ (self.curvature[rows] * design[rows]) + RIDGE * torch.eye(design.shape[1]).double()
@@ -78,6 +80,5 @@ def test_leave_one_out_equals_refitting(objective, landmarks):
 
 def test_the_cutoff_drops_exactly_the_null_space():
     factor = torch.randn(9, 4).double()
-    spectrum = decompose(factor @ factor.T)
-    assert_close(spectrum.eigenvalues, torch.linalg.svdvals(factor).square())
-    assert decompose(torch.zeros(3, 3).double()).eigenvalues.shape == (0,)
+    assert_close(decompose(factor @ factor.T)[0], torch.linalg.svdvals(factor).square())
+    assert decompose(torch.zeros(3, 3).double())[0].shape == (0,)

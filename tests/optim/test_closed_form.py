@@ -11,8 +11,8 @@ from eigensieve import filters
 from eigensieve.kernel.linearization import Linearization
 from eigensieve.labelled import Labelled
 from eigensieve.objective.objective import objective_named
+from eigensieve.optim.batch import Batch
 from eigensieve.optim.damping import CANDIDATES, left_out_losses
-from eigensieve.optim.fisher import Fisher
 from literal import NOISE, Linearised, network, rows, weights
 from oracle import assert_close, dense_jacobian
 
@@ -91,14 +91,14 @@ def test_self_distillation_equals_distilling(rounds):
 @pytest.mark.parametrize(("loss", "outputs"), [("mse", 2), ("cross_entropy", 3), ("binary_cross_entropy", 1)])
 def test_the_left_out_loss_equals_refitting_without_each_row(loss, outputs):
     net, (x, y), damping = network(outputs), rows(6, outputs, loss), 0.1
-    fisher, left_out = Fisher(Linearization(net), Labelled(x, y), objective_named(loss)), []
+    batch, left_out = Batch(Linearization(net), Labelled(x, y), objective_named(loss)), []
     for row in range(6):
         others = x[torch.arange(6) != row], y[torch.arange(6) != row]
         mean_eigenvalue = literal.gauss_newton_step(net, *others, loss, 0)[1].sum() / (5 * outputs)
-        step = literal.gauss_newton_step(net, *others, loss, damping * fisher.mean_eigenvalue / mean_eigenvalue)[0]
+        step = literal.gauss_newton_step(net, *others, loss, damping * batch.modes.mean_eigenvalue / mean_eigenvalue)[0]
         left_out.append(net(x[row]).detach() + 0.5 * dense_jacobian(net, x[[row]]) @ step)
-    found = left_out_losses(fisher, lr=0.5)[CANDIDATES.index(damping)]
-    assert float(found) == pytest.approx(fisher.mean_loss(torch.stack(left_out)))
+    found = left_out_losses(batch, lr=0.5)[CANDIDATES.index(damping)]
+    assert float(found) == pytest.approx(batch.mean_loss(torch.stack(left_out)))
 
 
 def test_the_default_damping_follows_the_noise():

@@ -34,7 +34,7 @@ def fitted(objective, outputs):
 
 def test_the_estimators_network_needs_no_per_row_gradients():
     *_, fit = fitted(SquaredError(), 1)
-    assert {type(block) for block in fit.modes.landmarks.blocks} == {LinearBlock}
+    assert {type(block) for block in fit.modes.span.blocks} == {LinearBlock}
 
 
 @pytest.mark.parametrize(
@@ -48,7 +48,7 @@ def test_the_folded_model_is_the_dense_posterior_mean(objective, outputs, monkey
     posterior = seen["posterior"]
 
     def columns(weights):
-        shapes = fit.modes.landmarks.shapes
+        shapes = fit.modes.span.shapes
         return flat(
             {name: torch.full(shape, weights.get(name, 0.0), dtype=torch.float64) for name, shape in shapes.items()}
         )
@@ -82,7 +82,7 @@ def test_the_folded_model_is_the_dense_posterior_mean(objective, outputs, monkey
     kernels = [on_x * root @ torch.linalg.solve(fisher + 10 * identity, (on_x[:9] * root).T)]
     kernels += [on_x * columns(fit.kernels[name]) @ on_x[:9].T for name in ("untrained", "additive")]
     if objective.has_noise:
-        shapes = fit.modes.landmarks.shapes
+        shapes = fit.modes.span.shapes
         is_slope = flat({name: torch.full(shape, name == "linear.0.weight") for name, shape in shapes.items()})
         kernels.append(line * (is_slope * slopes[:, 0]).square() @ line[:9].T)
     assert len(kernels) == len(posterior.duals) - 2

@@ -17,7 +17,7 @@ from eigensieve.kernel.linearization import Linearization
 from eigensieve.kernel.rows import Inputs, map_tensors, row_slices, take_rows
 from eigensieve.labelled import read_rows
 from eigensieve.linearized import Fold
-from eigensieve.modes.landmarks import Chunk, find_modes
+from eigensieve.modes.landmarks import Chunk, landmark_modes
 from eigensieve.objective.objective import LossName, Objective, SquaredError, objective_named
 from eigensieve.parallel.shares import Shard, own_share, pooled, summed
 from eigensieve.posterior.intervals import Estimate, expected_brier_score, expected_squared_error
@@ -81,7 +81,7 @@ def adapt(
     (weights,) = unit_diagonal(landmarks, [_layers(landmarks)])
     chunk_rows = min(math.ceil(_CHUNK_SLOTS / outputs), size.chunk_rows)
     training = _TrainingRows(linearization, x, y, objective, chunk_rows)
-    modes = find_modes(landmarks, weights, training)
+    modes = landmark_modes(landmarks, weights, training)
     features = modes.features(on_trusted)
 
     if loss == "mse":

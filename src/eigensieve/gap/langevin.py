@@ -1,21 +1,22 @@
 """Langevin functional variance: the variance of each row's log likelihood along chains on the real network."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import islice
 
 import torch
 from torch import Tensor
 
 from eigensieve.errors import InputError
-from eigensieve.gap.curvature import Quadrature, lanczos
 from eigensieve.gap.moments import Moments
-from eigensieve.gap.optimum import decay_notes, decrement
-from eigensieve.gap.per_row import hessian_root
 from eigensieve.gap.problem import Problem, one_nat
 from eigensieve.gap.result import Finding, waic
 from eigensieve.gap.schedule import ChainPlan, Langevin
 from eigensieve.kernel.rows import Rows
+from eigensieve.modes.lanczos import lanczos_modes
+from eigensieve.modes.modes import Modes
+from eigensieve.objective.whitening import Whitening
 from eigensieve.progress import Progress
 
 _PROBES = 3
@@ -33,11 +34,11 @@ def langevin_variance(problem: Problem, settings: Langevin, generator: torch.Gen
 
     loss_gradient, _ = problem.loss_gradient(problem.weights)
     slope = _settled(problem, loss_gradient + problem.ridge * problem.weights)
-    notes = decay_notes(problem, loss_gradient)
+    notes = problem.decay_notes(loss_gradient)
     known = {
         "step_size": plan.step_size,
         "steps": plan.sweeps * plan.batches,
-        "decrement": decrement(problem, slope.inverse_form(problem.ridge)),
+        "decrement": problem.decrement(_inverse_form(slope, problem.ridge)),
         "mean_leverage": parameters / problem.outputs.numel(),
         "step_bias": plan.step_bias(),
         "unreached": plan.unreached(),
@@ -69,23 +70,33 @@ def langevin_variance(problem: Problem, settings: Langevin, generator: torch.Gen
 
 def _hat_spectrum(problem: Problem, generator: torch.Generator) -> tuple[Tensor, Tensor]:
     """Eigenvalues of `F`, and how many effective parameters lie near each, by Hutchinson's random probes."""
-    root = hessian_root(problem.objective.hessian(problem.outputs))
+    hessian = problem.objective.hessian(problem.outputs)
 
     def random_cotangent(outputs: Tensor, rows: Rows) -> Tensor:
-        return (root[rows] * normal_like(outputs, generator).sign()[:, None, :]).sum(-1)
+        return Whitening.of(hessian[rows]).transpose(normal_like(outputs, generator).sign())
 
     probes = [_settled(problem, problem.pull_back(problem.weights, random_cotangent)[0]) for _ in range(_PROBES)]
-    nodes = torch.cat([probe.nodes for probe in probes])
+    nodes = torch.cat([probe.eigenvalues for probe in probes])
     if not len(nodes):
         raise InputError(
             "The loss has no curvature at these weights, so there is no posterior to sample. Check that the trainable "
             "parameters reach the outputs, and that the logits are not saturated."
         )
-    return nodes, torch.cat([probe.masses for probe in probes]) / (nodes + problem.ridge) / _PROBES
+    return nodes, torch.cat([probe.pull.square() for probe in probes]) / (nodes + problem.ridge) / _PROBES
 
 
-def _settled(problem: Problem, start: Tensor) -> Quadrature:
-    return lanczos(problem, problem.weights, start, lambda quadrature: quadrature.inverse_form(problem.ridge))
+def modes_at(problem: Problem, weights: Tensor, start: Tensor, settles: Callable[[Modes], float]) -> Modes:
+    product = partial(problem.fisher_times, weights)
+    return lanczos_modes(product, start, problem.shapes, settles, keep_null=problem.ridge > 0)
+
+
+def _settled(problem: Problem, start: Tensor) -> Modes:
+    return modes_at(problem, problem.weights, start, lambda modes: _inverse_form(modes, problem.ridge))
+
+
+def _inverse_form(modes: Modes, ridge: float) -> float:
+    """`start^T (F + ridge I)^-1 start`."""
+    return float(modes.pull @ modes.step(ridge))
 
 
 def _sample(
@@ -105,7 +116,7 @@ def _sample(
             if sweep >= plan.discarded:
                 moments.add(chain, sweep - plan.discarded, losses / nat)
             if last:
-                here = lanczos(problem, weights, normal_like(weights, generator), lambda quadrature: quadrature.top)
+                here = modes_at(problem, weights, normal_like(weights, generator), lambda modes: modes.top)
                 top = max(top, (here.top + problem.ridge) / nat)
     return moments, top
 

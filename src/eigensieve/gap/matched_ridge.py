@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from eigensieve.gap.fisher import Fisher
+from eigensieve.modes.modes import Modes
 
 _DECADES, _RIDGES_A_DECADE = (3, -10), 30  # around the top eigenvalue
 
@@ -20,18 +20,16 @@ class MatchedRidge:
     unexplained: float  # the share of the network's outputs, in squares, that the ridge fit does not reproduce
 
 
-def match_ridge(fisher: Fisher) -> MatchedRidge:
-    """The ridge at which a fit from zero in the tangent kernel has learned as much of the labels as the network has."""
-    eigenvalues = fisher.eigenvalues
-    # Both are whitened by W and resolved into modes; the labels are the working response of a Newton step.
-    weighted = (fisher.hessian @ fisher.problem.outputs[..., None])[..., 0]
-    both = torch.stack([weighted, weighted - fisher.gradient])
-    fitted, labels = torch.tensordot(both, fisher.response, dims=2) / eigenvalues.sqrt()
-    return match_modes(eigenvalues, fitted, labels)
+def match_ridge(modes: Modes, fitted: Tensor, pull: Tensor) -> MatchedRidge:
+    """The ridge at which a fit from zero along the modes has learned as much of the labels as the network has.
 
-
-def match_modes(eigenvalues: Tensor, fitted: Tensor, labels: Tensor) -> MatchedRidge:
-    """The same, from the network's outputs and the labels along each mode."""
+    `fitted` are the coefficients of the network's outputs, and `pull` is what the rows still ask of it.
+    """
+    seen = modes.eigenvalues > 0
+    eigenvalues = modes.eigenvalues[seen].repeat_interleave(fitted[:1].numel())
+    # Both are whitened; the labels are the working response of a Newton step.
+    fitted = eigenvalues.sqrt() * fitted[seen].flatten()
+    labels = fitted + pull[seen].flatten() / eigenvalues.sqrt()
     if not len(eigenvalues):
         return MatchedRidge(math.inf, math.inf)
     count = (_DECADES[0] - _DECADES[1]) * _RIDGES_A_DECADE

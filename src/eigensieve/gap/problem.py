@@ -6,13 +6,18 @@ import torch
 from torch import Tensor, nn
 
 from eigensieve.errors import InputError
-from eigensieve.kernel.block import Tangent
 from eigensieve.kernel.data import Data
 from eigensieve.kernel.function import Readout, RowFunction
 from eigensieve.kernel.memory import measure_rows
 from eigensieve.kernel.rows import Rows, check_finite, row_slices, take_rows
 from eigensieve.labelled import read_rows
+from eigensieve.linearized import flatten, unflatten
+from eigensieve.modes.leverage import times
 from eigensieve.objective.objective import LossName, objective_named
+
+_NUDGE = 1e-8  # relative to the weights: the square root of float64's precision
+# Of the training loss. A disagreement about the penalty that is worth less is within an optimiser's tolerance.
+_NEGLIGIBLE = 1e-3
 
 
 class Problem:
@@ -40,7 +45,8 @@ class Problem:
 
         self._function = RowFunction(net, readout, torch.float64)
         self._chunk_rows = chunk_rows or measure_rows(self._function, self.x).chunk_rows
-        self.weights = self.flatten(self._function.parameters)
+        self.shapes = {name: tensor.shape for name, tensor in self._function.parameters.items()}
+        self.weights = flatten(self._function.parameters, self.shapes)
         self.outputs = self.outputs_at(self.weights)
         check_finite(self.outputs, "The module's outputs")
         self._check_rows_are_independent()
@@ -48,25 +54,11 @@ class Problem:
         self.losses = self.objective.loss(self.outputs, self.targets)
         self.training_loss = float(self.losses.mean())
 
-    def flatten(self, tangent: Tangent) -> Tensor:
-        """A vector of shape (..., parameters), keeping any leading dimensions."""
-        parts = [(tangent[name], like) for name, like in self._function.parameters.items()]
-        return torch.cat(
-            [part.reshape(*part.shape[: part.dim() - like.dim()], like.numel()) for part, like in parts], -1
-        )
-
-    def unflatten(self, weights: Tensor) -> Tangent:
-        named = self._function.parameters
-        parts = weights.split([like.numel() for like in named.values()], dim=-1)
-        return {
-            name: part.reshape(part.shape[:-1] + named[name].shape) for name, part in zip(named, parts, strict=True)
-        }
-
     def chunks(self) -> list[slice]:
         return list(row_slices(self.rows, self._chunk_rows))
 
     def outputs_at(self, weights: Tensor, chunks: Sequence[Rows] = ()) -> Tensor:
-        named = self.unflatten(weights)
+        named = unflatten(weights, self.shapes)
         return torch.cat([self._function(take_rows(self.x, rows), named) for rows in chunks or self.chunks()])
 
     @torch.enable_grad()
@@ -74,7 +66,7 @@ class Problem:
         self, weights: Tensor, cotangent: Callable[[Tensor, Rows], Tensor], chunks: Sequence[Rows] = ()
     ) -> tuple[Tensor, Tensor]:
         """`J^T a` and the outputs, from one pass over `chunks` or all the rows. `a` is `cotangent(outputs, rows)`."""
-        live = {name: part.clone().requires_grad_() for name, part in self.unflatten(weights).items()}
+        live = {name: part.clone().requires_grad_() for name, part in unflatten(weights, self.shapes).items()}
         total, seen = torch.zeros_like(weights), []
         for rows in chunks or self.chunks():
             outputs = self._function(take_rows(self.x, rows), live)
@@ -92,6 +84,16 @@ class Problem:
             weights, lambda outputs, rows: self.objective.gradient(outputs, self.targets[rows]), chunks
         )
 
+    def fisher_times(self, weights: Tensor, direction: Tensor) -> Tensor:
+        """`F v` for a unit vector. `J v` is a finite difference, which unlike forward mode works for every layer."""
+        nudge = _NUDGE * (1 + float(weights.norm()))
+        nudged = self.outputs_at(weights + nudge * direction)
+
+        def weighted_change(outputs: Tensor, rows: Rows) -> Tensor:
+            return times(self.objective.hessian(outputs), nudged[rows] - outputs) / nudge
+
+        return self.pull_back(weights, weighted_change)[0]
+
     def noise_variance(self, effective_parameters: float) -> float | None:
         """As stated, or else from the residuals and the freedom that the fit has left them. None for cross-entropy."""
         if not self.objective.has_noise or self._noise_variance is not None:
@@ -103,6 +105,30 @@ class Problem:
     def rounding(self) -> float:
         """A loss so small that float32 weights could not tell it from none."""
         return 1e-12 * float(self.targets.square().mean()) + 1e-100
+
+    def decrement(self, promised: float) -> float:
+        """What a Gauss-Newton step would save, over the training loss. `promised` is `G^T (F + ridge I)^-1 G`."""
+        return promised / 2 / self.rows / max(self.training_loss, self.rounding)
+
+    def implied_decay(self, loss_gradient: Tensor) -> float:
+        """The weight decay that would balance the loss's pull along the weights, as it must at a minimum."""
+        size = float(self.weights.square().sum())
+        return -float(self.weights @ loss_gradient) / self.rows / size if size else self.weight_decay
+
+    def decay_notes(self, loss_gradient: Tensor) -> tuple[str, ...]:
+        stated, implied = self.weight_decay, self.implied_decay(loss_gradient)
+        at_stake = abs(implied - stated) * float(self.weights.square().sum()) / 2
+        if stated / 2 <= implied <= 2 * stated or at_stake <= _NEGLIGIBLE * max(self.training_loss, self.rounding):
+            return ()
+        cause = (
+            "training stopped early, or with another regulariser such as dropout"
+            if implied > stated
+            else "AdamW, whose weight decay is not this penalty, or training that had not settled"
+        )
+        return (
+            f"The weights contradict weight_decay={stated:g}: they balance a weight decay of {implied:.2g}. That is "
+            f"typical of {cause}.",
+        )
 
     def _check_rows_are_independent(self) -> None:
         half = slice(min(self.rows, self._chunk_rows, 8) // 2 or 1)

@@ -18,8 +18,8 @@ from eigensieve.labelled import read_rows
 from eigensieve.linearized import Fold, LinearizedModel
 from eigensieve.modes.gains import Filter, check_filter
 from eigensieve.objective.objective import LossName, objective_named
+from eigensieve.optim.batch import Batch
 from eigensieve.optim.damping import Damping, best_candidate, check_damping, left_out_losses
-from eigensieve.optim.fisher import Fisher
 
 _CHUNK_ROWS = 1024
 
@@ -48,14 +48,14 @@ class Solution(LinearizedModel):
         net: nn.Module,
         readout: Readout | None,
         loss: LossName,
-        fisher: Fisher,
+        batch: Batch,
         tangent: Tangent,
         gains: Tensor,
         damping: float,
     ) -> None:
-        super().__init__(net, Fold(gains.new_ones(()), tangent, torch.zeros_like(fisher.outputs[0])), readout)
+        super().__init__(net, Fold(gains.new_ones(()), tangent, torch.zeros_like(batch.outputs[0])), readout)
         self._loss, self.damping = loss, damping
-        self.register_buffer("eigenvalues", fisher.eigenvalues, persistent=False)
+        self.register_buffer("eigenvalues", batch.eigenvalues, persistent=False)
         self.register_buffer("gains", gains, persistent=False)
 
     def risk(self, data: Data) -> Risk:
@@ -99,14 +99,14 @@ def solve(
         raise InputError(f"time is {time!r}. Give a number from 0 up, or math.inf for the limit.")
     net, objective, lr = copy.deepcopy(net), objective_named(loss), -math.expm1(-time)
     linearization = Linearization(net, readout)
-    fisher = Fisher(linearization, read_rows(train, "train"), objective)
+    batch = Batch(linearization, read_rows(train, "train"), objective)
     judge = (
-        None if trusted is None or filter is None else Fisher(linearization, read_rows(trusted, "trusted"), objective)
+        None if trusted is None or filter is None else Batch(linearization, read_rows(trusted, "trusted"), objective)
     )
     # The full step is scored, so that every time lies on one path.
-    chosen = best_candidate(left_out_losses(fisher, 1.0)) if damping == "auto" else damping
-    gains = fisher.gains(filter, judge, chosen, lr)
-    tangent = fisher.tangent(-lr * gains * fisher.shrinkage(chosen) * fisher.residual())
+    chosen = best_candidate(left_out_losses(batch, 1.0)) if damping == "auto" else damping
+    gains = batch.gains(filter, judge, chosen, lr)
+    tangent = batch.tangent(-lr * gains * batch.shrinkage(chosen) * batch.residual())
     if not all(direction.isfinite().all() for direction in tangent.values()):
         raise InputError("The solution is not finite. The labels or the gains are huge: scale them, or raise damping.")
-    return Solution(net, readout, loss, fisher, tangent, gains, chosen)
+    return Solution(net, readout, loss, batch, tangent, gains, chosen)

@@ -7,9 +7,11 @@ from typing import Literal
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from eigensieve.errors import InputError
-from eigensieve.optim.fisher import Fisher
+from eigensieve.modes.leverage import left_out_residuals
+from eigensieve.optim.batch import Batch
 
 Damping = float | Literal["auto"]
 
@@ -27,18 +29,19 @@ def check_damping(damping: object) -> None:
         raise InputError(f'damping is {damping!r}. Give "auto", or a ridge from 0 up, relative to the mean eigenvalue.')
 
 
-def left_out_losses(fisher: Fisher, lr: float) -> Tensor:
+def left_out_losses(batch: Batch, lr: float) -> Tensor:
     """For each candidate, the mean loss of the rows when each takes the step that the others would take."""
-    rows, outputs = fisher.outputs.shape
-    eigenvalues, vectors = fisher.spectrum.eigenvalues, fisher.spectrum.eigenvectors.unflatten(0, (rows, outputs))
-    ridges = eigenvalues.new_tensor(CANDIDATES) * (fisher.mean_eigenvalue or 1.0)
+    rows, outputs = batch.outputs.shape
+    vectors = batch.modes.vectors.unflatten(0, (rows, outputs))
+    eigenvalues = functional.pad(batch.eigenvalues, (0, rows * outputs - len(batch.eigenvalues)))
+    ridges = eigenvalues.new_tensor(CANDIDATES) * (batch.modes.mean_eigenvalue or 1.0)
     unfitted = ridges / (eigenvalues[:, None] + ridges)  # (modes, candidates)
-    residual = fisher.whitened(fisher.outputs)
+    residual = batch.whitened(batch.outputs)
     remaining = vectors @ (unfitted * torch.tensordot(residual, vectors, dims=2)[:, None])
     own_share = torch.stack([(vectors[:, [output]] * vectors) @ unfitted for output in range(outputs)], dim=1)
-    left_out = torch.linalg.solve(own_share.movedim(-1, 0), remaining.movedim(-1, 0)[..., None])[..., 0]
-    moved = fisher.outputs + lr * fisher.whitening.undo(left_out - residual)
-    return fisher.objective.loss(moved, fisher.targets).mean(-1)
+    left_out = left_out_residuals(own_share.movedim(-1, 0), remaining.movedim(-1, 0)[..., None])[..., 0]
+    moved = batch.outputs + lr * batch.whitening.undo(left_out - residual)
+    return batch.objective.loss(moved, batch.targets).mean(-1)
 
 
 def best_candidate(losses: Tensor) -> float:
@@ -64,9 +67,9 @@ def rising(damping: float) -> Iterator[float]:
         damping, factor = damping * factor, factor * 2
 
 
-def shortfall(fisher: Fisher, residual: Tensor, moves: Tensor, before: float, after: float) -> float:
+def shortfall(batch: Batch, residual: Tensor, moves: Tensor, before: float, after: float) -> float:
     """The share of a step's predicted progress that did not happen: 0 for a linear network under squared error."""
-    scale = fisher.objective.nat / 2 / len(fisher.outputs)
+    scale = batch.objective.nat / 2 / len(batch.outputs)
     length = scale * float(moves.square().sum())
     predicted = length + scale * 2 * float(moves @ residual)
     # A filter may steer uphill on purpose, so a step is also credited with its length.

@@ -19,6 +19,7 @@ from eigensieve.labelled import Labelled, read_rows
 from eigensieve.linearized import trainable_weights
 from eigensieve.modes.gains import Filter
 from eigensieve.objective.objective import LossName, objective_named
+from eigensieve.optim.batch import Batch
 from eigensieve.optim.damping import (
     Damping,
     least_for_noise,
@@ -28,7 +29,6 @@ from eigensieve.optim.damping import (
     rising,
     shortfall,
 )
-from eigensieve.optim.fisher import Fisher
 from eigensieve.optim.stepping import Options, State, StepInfo, checked_lr
 from eigensieve.optim.weights import copy_weights, holding, moved_weights, set_weights
 from eigensieve.parallel.shares import agreed
@@ -78,7 +78,7 @@ class NaturalGradient(torch.optim.Optimizer):
         self._net = net
         self._options = Options(objective_named(loss), filter, damping, refresh, fisher_rows, seed, readout)
         self._state = State()
-        self._fisher: Fisher | None = None
+        self._batch: Batch | None = None
 
     def step(self, x: Inputs, y: Tensor, trusted: Data | None = None) -> StepInfo:  # type: ignore[override]
         """One step on these rows. Only the filter looks at `trusted`. If this raises, nothing has changed.
@@ -89,26 +89,26 @@ class NaturalGradient(torch.optim.Optimizer):
         stale = None if options.refreshes_at(state.steps) else state.anchor
         if stale is None:
             (x, y), weights = self._draw((x, y), "The batch"), copy_weights(self._net)
-            fisher = self._fisher_at(weights, x, y)
+            batch = self._batch_at(weights, x, y)
             trusted = None if options.filter is None else trusted
-            judge = None if trusted is None else self._fisher_at(weights, *self._draw(trusted, "trusted"))
+            judge = None if trusted is None else self._batch_at(weights, *self._draw(trusted, "trusted"))
             if options.damping == "auto":
-                state = _guarded_against_noise(state, fisher, _column_sums(x, y), lr)
-            outputs, gains_at = fisher.outputs, partial(fisher.gains, options.filter, judge, lr=lr)
-            trial = self._search(fisher, x, outputs, gains_at, lr, state.damping)
+                state = _guarded_against_noise(state, batch, _column_sums(x, y), lr)
+            outputs, gains_at = batch.outputs, partial(batch.gains, options.filter, judge, lr=lr)
+            trial = self._search(batch, x, outputs, gains_at, lr, state.damping)
             state = replace(state, damping=trial.next_damping)
         else:
             x, y, weights, gains = stale
-            fisher, outputs = self._fisher or self._fisher_at(weights, x, y), self._outputs(x)
-            trial = self._search(fisher, x, outputs, lambda _: gains.to(outputs), lr, state.damping)
+            batch, outputs = self._batch or self._batch_at(weights, x, y), self._outputs(x)
+            trial = self._search(batch, x, outputs, lambda _: gains.to(outputs), lr, state.damping)
 
         chosen = trainable_weights(self._net) | trial.weights
         set_weights(self._net, {name: agreed(tensor) for name, tensor in chosen.items()})
         self._state = replace(state, steps=state.steps + 1, anchor=None)
         if options.refresh != 1:
-            self._fisher, self._state = fisher, replace(self._state, anchor=(x, y, weights, trial.gains))
-        loss, refreshed = fisher.mean_loss(outputs), stale is None
-        return StepInfo(loss, fisher.eigenvalues.clone(), trial.gains.clone(), trial.damping, refreshed)
+            self._batch, self._state = batch, replace(self._state, anchor=(x, y, weights, trial.gains))
+        loss, refreshed = batch.mean_loss(outputs), stale is None
+        return StepInfo(loss, batch.eigenvalues.clone(), trial.gains.clone(), trial.damping, refreshed)
 
     def state_dict(self) -> dict[str, Any]:
         # Kept apart from the per-parameter state, which torch would round to each parameter's dtype on loading.
@@ -130,23 +130,23 @@ class NaturalGradient(torch.optim.Optimizer):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)  # load_state_dict comes through here as well
-        self._fisher = None
+        self._batch = None
 
     def _search(
-        self, fisher: Fisher, x: Inputs, outputs: Tensor, gains_at: Callable[[float], Tensor], lr: float, first: float
+        self, batch: Batch, x: Inputs, outputs: Tensor, gains_at: Callable[[float], Tensor], lr: float, first: float
     ) -> _Trial:
         """A fixed damping is taken as it is. "auto" rises from `first` until the step does what was predicted."""
-        loss, residual, fixed = fisher.mean_loss(outputs), fisher.residual(outputs), self._options.damping
+        loss, residual, fixed = batch.mean_loss(outputs), batch.residual(outputs), self._options.damping
         for damping in rising(first) if fixed == "auto" else [fixed]:
             gains = gains_at(damping)
-            moves = -lr * gains * fisher.shrinkage(damping) * residual
-            weights = moved_weights(self._net, fisher.tangent(moves))
+            moves = -lr * gains * batch.shrinkage(damping) * residual
+            weights = moved_weights(self._net, batch.tangent(moves))
             _check_finite(weights, loss)
             if fixed != "auto":
                 return _Trial(weights, gains, damping, first)
             with holding(self._net, weights):
-                after = fisher.mean_loss(self._outputs(x))
-            if (following := next_damping(damping, shortfall(fisher, residual, moves, loss, after))) is not None:
+                after = batch.mean_loss(self._outputs(x))
+            if (following := next_damping(damping, shortfall(batch, residual, moves, loss, after))) is not None:
                 return _Trial(weights, gains, damping, following)
         return _Trial({}, gains, damping, first)
 
@@ -159,20 +159,20 @@ class NaturalGradient(torch.optim.Optimizer):
             rows = torch.randperm(len(y), generator=torch.Generator().manual_seed(seed))[:most]
         return map_tensors(lambda tensor: tensor.detach()[rows], x), y.detach()[rows]
 
-    def _fisher_at(self, weights: Tangent, x: Inputs, y: Tensor) -> Fisher:
+    def _batch_at(self, weights: Tangent, x: Inputs, y: Tensor) -> Batch:
         with holding(self._net, weights):
-            return Fisher(Linearization(self._net, self._options.readout), Labelled(x, y), self._options.objective)
+            return Batch(Linearization(self._net, self._options.readout), Labelled(x, y), self._options.objective)
 
     def _outputs(self, x: Inputs) -> Tensor:
         return Linearization(self._net, self._options.readout).outputs(x)
 
 
-def _guarded_against_noise(state: State, fisher: Fisher, sums: Tensor, lr: float) -> State:
+def _guarded_against_noise(state: State, batch: Batch, sums: Tensor, lr: float) -> State:
     """Rows that change between steps are a sample, so the step must also help the rows outside it."""
     last = sums if state.row_sums is None else state.row_sums.to(sums)
     if last.shape == sums.shape and torch.allclose(last, sums, rtol=1e-9):
         return replace(state, row_sums=sums)
-    curve = remembered(state.left_out, left_out_losses(fisher, lr))
+    curve = remembered(state.left_out, left_out_losses(batch, lr))
     return replace(state, row_sums=sums, left_out=curve, damping=max(state.damping, least_for_noise(curve)))
 
 

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from eigensieve.kernel.block import Tangent, Weights
 from eigensieve.kernel.jacobian import Jacobian
-from eigensieve.modes.landmarks import Modes
+from eigensieve.modes.modes import Modes
 from eigensieve.posterior.kernels import variation
 
 PullBack = Callable[[Tensor], Tangent]

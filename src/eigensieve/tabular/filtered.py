@@ -28,7 +28,7 @@ def filtered(fit: TrainingFit, filter: Filter, trusted: Encoded | None, generato
     learned = fit.in_modes(fit.fold, origin)
     if trusted is None:
         change = _change(fit, filter, learned, None)
-        return Updated(_moved(fit, change), fit.ridge.left_out + fit.scored.features @ change)
+        return Updated(_moved(fit, change), fit.ridge.left_out + fit.features(fit.scored.x) @ change)
 
     features = fit.features(trusted.x)
 

@@ -84,7 +84,7 @@ def fit_network(
     return Fitted(
         model=FoldedNetwork.stored(trained.net, updated.fold).cpu(),
         left_out=updated.left_out.cpu(),
-        targets=(fit.scored.targets if trusted is None else trusted.y).cpu(),
+        targets=scored.y.cpu(),
         weights=None if scored.weights is None else scored.weights.cpu(),
         training_rows=trained.rows,
         training_error=fit.error,

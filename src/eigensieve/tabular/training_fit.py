@@ -12,13 +12,15 @@ from eigensieve.kernel.linearization import Linearization
 from eigensieve.kernel.rows import row_slices
 from eigensieve.labelled import Encoded
 from eigensieve.linearized import Fold
-from eigensieve.modes.landmarks import Chunk, Modes, find_modes
-from eigensieve.modes.ridge import RidgeFit, ScoredRows, best_ridge
+from eigensieve.modes.landmarks import Chunk, landmark_modes
+from eigensieve.modes.leverage import Influence
+from eigensieve.modes.modes import Modes, RowModes
 from eigensieve.objective.objective import Objective
 from eigensieve.parallel.shares import summed
 from eigensieve.posterior.kernels import unit_diagonal
 from eigensieve.progress import Progress
 from eigensieve.tabular.network import TableNetwork, read_outputs, read_probe
+from eigensieve.tabular.ridge import RidgeFit, best_ridge
 
 ROUGH_FROM_ROWS = 20_000  # with this many, sampling noise is far above single precision's
 _CHUNK_ROWS = 1024
@@ -32,10 +34,10 @@ class TrainingFit:
     probe: Linearization
     objective: Objective
     kernels: dict[str, Weights]
-    modes: Modes
+    modes: RowModes
     landmark_outputs: Tensor  # the network's own
     training_landmarks: int  # they come first
-    scored: ScoredRows
+    scored: Encoded  # the rows that were held back from the warm-up
     ridge: RidgeFit
     plain: Tangent  # the plain network, where there is one
 
@@ -54,7 +56,7 @@ class TrainingFit:
 
     def in_modes(self, fold: Fold, origin: Tensor | float = 0.0) -> Tensor:
         """The (modes, outputs) coefficients that give a fit's outputs at the landmarks, less `origin`."""
-        outputs = fold.at(self.landmark_outputs, self.modes.landmarks) - origin
+        outputs = fold.at(self.landmark_outputs, self.modes.span) - origin
         return self.modes.basis.T @ self.objective.centred(outputs)
 
 
@@ -84,12 +86,12 @@ def fit_training_rows(
             yield Chunk(probe.jacobian(chunk.x), density.gradient, density.curvature.unsqueeze(-1))
 
     rough = int(summed(torch.tensor(len(train)))) >= ROUGH_FROM_ROWS
-    modes = find_modes(on_landmarks, weights, chunks(), train.y.shape[1], rough=rough)
-    scored = ScoredRows(_features(modes, probe, unseen.x), network.outputs(unseen.x), unseen.y, unseen.weights)
-    ridge = best_ridge(modes, scored, objective)
+    modes = landmark_modes(on_landmarks, weights, chunks(), train.y.shape[1], rough=rough)
+    influence = Influence(modes, _features(modes, probe, unseen.x)[:, None])
+    ridge = best_ridge(influence, unseen, network.outputs(unseen.x), objective)
     progress("Finding the modes", len(train), len(train))
     outputs, plain = network.outputs(x), net.plain_tangent()
-    return TrainingFit(network, probe, objective, kernels, modes, outputs, len(landmarks[0]), scored, ridge, plain)
+    return TrainingFit(network, probe, objective, kernels, modes, outputs, len(landmarks[0]), unseen, ridge, plain)
 
 
 def _features(modes: Modes, probe: Linearization, x: Tensor) -> Tensor:

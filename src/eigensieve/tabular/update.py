@@ -61,7 +61,7 @@ def departures_at(fit: TrainingFit, trusted: Encoded) -> Departures:
 
     nuisances = nuisance_kernels(shapes.kernels[0], len(trusted), trusted.groups)
     if fit.objective.has_noise:
-        nuisances[1].diagonal().copy_(relative_noise(fit.ridge.left_out[:, 0], fit.scored.targets[:, 0], base[:, 0]))
+        nuisances[1].diagonal().copy_(relative_noise(fit.ridge.left_out[:, 0], fit.scored.y[:, 0], base[:, 0]))
     shift = Shift(base, trends - pivots[:, None], torch.cat([shapes.kernels, nuisances]), trusted.groups)
     return Departures(shift, folds, replace(shapes, kernels=shift.kernels[: len(shapes.kernels)]), jacobian, features)
 
@@ -90,7 +90,7 @@ def _plain(fit: TrainingFit) -> Fold:
 def _linear(fit: TrainingFit) -> Fold:
     """The linear function nearest to the network on the training rows. It often travels better than the network."""
     rows, weights = slice(fit.training_landmarks), fit.kernels["linear"]
-    jacobian, outputs = fit.modes.landmarks.take(rows), fit.landmark_outputs[rows]
+    jacobian, outputs = fit.modes.span.take(rows), fit.landmark_outputs[rows]
     kernel = jacobian.gram(weights=weights)
     kernel.diagonal().add_(variation(kernel[None], len(kernel)).squeeze())
     duals = torch.linalg.solve(kernel, outputs - outputs.mean(0))

@@ -1,4 +1,4 @@
-"""The Fisher matrix of a network on labelled rows, held as the modes of its kernel."""
+"""The labelled rows of one step, resolved into their modes."""
 
 import torch
 from torch import Tensor
@@ -8,9 +8,9 @@ from eigensieve.kernel.block import Tangent
 from eigensieve.kernel.linearization import Linearization
 from eigensieve.kernel.rows import Inputs
 from eigensieve.labelled import Labelled
+from eigensieve.modes.exact import kernel_modes
 from eigensieve.modes.filters import floor_of
 from eigensieve.modes.gains import Evidence, Filter, gains_of
-from eigensieve.modes.spectrum import decompose
 from eigensieve.objective.objective import Objective
 from eigensieve.parallel.shares import shared_gram
 
@@ -18,60 +18,57 @@ from eigensieve.parallel.shares import shared_gram
 _LARGEST_KERNEL = 20_000
 
 
-class Fisher:
+class Batch:
     """Factored once, applied to many residuals. Every `damping` is relative to the kernel's mean eigenvalue."""
 
     def __init__(self, linearization: Linearization, rows: Labelled[Inputs], objective: Objective) -> None:
         self.objective = objective
-        self._jacobian = linearization.jacobian(rows.x)
-        self.outputs = self._jacobian.outputs
+        jacobian = linearization.jacobian(rows.x)
+        self.outputs = jacobian.outputs
         self.targets = objective.targets(rows.y, self.outputs)
-        _check_size(len(rows), self.outputs.shape[1])
+        _check_size(*self.outputs.shape)
         self.whitening = objective.whitening(self.outputs, self.targets)
-        kernel = self._whiten_columns(self._whiten_columns(shared_gram(self._jacobian)).T)
-        self.mean_eigenvalue = float(kernel.diagonal().mean())
-        if not kernel.trace().isfinite():
-            raise InputError("The module's gradients are NaN or overflow on these rows. Scale the inputs or weights.")
-        self.spectrum = decompose(kernel, keep_null=True)
-        modes = int(self.spectrum.eigenvalues.count_nonzero())
-        self.eigenvalues, self._eigenvectors = self.spectrum.eigenvalues[:modes], self.spectrum.eigenvectors[:, :modes]
+        self.modes = kernel_modes(jacobian, shared_gram(jacobian), self.whitening, self._gradient(self.outputs))
+        self.eigenvalues = self.modes.eigenvalues
 
     def mean_loss(self, outputs: Tensor) -> float:
         return float(self.objective.loss(outputs, self.targets).mean())
 
     def residual(self, outputs: Tensor | None = None) -> Tensor:
         """`U^T r`, at the Fisher's own outputs or at later ones on the same rows."""
-        return self.whitened(self.outputs if outputs is None else outputs).flatten() @ self._eigenvectors
+        residual = self.whitened(self.outputs if outputs is None else outputs)
+        return residual.flatten() @ self.modes.vectors[:, : len(self.eigenvalues)]
 
     def whitened(self, outputs: Tensor) -> Tensor:
-        return self.whitening.residual(self.objective.gradient(outputs, self.targets) / self.objective.nat)
+        """`r`, of shape (rows, outputs)."""
+        return self.whitening.residual(self._gradient(outputs))
 
     def shrinkage(self, damping: float) -> Tensor:
         """The share of each mode's residual that a full step removes."""
-        return self.eigenvalues / (self.eigenvalues + damping * self.mean_eigenvalue)
+        return self.eigenvalues / (self.eigenvalues + damping * self.modes.mean_eigenvalue)
 
     def tangent(self, moves: Tensor) -> Tangent:
         """The smallest change of the weights that moves the outputs this far along each mode."""
-        cotangent = (self._eigenvectors @ (moves / self.eigenvalues)).view(self.outputs.shape)
-        return self._jacobian.rmatvec(self.whitening.transpose(cotangent))
+        return self.modes.fold(moves / self.eigenvalues.sqrt())
 
-    def gains(self, filter: Filter | None, trusted: "Fisher | None", damping: float, lr: float) -> Tensor:
+    def gains(self, filter: Filter | None, trusted: "Batch | None", damping: float, lr: float) -> Tensor:
         asked = None if trusted is None else self._asked_by(trusted, damping, floor_of(filter) / len(self.outputs))
         return gains_of(filter, Evidence(self.eigenvalues, self.residual(), asked, lr))
 
-    def _asked_by(self, trusted: "Fisher", damping: float, floor_per_row: float) -> Tensor:
+    def _asked_by(self, trusted: "Batch", damping: float, floor_per_row: float) -> Tensor:
         """The residual from which these rows would move each mode as the trusted rows' own fit moves it."""
         own, theirs = (each._fitted_share(damping, floor_per_row) for each in (self, trusted))
         own_fit, their_fit = self.tangent(own * self.residual()), trusted.tangent(theirs * trusted.residual())
         # Going through the difference cancels the rounding that would swamp the smallest modes when the fits agree.
-        apart = self._jacobian.matvec({name: their_fit[name] - own_fit[name] for name in own_fit})
-        return self.residual() + self.whitening.apply(apart).flatten() @ self._eigenvectors / own
+        apart = self.modes.project({name: their_fit[name] - own_fit[name] for name in own_fit})
+        return self.residual() + self.eigenvalues.sqrt() * apart / own
 
     def _fitted_share(self, damping: float, floor_per_row: float) -> Tensor:
         return self.shrinkage(damping) * torch.clamp(self.eigenvalues / (floor_per_row * len(self.outputs)), max=1)
 
-    def _whiten_columns(self, kernel: Tensor) -> Tensor:
-        return self.whitening.apply(kernel.unflatten(1, self.outputs.shape)).flatten(1)
+    def _gradient(self, outputs: Tensor) -> Tensor:
+        """In nats, so that under squared error the eigenvalues are the tangent kernel's own."""
+        return self.objective.gradient(outputs, self.targets) / self.objective.nat
 
 
 def _check_size(rows: int, outputs: int) -> None:

@@ -1,0 +1,65 @@
+"""All the modes of some rows, from their kernel or from the Fisher matrix itself."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from eigensieve.errors import InputError
+from eigensieve.kernel.jacobian import Jacobian
+from eigensieve.kernel.rows import row_slices
+from eigensieve.linearized import flatten
+from eigensieve.modes.leverage import Influence
+from eigensieve.modes.modes import ParameterModes, RowModes, decompose
+from eigensieve.objective.whitening import Whitening
+from eigensieve.parallel.shares import shared_gram
+
+_DENSE_OUTPUTS = 128
+
+
+@dataclass(frozen=True)
+class KernelModes(RowModes):
+    """Those of the rows that span them, whose whitened kernel is `U diag(eigenvalues) U^T`."""
+
+    vectors: Tensor  # `U`, square: the columns that belong to no mode come last
+    mean_eigenvalue: float  # over all those columns
+
+
+def kernel_modes(jacobian: Jacobian, kernel: Tensor, whitening: Whitening, gradient: Tensor) -> KernelModes:
+    """`gradient` is the loss's, in the rows' outputs."""
+    shape = jacobian.outputs.shape
+    half = whitening.apply(kernel.unflatten(1, shape)).flatten(1)
+    whitened = whitening.apply(half.T.unflatten(1, shape)).flatten(1)
+    if not whitened.trace().isfinite():
+        raise InputError("The module's gradients are NaN or overflow on these rows. Scale the inputs or weights.")
+    eigenvalues, vectors = decompose(whitened, keep_null=True)
+    eigenvalues = eigenvalues[: int(eigenvalues.count_nonzero())]
+    scaled = vectors[:, : len(eigenvalues)] / eigenvalues.sqrt()
+    pull, basis = -gradient.flatten() @ half @ scaled, whitening.transpose(scaled.T.unflatten(1, shape)).flatten(1).T
+    return KernelModes(eigenvalues, pull, jacobian, None, basis, vectors, float(whitened.diagonal().mean()))
+
+
+def exact_influence(jacobian: Jacobian, hessian: Tensor, gradient: Tensor) -> Influence:
+    """The modes, found among the rows or the parameters, whichever are fewer, and each row's part in them."""
+    shape, parameters = jacobian.outputs.shape, sum(each.numel() for each in jacobian.shapes.values())
+    if shape.numel() < parameters:
+        kernel = shared_gram(jacobian)
+        among_rows = kernel_modes(jacobian, kernel, Whitening.of(hessian), gradient)
+        features = (kernel @ among_rows.basis).unflatten(0, shape)
+        unresolved = kernel.view(shape + shape).diagonal(0, 0, 2).permute(2, 0, 1) - features @ features.mT
+        # At full rank this is rounding alone, which a small ridge would magnify.
+        full_rank = len(among_rows.eigenvalues) == len(kernel)
+        return Influence(among_rows, features, torch.zeros_like(unresolved) if full_rank else unresolved)
+
+    chunks = row_slices(len(jacobian), max(1, _DENSE_OUTPUTS // shape[1]))
+    dense = torch.cat([_dense(jacobian.take(rows)) for rows in chunks])
+    eigenvalues, directions = decompose(dense.flatten(0, 1).T @ (hessian @ dense).flatten(0, 1))
+    features = dense @ directions
+    pull = -torch.tensordot(gradient, features, dims=2)
+    modes = ParameterModes(eigenvalues, pull, jacobian.shapes, lambda: directions)
+    return Influence(modes, features, dense @ dense.mT - features @ features.mT if len(pull) < parameters else None)
+
+
+def _dense(jacobian: Jacobian) -> Tensor:
+    picks = torch.eye(jacobian.outputs.numel()).to(jacobian.outputs).view(jacobian.outputs.shape * 2)
+    return flatten(jacobian.rmatvec(picks), jacobian.shapes)
