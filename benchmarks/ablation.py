@@ -1,89 +1,69 @@
 """Where the estimators' accuracy comes from: the test loss of simpler fits over that of the full posterior.
 
-    python benchmarks/ablation.py REFEREE TASKS [TASKS ...]
+    python benchmarks/ablation.py TASKS [TASKS ...]
 
-REFEREE is the folder with tasks.py, and TASKS are folders of tasks. All fits of a split share one warm-up.
+TASKS are folders of tasks, such as benchmark-data/shift. All fits of a split share one warm-up.
 """
 
 import argparse
-import importlib
-import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
+from referee.tasks import Split, draw
 
 import eigensieve as es
-from eigensieve.labelled import Labelled
-from eigensieve.linearized import Fold, combine
+from eigensieve.labelled import Encoded
+from eigensieve.linearized import Fold
 from eigensieve.papers.experiment import markdown_table
-from eigensieve.posterior.posterior import Hypothesis, infer
-from eigensieve.posterior.prior import shifted_or_not
-from eigensieve.posterior.shapes import Shapes, any_change
-from eigensieve.posterior.stacking import infer_stacked
+from eigensieve.posterior.posterior import infer
+from eigensieve.posterior.sampled import Sampled
+from eigensieve.posterior.terms import AnyChange, Intercept, Noise, Points, Shape, Term, Trend
 from eigensieve.progress import silent
 from eigensieve.tabular.filtered import filtered
 from eigensieve.tabular.fitting import Recipe, learn_training_rows
 from eigensieve.tabular.inputs import as_examples, as_table, used_columns
 from eigensieve.tabular.labels import ClassLabels, NumberLabels
 from eigensieve.tabular.preparation import prepare
+from eigensieve.tabular.terms import table_prior
 from eigensieve.tabular.training_fit import TrainingFit
-from eigensieve.tabular.update import Departures, departures_at
 
 SEEDS, TRAINING_ROWS, TEST_ROWS = (100, 101), 3000, 1000
 TRUSTED = (slice(32), slice(32, 64), slice(128))
-TRENDS = ("the scale on the fit", "the linear fit", "the plain network")
-SHAPES = ("the open modes", "the untrained kernel", "the additive kernel", "the slopes")
 FULL = "the full posterior"
 
 
-def fits(fit: TrainingFit, trusted: Labelled) -> Iterator[tuple[str, Fold]]:
-    whole = departures_at(fit, trusted)
-    shift = whole.shift
+def fits(fit: TrainingFit, trusted: Encoded) -> Iterator[tuple[str, Fold]]:
+    whole = table_prior(fit, grouped=False)
 
-    def beliefs(each: Departures) -> list[Hypothesis]:
-        return shifted_or_not(each.shift, trusted.y, fit.objective, fit.error)
+    def posterior(terms: Sequence[Term] = whole.terms, *, shifted: bool = False, stack: bool = True) -> Fold:
+        prior = replace(whole, terms=terms, hypotheses=[Sampled("shifted")] if shifted else whole.hypotheses)
+        return infer(prior, trusted, torch.Generator().manual_seed(0), stack=stack).fold
 
-    def posterior(each: Departures, hypotheses: list[Hypothesis] | None = None, method: Any = infer_stacked) -> Fold:
-        generator = torch.Generator().manual_seed(0)
-        return each.fold(fit.fold, method(each.shift, hypotheses or beliefs(each), trusted.y, fit.objective, generator))
-
-    yield FULL, posterior(whole)
-    yield "warm-up alone", replace(combine([(0.0, fit.fold)]), scale=fit.fold.scale)
+    yield FULL, posterior()
+    yield "warm-up alone", Fold(1.0)
     yield "warm-up and ridge step", fit.fold
-    yield "the paper's criterion", filtered(fit, es.filters.Agreement(), trusted, torch.Generator()).fold
+    yield "the paper's criterion", filtered(fit, es.filters.Agreement(), trusted, torch.Generator())[0]
+    plain = [term for term in whole.terms if isinstance(term, Intercept | Noise)]
+    tuning = [AnyChange("the same kernel", fit.modes.weights), *plain]
+    yield "fine-tuning in the same kernel", posterior(tuning, shifted=True, stack=False)
 
-    same = Shapes.of([any_change(whole.jacobian, fit.modes.weights)], len(trusted))
-    kernels = torch.cat([same.kernels, shift.kernels[len(whole.shapes.kernels) :]])
-    tuning = replace(whole, shift=replace(shift, trends=shift.trends[:0], kernels=kernels), trends=[], shapes=same)
-    yield "fine-tuning in the same kernel", posterior(tuning, beliefs(tuning)[:1], infer)
-
-    for index, name in enumerate(TRENDS[: len(shift.trends)]):
-        trends, folds = shift.trends.clone(), list(whole.trends)
-        trends[index], folds[index] = 0, combine([(0.0, folds[index])])
-        yield f"without {name}", posterior(replace(whole, shift=replace(shift, trends=trends), trends=folds))
-    for index, name in enumerate(SHAPES[: len(whole.shapes.kernels)]):
-        yield f"without {name}", posterior(without_shape(whole, index))
-    yield "without the no-shift hypothesis", posterior(whole, beliefs(whole)[:1])
+    for dropped in (term for term in whole.terms if isinstance(term, Trend | Shape)):
+        yield f"without the {dropped.name}", posterior([term for term in whole.terms if term is not dropped])
+    yield "without the no-shift hypothesis", posterior(shifted=True)
     if fit.objective.has_noise:
-        even = torch.cat([shift.kernels[:-1], torch.eye(len(trusted))[None]])
-        yield "without the noise's slope", posterior(replace(whole, shift=replace(shift, kernels=even)))
+        yield (
+            "without the noise's slope",
+            posterior([Noise() if each.name == "noise" else each for each in whole.terms]),
+        )
     elif trusted.y.shape[1] > 2:
-        yield "without stacking", posterior(whole, method=infer)
+        yield "without stacking", posterior(stack=False)
 
 
-def without_shape(departures: Departures, index: int) -> Departures:
-    kernels, sizes = departures.shift.kernels.clone(), departures.shapes.sizes.clone()
-    kernels[index], sizes[index] = 0, torch.inf
-    shift, shapes = replace(departures.shift, kernels=kernels), replace(departures.shapes, sizes=sizes)
-    return replace(departures, shift=shift, shapes=shapes)
-
-
-def losses(split: Any, labels: np.ndarray) -> Iterator[dict[str, object]]:
+def losses(split: Split, labels: np.ndarray) -> Iterator[dict[str, object]]:
     tables = ((split.X, split.y), (split.X_trusted, split.y_trusted), (split.X_test[:TEST_ROWS], labels[:TEST_ROWS]))
     train, trusted, test = (as_examples(as_table(X, "X"), y, "X") for X, y in tables)
     data = prepare(train, trusted, NumberLabels if split.classes is None else ClassLabels, "ablation")
@@ -93,20 +73,17 @@ def losses(split: Any, labels: np.ndarray) -> Iterator[dict[str, object]]:
     fit = learn_training_rows(
         data.train, data.trusted, objective, settings, generator.manual_seed(split.seed), silent
     ).fit
-    outputs, jacobian = fit.network.outputs(x), fit.probe.jacobian(x)
+    points = Points(fit, x)
     for rows in map(data.trusted.take, TRUSTED):
         for name, fold in fits(fit, rows):
-            loss = objective.mean_squared_error(fold.at(outputs, jacobian), targets, None) * data.labels.unit**2
+            loss = objective.mean_squared_error(points.under(fold), targets) * data.labels.unit**2
             yield {"fit": name, "trusted": len(rows), "loss": loss}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("referee", type=Path)
     parser.add_argument("tasks", type=Path, nargs="+")
     arguments = parser.parse_args()
-    sys.path.insert(0, str(arguments.referee))
-    draw = importlib.import_module("tasks").draw
     runs = pd.DataFrame(
         record | {"task": path.parent.name}
         for folder in arguments.tasks

@@ -9,6 +9,7 @@ import eigensieve as es
 from eigensieve.adaptation import adapt as adaptation
 from kernel_cases import Custom, mlp
 from oracle import assert_close, dense_jacobian
+from posterior_cases import averaged
 
 TASKS = [("mse", 1), ("mse", 2), ("cross_entropy", 3), ("binary_cross_entropy", 1), ("binary_cross_entropy", 2)]
 CRITERIA = {"mse": nn.MSELoss(), "cross_entropy": nn.CrossEntropyLoss(), "binary_cross_entropy": nn.BCEWithLogitsLoss()}
@@ -55,10 +56,9 @@ def test_it_corrects_a_shift_and_knows_its_error(loss, outputs):
 @each_task
 def test_the_model_is_the_dense_posterior_mean(loss, outputs, monkeypatch):
     net, train, trusted = mlp(outputs), draw(8, loss, outputs), draw(6, loss, outputs, shift=1)
-    seen, name = {}, "infer" if loss == "mse" else "infer_logits"
-    infer = getattr(adaptation, name)
-    monkeypatch.setattr(adaptation, name, lambda *arguments: seen.setdefault("posterior", infer(*arguments)))
-    fit, posterior = es.adapt(net, train, trusted, loss), seen["posterior"]
+    seen, infer = {}, adaptation.infer
+    monkeypatch.setattr(adaptation, "infer", lambda *arguments: seen.setdefault("posterior", infer(*arguments)))
+    fit, (on_base, by_term) = es.adapt(net, train, trusted, loss), averaged(seen["posterior"])
 
     x = torch.cat([trusted[0], torch.randn(5, 4)])
     on_x, on_train, slots = dense_jacobian(net, x), dense_jacobian(net, train[0]), 6 * outputs
@@ -71,11 +71,12 @@ def test_the_model_is_the_dense_posterior_mean(loss, outputs, monkeypatch):
     fisher, features = (on_train * root).T @ hessian @ (on_train * root), on_x * root
 
     pivot = f_x[:6].mean(0) if loss == "mse" else 0
-    expected = posterior.base_scale * f_x + posterior.scales * (f_x - pivot) + posterior.duals[2].view(6, -1).sum(0)
+    expected = on_base * f_x + by_term.pop("scale") * (f_x - pivot) + by_term.pop("intercept").view(6, -1).sum(0)
     identity = torch.eye(len(root)).double()
     priors = [torch.linalg.inv(fisher + ridge * identity) for ridge in ([1] if loss == "mse" else [0.1, 0.003])]
     priors += [identity] * (loss == "mse")
-    for prior, duals in zip(priors, posterior.duals, strict=False):
+    by_term.pop("noise", None)
+    for prior, duals in zip(priors, by_term.values(), strict=True):
         kernel = features @ prior @ features[:slots].T
         constant = sum(kernel[output:slots:outputs, output::outputs].mean() for output in range(outputs)) / outputs
         expected += (kernel @ duals).view(-1, outputs) / (kernel[:slots].diag().mean() - 0.9 * constant)

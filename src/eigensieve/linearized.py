@@ -1,7 +1,7 @@
 """A network plus a first-order change of its weights."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor, nn
@@ -20,25 +20,30 @@ Sizes = Mapping[str, torch.Size]
 class Fold:
     """A fit as weights alone, with no rows: the outputs are `scale * f(x) + J(x) tangent + intercept`."""
 
-    scale: Tensor  # ()
-    tangent: Tangent
-    intercept: Tensor  # (outputs,)
+    scale: Tensor | float = 0.0
+    tangent: Tangent = field(default_factory=dict)  # a parameter that is not named does not move
+    intercept: Tensor | float = 0.0  # (outputs,)
 
-    def at(self, outputs: Tensor, probe: Jacobian) -> Tensor:
-        """On rows with these network outputs, for a tangent with one direction per output."""
-        return self.scale * outputs + probe.matvec(self.tangent).squeeze(-1).T + self.intercept
+    def __add__(self, other: "Fold") -> "Fold":
+        both = {name: self.tangent[name] + each for name, each in other.tangent.items() if name in self.tangent}
+        return Fold(self.scale + other.scale, self.tangent | other.tangent | both, self.intercept + other.intercept)
 
+    def __mul__(self, factor: Tensor | float) -> "Fold":
+        tangent = {name: factor * direction for name, direction in self.tangent.items()}
+        return Fold(factor * self.scale, tangent, factor * self.intercept)
 
-def combine(terms: Sequence[tuple[Tensor | float, Fold]]) -> Fold:
-    """The weighted sum of some folds."""
-    (weight, first), *others = terms
-    scale, intercept = weight * first.scale, weight * first.intercept
-    tangent = {name: weight * direction for name, direction in first.tangent.items()}
-    for weight, fold in others:
-        scale, intercept = scale + weight * fold.scale, intercept + weight * fold.intercept
-        for name, direction in fold.tangent.items():
-            tangent[name] += weight * direction
-    return Fold(scale, tangent, intercept)
+    def __sub__(self, other: "Fold") -> "Fold":
+        return self + other * -1
+
+    def at(self, outputs: Tensor, jacobian: Jacobian) -> Tensor:
+        """On rows with these network outputs. Where they share one Jacobian, the tangent has a direction for each.
+
+        The tangent must name every parameter, or none.
+        """
+        unmoved = self.scale * outputs + self.intercept
+        if not self.tangent:
+            return unmoved
+        return unmoved + jacobian.matvec(self.tangent).reshape(-1, *jacobian.outputs.shape).movedim(0, -1).flatten(1)
 
 
 class LinearizedModel(nn.Module):
@@ -57,8 +62,8 @@ class LinearizedModel(nn.Module):
         self.tangent = nn.Module()
         for name, direction in fold.tangent.items():
             self.tangent.register_buffer(_buffer_name(name), direction)
-        self.register_buffer("scale", fold.scale)
-        self.register_buffer("intercept", fold.intercept)
+        self.register_buffer("scale", torch.as_tensor(fold.scale))
+        self.register_buffer("intercept", torch.as_tensor(fold.intercept))
 
     def forward(self, x: Inputs) -> Tensor:
         """The outputs, in the shape and dtype that the network gives them."""
@@ -79,7 +84,7 @@ class LinearizedModel(nn.Module):
 
         def evaluate(chunk: Inputs) -> Tensor:
             jacobian = plain.jacobian(chunk)
-            return fold.scale * jacobian.outputs + jacobian.matvec(fold.tangent) + fold.intercept
+            return fold.at(jacobian.outputs, jacobian)
 
         return in_chunks(evaluate, x, plain.measure(x).chunk_rows)
 

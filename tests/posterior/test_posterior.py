@@ -1,130 +1,106 @@
-import math
+from dataclasses import replace
 
 import pytest
 import torch
-from torch.distributions import MultivariateNormal
 
-from eigensieve.objective.objective import CrossEntropy, LogDensity, SquaredError
-from eigensieve.posterior.conditioning import Process, condition, first_sites, leave_groups_out, refined_sites
-from eigensieve.posterior.posterior import Hypothesis, Shift, evidence_derivatives, infer
+from eigensieve.labelled import Labelled
+from eigensieve.objective.objective import CrossEntropy, SquaredError
+from eigensieve.posterior import sampled
+from eigensieve.posterior.beliefs import Belief
+from eigensieve.posterior.posterior import infer
+from eigensieve.posterior.sampled import Sampled
+from eigensieve.posterior.terms import Noise, OpenModes, Trend
 from oracle import assert_close
-
-ROWS = 12
-
-
-def random_shift(outputs, rows=ROWS):
-    features = torch.randn(rows, 3).double()
-    kernels = torch.stack([features @ features.T / 3, torch.eye(rows).double()])
-    return Shift(torch.randn(rows, outputs).double(), torch.randn(1, rows, outputs).double(), kernels)
+from posterior_cases import prior_on
 
 
-def converged(process, targets, objective):
-    state = condition(process, first_sites(process, targets, objective), targets, objective)
-    for _ in range(60):
-        state = condition(process, refined_sites(state, targets, objective), targets, objective)
-    return state
+def seeded():
+    return torch.Generator().manual_seed(0)
 
 
-def problem(objective):
-    shift, settings = random_shift(3), torch.tensor([0.2, -0.3, -1.0]).double()
-    targets = torch.randn(ROWS, 3) if objective.has_noise else torch.eye(3)[torch.randint(3, (ROWS,))]
-    return shift, settings, targets.double()
+def pinned(prior, scale, log_noise=0.0, log_shape=0.0):
+    """Only the scale is uncertain. `scale` has a belief for each hypothesis."""
+    noise = Noise()
+    noise.beliefs = dict.fromkeys(scale, Belief(log_noise, 1e-6))
+    shape = OpenModes(1.0, beliefs=dict.fromkeys(scale, Belief(log_shape, 1e-6)))
+    return replace(prior, terms=[Trend("scale", scale, prior.learned.fold, centred=False), shape, noise])
 
 
-@pytest.mark.parametrize("objective", [SquaredError(), CrossEntropy()], ids=["gaussian", "softmax"])
-def test_leave_one_out_equals_refitting_at_fixed_settings_and_sites(objective):
-    shift, settings, targets = problem(objective)
-    process = shift.process(settings)
-    state = converged(process, targets, objective)
-    observed = process.covariance + state.sites.variances.flatten().diag()
-    for row in range(ROWS):
-        rest = torch.arange(ROWS) != row
-        gain = torch.linalg.solve(observed[rest][:, rest], process.covariance[rest, row])
-        assert_close(state.left_out_mean[row], process.mean[row] + gain @ (state.sites.values - process.mean)[rest])
-        variance = process.covariance[row, row] - gain @ process.covariance[rest, row]
-        assert_close(state.left_out_variance[row, 0], variance)
-
-
-@pytest.mark.parametrize("objective", [SquaredError(), CrossEntropy()], ids=["gaussian", "softmax"])
-def test_leaving_groups_out_equals_refitting(objective):
-    shift, settings, targets = problem(objective)
-    process, groups = shift.process(settings), torch.tensor([5, 1, 5, 9, 1, 1, 7, 3, 3, 5, 8, 9])
-    full = torch.kron(process.covariance, torch.eye(3))
-    state = converged(process, targets, objective)
-    mean, log_density = leave_groups_out(state, groups)
-
-    observed, residuals = (
-        full + state.sites.variances.repeat_interleave(3).diag(),
-        (state.sites.values - process.mean).flatten(),
-    )
-    for group in groups.unique():
-        own = (groups == group).repeat_interleave(3)
-        gain = torch.linalg.solve(observed[~own][:, ~own], full[~own][:, own]).T
-        assert_close(mean.flatten()[own], process.mean.flatten()[own] + gain @ residuals[~own], 1e-8)
-        if objective.has_noise:
-            exact = MultivariateNormal(gain @ residuals[~own], observed[own][:, own] - gain @ full[~own][:, own])
-            expected = exact.log_prob(residuals[own]) + own.sum().double() * math.log(math.tau) / 2
-            assert_close(log_density[groups == group][0], expected, 1e-8)
-
-
-def test_gaussian_evidence_and_its_gradient():
-    shift, settings, targets = problem(SquaredError())
-    live = settings.clone().requires_grad_()
-    covariance = live[1].exp() * shift.kernels[0] + live[2].exp() * shift.kernels[1]
-    exact = MultivariateNormal((shift.base + live[0] * shift.trends[0]).T, covariance).log_prob(targets.T).sum()
-    state = converged(shift.process(settings), targets, SquaredError())
-    assert_close(state.log_evidence - targets.numel() * math.log(math.tau) / 2, exact.detach(), 1e-8)
-    assert_close(evidence_derivatives(shift, settings, state)[0], torch.autograd.grad(exact, live)[0], 1e-8)
-
-
-class Probit(CrossEntropy):
-    """Two classes under the one link whose Gaussian integral is exact, which isolates the propagation itself."""
-
-    def predictive(self, mean, variance, targets):
-        signs, temperature = 2 * targets - 1, (1 + 2 * variance).sqrt()
-        margin = (mean * signs).sum(-1, keepdim=True) / temperature
-        value = torch.special.log_ndtr(margin)
-        ratio = (-margin.square() / 2 - value).exp() / math.sqrt(math.tau)
-        return LogDensity(value[..., 0], signs * ratio / temperature, 2 * ratio * (margin + ratio) / temperature**2)
-
-
-def test_expectation_propagation_is_close_to_sampling_the_posterior():
-    shift, targets = random_shift(2), torch.eye(2).double()[torch.randint(2, (ROWS,))]
-    process = Process(shift.base / 2, (shift.kernels[0] + shift.kernels[1]) / 4)
-    draws = process.mean + torch.linalg.cholesky(process.covariance) @ torch.randn(200_000, ROWS, 2).double()
-    draws = draws - (draws - process.mean).mean(2, keepdim=True)  # labels ignore the logits' sum
-    log_likelihoods = torch.special.log_ndtr((draws * (2 * targets - 1)).sum(2)).sum(1)
-    sampled = torch.tensordot(log_likelihoods.softmax(0), draws, dims=1)
-
-    state = converged(process, targets, Probit())
-    assert_close(process.covariance @ state.duals, sampled - process.mean, 0.03)
-    assert abs(state.log_evidence - log_likelihoods.logsumexp(0) + math.log(len(draws))) < 0.03
-
-
-@pytest.mark.parametrize("classes", [2, 5])
-def test_cooled_logits_are_close_to_sampled_probabilities(classes):
-    mean, variance = 2 * torch.randn(20, classes), 3 * torch.rand(20, 1)
-    sampled = (mean + variance.sqrt() * torch.randn(20_000, 20, classes)).softmax(2).mean(0)
-    assert (CrossEntropy().predict(mean / CrossEntropy().temperature(variance)) - sampled).abs().max() < 0.05
-
-
-def test_averaging_over_settings_matches_a_closed_form_where_there_is_one():
+@pytest.mark.parametrize("shape", [(17, 3), (17, 2, 3)], ids=["a shared kernel", "a slot for each output"])
+def test_averaging_over_settings_matches_a_closed_form_where_there_is_one(shape):
     """With the variances pinned, an uncertain scale is one more Gaussian term of the covariance."""
-    shift = random_shift(1)
-    targets = shift.base + 0.7 * shift.trends[0] + torch.randn(ROWS, 1).double()
-    hypothesis = Hypothesis(1.0, torch.zeros(3).double(), torch.tensor([0.7, 1e-6, 1e-6]).double().diag())
-    posterior = infer(shift, [hypothesis], targets, SquaredError(), torch.Generator().manual_seed(0))
+    base, features = torch.randn(17, 2).double(), torch.randn(shape).double()
+    targets, old, new = 1.7 * base[:12] + torch.randn(12, 2).double(), slice(24), slice(24, None)
+    prior = pinned(prior_on(base, features, SquaredError(), [Sampled("shifted")]), {"shifted": Belief(0.0, 0.7)})
+    posterior = infer(prior, Labelled((base[:12], features[:12]), targets), seeded())
 
-    precision = torch.linalg.inv(shift.kernels.sum(0) + 0.49 * shift.trends[0] @ shift.trends[0].T)
-    duals = precision @ (targets - shift.base)
-    assert_close(posterior.scales, 0.49 * (shift.trends[0].T @ duals)[0], 1e-2)
-    assert_close(posterior.duals[0], duals, 1e-2)
-    assert_close(posterior.left_out, targets - duals / precision.diag()[:, None], 0.05)
+    design = features.flatten(0, 1) if len(shape) == 3 else torch.kron(features, torch.eye(2))
+    kernel, constant = design @ design.T, design[old].view(12, 2, -1).mean(0).square().sum(1).mean()
+    kernel /= kernel[old, old].diag().mean() - 0.9 * constant
+    covariance = kernel + torch.eye(34) + 0.49 * base.flatten().outer(base.flatten())
+    precision = torch.linalg.inv(covariance[old, old])
+    duals, across, unseen = (
+        precision @ (targets - base[:12]).flatten(),
+        covariance[new, old],
+        (base[12:], features[12:]),
+    )
+    assert_close(posterior.mean(unseen) - base[12:], (across @ duals).view(5, 2), 1e-2)
+    variance = (covariance[new, new] - across @ precision @ across.T).diag()
+    assert_close(posterior.variance(unseen), variance.view(5, 2), 1e-2)
+    blocks = precision.view(12, 2, 12, 2).diagonal(0, 0, 2).permute(2, 0, 1)
+    assert_close(posterior.left_out, targets - torch.linalg.solve(blocks, duals.view(12, 2)), 0.05)
 
 
 def test_the_evidence_picks_the_hypothesis_that_made_the_labels():
-    shift = random_shift(1, rows=40)
-    targets = shift.base + 2 * shift.trends[0] + 0.1 * torch.randn(40, 1).double()
-    spread = 0.05 * torch.eye(3).double()
-    beliefs = [Hypothesis(p, torch.tensor([scale, -9, -4.6]).double(), spread) for p, scale in [(0.99, 0), (0.01, 2)]]
-    assert infer(shift, beliefs, targets, SquaredError(), torch.Generator()).scales.item() == pytest.approx(2, abs=0.05)
+    x = (torch.randn(40, 1).double(), torch.randn(40, 3).double())
+    prior = prior_on(*x, SquaredError(), [Sampled("unshifted", 0.99), Sampled("shifted", 0.01)])
+    prior = pinned(prior, {"unshifted": Belief(0.0, 0.05), "shifted": Belief(2.0, 0.05)}, -4.6, -9)
+    posterior = infer(prior, Labelled(x, 3 * x[0] + 0.1 * torch.randn(40, 1)), seeded())
+    assert posterior.fold.scale.item() == pytest.approx(3, abs=0.05)
+    assert posterior.probabilities["shifted"] > 0.99
+
+
+def test_more_rows_give_the_posterior_of_all_and_narrow_it():
+    x = (torch.randn(90, 1).double(), torch.randn(90, 8).double())
+    rows, prior = Labelled(x, x[0] + x[1][:, :1] + 0.2 * torch.randn(90, 1)), prior_on(*x, SquaredError())
+    first, unseen = infer(prior, rows.take(slice(8)), seeded()), rows.take(slice(60, None)).x
+    later = first.with_rows(rows.take(slice(8, 60)), seeded())
+    assert torch.equal(later.mean(unseen), infer(prior, rows.take(slice(60)), seeded()).mean(unseen))
+    assert (later.variance(unseen) < first.variance(unseen)).all()
+
+
+def brier_scores(base, features, labels, stack=True):
+    rows = Labelled((base, features), torch.eye(base.shape[1]).double()[labels])
+    trusted, test = rows.take(slice(80)), rows.take(slice(80, None))
+    fit = infer(prior_on(base, features, CrossEntropy()), trusted, seeded(), stack=stack)
+    return [
+        CrossEntropy().mean_squared_error(*each) for each in ((fit.mean(test.x), test.y), (fit.left_out, trusted.y))
+    ]
+
+
+def test_stacking_helps_where_many_classes_moved_and_its_leave_one_out_holds():
+    labels = torch.randint(8, (2000,))
+    x = (torch.randn(8, 20)[labels] * 0.7 + torch.randn(2000, 20)).double()
+    base = x @ torch.randn(20, 8).double()
+    (alone, _), (stacked, left_out) = (brier_scores(base, x, labels, stack) for stack in (False, True))
+    assert stacked < 0.9 * alone
+    assert left_out == pytest.approx(stacked, rel=0.4)
+
+
+def test_stacking_does_no_harm_where_nothing_moved():
+    x = torch.randn(2000, 20).double()
+    base = x @ torch.randn(20, 8).double() / 2
+    labels = torch.multinomial(base.softmax(1), 1)[:, 0]
+    ideal = CrossEntropy().squared_errors(base, torch.eye(8)[labels])[80:].mean()
+    assert brier_scores(base, x, labels)[0] < 1.03 * ideal
+
+
+@pytest.mark.parametrize("groups", [None, torch.arange(300) // 3], ids=["rows", "groups"])
+def test_every_row_counts_when_the_settings_come_from_a_sample(groups, monkeypatch):
+    monkeypatch.setattr(sampled, "_MOST_SCORING_SLOTS", 60)
+    monkeypatch.setattr(sampled, "_DRAWS_TIMES_CUBED_SLOTS", 0)
+    x = torch.randn(1000, 100).double()
+    truth = x @ torch.randn(100, 1).double() / 10
+    trusted = Labelled((0 * truth[:300], x[:300]), truth[:300] + 0.3 * torch.randn(300, 1), groups=groups)
+    fit = infer(prior_on(0 * truth, x, SquaredError(), grouped=groups is not None), trusted, torch.Generator())
+    assert (fit.mean((0 * truth, x)) - truth)[300:].square().mean() < 0.1  # 60 rows would leave about 0.45

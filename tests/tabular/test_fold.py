@@ -6,11 +6,14 @@ import torch
 from eigensieve.kernel.rules.linear import LinearBlock
 from eigensieve.labelled import Labelled
 from eigensieve.objective.objective import CrossEntropy, SquaredError
+from eigensieve.posterior.posterior import infer
 from eigensieve.progress import silent
-from eigensieve.tabular import training_fit, update
+from eigensieve.tabular import training_fit
 from eigensieve.tabular.folded import FoldedNetwork
 from eigensieve.tabular.network import Architecture, TableNetwork, read_probe
+from eigensieve.tabular.terms import table_prior
 from oracle import assert_close, dense_jacobian, flat
+from posterior_cases import averaged
 
 
 def fitted(objective, outputs):
@@ -40,12 +43,10 @@ def test_the_estimators_network_needs_no_per_row_gradients():
 @pytest.mark.parametrize(
     ("objective", "outputs"), [(SquaredError(), 1), (CrossEntropy(), 3)], ids=["gaussian", "softmax"]
 )
-def test_the_folded_model_is_the_dense_posterior_mean(objective, outputs, monkeypatch):
+def test_the_folded_model_is_the_dense_posterior_mean(objective, outputs):
     net, train, trusted, fit = fitted(objective, outputs)
-    seen, infer = {}, update.infer_stacked
-    monkeypatch.setattr(update, "infer_stacked", lambda *arguments: seen.setdefault("posterior", infer(*arguments)))
-    fold = update.update(fit, update.departures_at(fit, trusted), trusted.y, torch.Generator()).fold
-    posterior = seen["posterior"]
+    posterior = infer(table_prior(fit, grouped=False), trusted, torch.Generator(), stack=False)
+    on_base, by_term = averaged(posterior)
 
     def columns(weights):
         shapes = fit.modes.span.shapes
@@ -68,27 +69,28 @@ def test_the_folded_model_is_the_dense_posterior_mean(objective, outputs, monkey
     assert_close(FoldedNetwork(net, fit.fold).outputs(x), f_x + step, 1e-8)
 
     base, weights = f_x + step, curvature((f_x + step)[:9])
-    expected = posterior.base_scale * base + posterior.duals[-2].sum(0)
+    expected = on_base * base + by_term.pop("intercept").sum(0)
     line, line_train = (each * columns(fit.kernels["linear"]).sqrt() for each in (on_x, on_train))
     ridge = line_train.square().sum(1).mean() - 0.9 * line_train.mean(0).square().sum()
     slopes = torch.linalg.solve(
         line_train.T @ line_train + ridge * identity, line_train.T @ (f_train - f_train.mean(0))
     )
-    trends = [base, f_train.mean(0) + line @ slopes - base]
+    trends = {"scale": base, "linear fit": f_train.mean(0) + line @ slopes - base}
     if net.plain:
-        trends.append(torch.stack([member(x.double()) for member in net.plain]).mean(0).detach() - base)
-    for scale, trend in zip(posterior.scales, trends, strict=True):
-        expected += scale * (trend - (weights * trend[:9]).sum(0) / weights.sum())
-    kernels = [on_x * root @ torch.linalg.solve(fisher + 10 * identity, (on_x[:9] * root).T)]
-    kernels += [on_x * columns(fit.kernels[name]) @ on_x[:9].T for name in ("untrained", "additive")]
+        trends["plain network"] = torch.stack([member(x.double()) for member in net.plain]).mean(0).detach() - base
+    for name, trend in trends.items():
+        expected += by_term.pop(name) * (trend - (weights * trend[:9]).sum(0) / weights.sum())
+    kernels = {"open modes": on_x * root @ torch.linalg.solve(fisher + 10 * identity, (on_x[:9] * root).T)}
+    kernels |= {f"{name} kernel": on_x * columns(fit.kernels[name]) @ on_x[:9].T for name in ("untrained", "additive")}
     if objective.has_noise:
         shapes = fit.modes.span.shapes
         is_slope = flat({name: torch.full(shape, name == "linear.0.weight") for name, shape in shapes.items()})
-        kernels.append(line * (is_slope * slopes[:, 0]).square() @ line[:9].T)
-    assert len(kernels) == len(posterior.duals) - 2
-    for kernel, duals in zip(kernels, posterior.duals, strict=False):
-        expected += kernel @ duals / (kernel[:9].diag().mean() - 0.9 * kernel[:9].mean())
-    assert_close(FoldedNetwork(net, fold).outputs(x), expected, 1e-8)
+        kernels["slopes"] = line * (is_slope * slopes[:, 0]).square() @ line[:9].T
+    for name, kernel in kernels.items():
+        expected += kernel @ by_term.pop(name) / (kernel[:9].diag().mean() - 0.9 * kernel[:9].mean())
+    assert list(by_term) == ["noise"]
+    assert_close(FoldedNetwork(net, posterior.fold).outputs(x), expected, 1e-8)
+    assert_close(posterior.mean(x), expected, 1e-8)
 
 
 @pytest.mark.parametrize(

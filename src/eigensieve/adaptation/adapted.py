@@ -34,7 +34,7 @@ class AdaptedModel(LinearizedModel):
 
     def __init__(self, net: nn.Module, fold: Fold, readout: Readout | None, expected_loss: Estimate) -> None:
         super().__init__(net, fold, readout)
-        self.register_buffer("loss_estimate", fold.scale.new_tensor(astuple(expected_loss)))
+        self.register_buffer("loss_estimate", self.scale.new_tensor(astuple(expected_loss)))
 
     @property
     def expected_loss(self) -> Estimate:
@@ -49,7 +49,7 @@ class AdaptedModel(LinearizedModel):
         hold them, which shows in the departure.
         """
         net, fold = copy.deepcopy(self.net), self.fold
-        head = _output_layer(net, self._readout, take_rows(x, slice(4))) if fold.scale.abs() > 1e-3 else None
+        head = _output_layer(net, self._readout, take_rows(x, slice(4))) if self.scale.abs() > 1e-3 else None
         for name, direction in fold.tangent.items():
             net.get_parameter(name).add_(direction if head is None else direction / fold.scale)
         if head is not None:

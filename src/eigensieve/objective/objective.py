@@ -9,7 +9,9 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import ClassVar, Literal
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
@@ -72,7 +74,7 @@ class Objective(ABC):
         """Without any part that cannot move the predictions."""
         return outputs
 
-    def by_class(self, predicted: Tensor) -> Tensor:
+    def by_class(self, predicted: NDArray[np.float64]) -> NDArray[np.float64]:
         """Probabilities as (..., rows, classes), each row summing to 1."""
         return predicted
 
@@ -194,8 +196,8 @@ class BinaryCrossEntropy(Objective):
     def predict(self, outputs: Tensor) -> Tensor:
         return outputs.sigmoid()
 
-    def by_class(self, predicted: Tensor) -> Tensor:
-        return torch.stack([predicted.T, 1 - predicted.T], dim=-1)
+    def by_class(self, predicted: NDArray[np.float64]) -> NDArray[np.float64]:
+        return np.stack([predicted.T, 1 - predicted.T], axis=-1)
 
     def _label_variances(self, outputs: Tensor) -> Tensor:
         return outputs.sigmoid() * (-outputs).sigmoid()

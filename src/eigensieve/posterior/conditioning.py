@@ -1,108 +1,96 @@
 """The update from the trusted rows at fixed settings: a Gaussian process, batched over the settings.
 
-A label that is not Gaussian is stood in for by a Gaussian observation, its *site*, which expectation propagation
-refines. Everything after that, leave-one-out included, is closed form.
+A label that is not Gaussian is stood in for by a Gaussian observation, its *site*. Everything after that,
+leave-one-out included, is closed form.
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import torch
 from torch import Tensor
 
-from eigensieve.objective.objective import Objective
-
-_SITE_DAMPING = 0.7
+from eigensieve.modes.leverage import left_out_residuals
 
 
 @dataclass(frozen=True)
 class Process:
-    """A Gaussian prior on the outputs at the trusted rows. All outputs share the covariance."""
+    """A Gaussian prior on the outputs at the trusted rows."""
 
     mean: Tensor  # (..., rows, outputs)
-    covariance: Tensor  # (..., rows, rows)
+    covariance: Tensor  # (..., slots, slots)
 
 
 @dataclass(frozen=True)
 class Sites:
     values: Tensor  # (..., rows, outputs)
-    variances: Tensor  # (..., rows, 1)
+    variances: Tensor  # (..., rows, k, k), for `k` slots a row
 
 
-@dataclass(frozen=True)
 class Conditioned:
-    sites: Sites
-    precision: Tensor  # the inverse of the covariance plus the sites' variances
-    duals: Tensor  # (..., rows, outputs): the posterior mean is mean + covariance @ duals
-    free_outputs: int
-    left_out_mean: Tensor  # (..., rows, outputs)
-    left_out_variance: Tensor  # (..., rows, 1)
-    left_out_log_density: Tensor  # (..., rows)
-    site_excess: Tensor  # (..., rows): the log density of each label, less that of its site
-    log_evidence: Tensor  # (...,)
+    """The posterior mean is `mean + covariance @ duals`. Of the outputs that share a slot, `free` count as evidence."""
+
+    def __init__(self, process: Process, sites: Sites, free: int = 1) -> None:
+        self.sites, self.free = sites, free
+        system = process.covariance.clone()
+        self._slots = torch.arange(system.shape[-1], device=system.device).view(process.mean.shape[-2], -1)
+        system[..., self._slots[:, :, None], self._slots[:, None, :]] += sites.variances
+        self._factor = torch.linalg.cholesky(system)
+        self._residuals = by_slot(sites.values - process.mean, self._slots.numel())
+        self.duals = torch.cholesky_solve(self._residuals, self._factor)  # (..., slots, columns)
+
+    @cached_property
+    def precision(self) -> Tensor:
+        """The inverse of the covariance plus the sites' variances."""
+        return torch.cholesky_inverse(self._factor)
+
+    @property
+    def log_evidence(self) -> Tensor:
+        """Of the sites, up to a constant."""
+        return -(self._residuals * self.duals).sum((-2, -1)) / 2 - self.free * diagonal(self._factor).log().sum(
+            (-2, -1)
+        )
+
+    @property
+    def left_out_variance(self) -> Tensor:
+        """Of each slot's outputs given the other slots' sites: (..., slots, 1)."""
+        variance = 1 / diagonal(self.precision) - diagonal(self.sites.variances).flatten(-3, -2)
+        return variance.clamp(min=torch.finfo(variance.dtype).tiny)
+
+    def left_out(self, groups: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        """Each row's outputs given only the other groups, and the log density of its group's sites given them."""
+        errors = self.duals.new_empty(*self.duals.shape[:-2], *self.sites.values.shape[-2:])
+        log_density = torch.empty_like(errors[..., 0])
+        each_alone = torch.arange(len(self._slots), device=errors.device)[:, None]
+        for rows in [each_alone] if groups is None else _equal_groups(groups):
+            slots = self._slots[rows].flatten(1)
+            blocks, duals = self.precision[..., slots[:, :, None], slots[:, None, :]], self.duals[..., slots, :]
+            missed = left_out_residuals(blocks, duals)
+            errors[..., rows, :] = missed.reshape(*missed.shape[:-2], rows.shape[1], -1)
+            log_determinant = blocks[..., 0, 0].log() if slots.shape[1] == 1 else blocks.logdet()
+            log_density[..., rows] = (self.free * log_determinant - (missed * duals).sum((-2, -1)))[..., None] / 2
+        return self.sites.values - errors, log_density
 
 
-def first_sites(process: Process, targets: Tensor, objective: Objective) -> Sites:
-    if objective.has_noise:
-        return Sites(targets, torch.zeros_like(targets[:, :1]))
-    return _matching_sites(process.mean, _diagonal(process.covariance), targets, objective)
+def by_slot(values: Tensor, slots: int) -> Tensor:
+    """(..., rows, outputs) as (..., slots, columns)."""
+    return values.flatten(-2).unflatten(-1, (slots, -1))
 
 
-def refined_sites(state: Conditioned, targets: Tensor, objective: Objective) -> Sites:
-    """One damped round of expectation propagation on all rows at once."""
-    if objective.has_noise:
-        return state.sites
-    old, new = state.sites, _matching_sites(state.left_out_mean, state.left_out_variance, targets, objective)
-    on_old, on_new = (1 - _SITE_DAMPING) / old.variances, _SITE_DAMPING / new.variances
-    return Sites((on_old * old.values + on_new * new.values) / (on_old + on_new), 1 / (on_old + on_new))
+def diagonal(matrix: Tensor) -> Tensor:
+    return matrix.diagonal(dim1=-2, dim2=-1).unsqueeze(-1)
 
 
-def settled_sites(process: Process, sites: Sites, targets: Tensor, objective: Objective, rounds: int) -> Sites:
-    """After that many rounds of expectation propagation. A Gaussian label is its own site, and needs none."""
-    for _ in range(0 if objective.has_noise else rounds):
-        sites = refined_sites(condition(process, sites, targets, objective), targets, objective)
-    return sites
-
-
-def condition(process: Process, sites: Sites, targets: Tensor, objective: Objective) -> Conditioned:
-    factor = torch.linalg.cholesky(process.covariance + torch.diag_embed(sites.variances.squeeze(-1)))
-    precision, residuals = torch.cholesky_inverse(factor), sites.values - process.mean
-    duals, diagonal, free = precision @ residuals, _diagonal(precision), objective.free_outputs(targets.shape[-1])
-
-    mean = sites.values - duals / diagonal
-    variance = (1 / diagonal - sites.variances).clamp(min=torch.finfo(diagonal.dtype).tiny)
-    log_density = objective.predictive(mean, variance, targets).value
-    excess = log_density - (free * diagonal.log().squeeze(-1) - (duals.square() / diagonal).sum(-1)) / 2
-    of_sites = -(residuals * duals).sum((-2, -1)) / 2 - free * _diagonal(factor).log().sum((-2, -1))
-    return Conditioned(sites, precision, duals, free, mean, variance, log_density, excess, of_sites + excess.sum(-1))
-
-
-def leave_groups_out(state: Conditioned, groups: Tensor | None) -> tuple[Tensor, Tensor]:
-    """Each row's outputs given only the other groups, and the log density of its group's labels given them."""
+def group_totals(values: Tensor, groups: Tensor | None) -> Tensor:
+    """Each row's entry, along the last dimension, becomes its group's total."""
     if groups is None:
-        return state.left_out_mean, state.left_out_log_density
-    mean, log_density = torch.empty_like(state.left_out_mean), torch.empty_like(state.left_out_log_density)
+        return values
+    codes = groups.unique(return_inverse=True)[1]
+    return torch.zeros_like(values).index_add_(-1, codes, values)[..., codes]
+
+
+def _equal_groups(groups: Tensor) -> list[Tensor]:
+    """For each size, the (groups, size) rows of the groups that have it, which are solved as a batch."""
     _, codes, counts = groups.unique(return_inverse=True, return_counts=True)
     order = groups.argsort(stable=True)
-    for size in counts.unique():  # groups of one size are solved as a batch
-        rows = order[counts[codes[order]] == size].view(-1, int(size))
-        blocks, duals = diagonal_blocks(state.precision, rows), state.duals[..., rows, :]
-        errors = torch.linalg.inv(blocks) @ duals
-        of_sites = (state.free_outputs * blocks.logdet() - (errors * duals).sum((-2, -1))) / 2
-        mean[..., rows, :] = state.sites.values[..., rows, :] - errors
-        log_density[..., rows] = (of_sites + state.site_excess[..., rows].sum(-1)).unsqueeze(-1)
-    return mean, log_density
-
-
-def diagonal_blocks(matrix: Tensor, sets: Tensor) -> Tensor:
-    """The (..., sets, size, size) blocks for a (sets, size) tensor of indices."""
-    return matrix[..., sets[:, :, None], sets[:, None, :]]
-
-
-def _matching_sites(mean: Tensor, variance: Tensor, targets: Tensor, objective: Objective) -> Sites:
-    """The Gaussian observations that move uncertain outputs just as their labels do."""
-    density = objective.predictive(mean, variance, targets)
-    return Sites(mean + density.gradient / density.curvature, 1 / density.curvature - variance)
-
-
-def _diagonal(matrix: Tensor) -> Tensor:
-    return matrix.diagonal(dim1=-2, dim2=-1).unsqueeze(-1)
+    return [order[counts[codes[order]] == size].view(-1, int(size)) for size in counts.unique()]

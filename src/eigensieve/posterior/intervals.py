@@ -6,6 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import stats
 
+from eigensieve.objective.objective import Objective
+
 Floats = NDArray[np.float64]
 Codes = NDArray[np.int64]
 
@@ -23,6 +25,15 @@ class Estimate:
     value: float
     low: float
     high: float
+
+
+def expected_loss(
+    objective: Objective, predicted: Floats, targets: Floats, groups: Codes | None = None, weights: Floats | None = None
+) -> Estimate:
+    """The squared error or the Brier score, from (rows, outputs) left-out predictions."""
+    if objective.has_noise:
+        return expected_squared_error(np.square(predicted - targets).sum(1), groups, weights)
+    return expected_brier_score(objective.by_class(predicted), objective.by_class(targets), groups, weights)
 
 
 def expected_squared_error(losses: Floats, groups: Codes | None = None, weights: Floats | None = None) -> Estimate:

@@ -1,108 +1,135 @@
-"""What is believed about the shift before the trusted rows are seen.
+"""The terms together, and what they come to on the trusted rows."""
 
-The settings come in this order: a scale per trend, then the log variances of each shape kernel, of an intercept, of
-the noise and, with groups, of an effect that a group's rows share. The residuals on the trusted rows only set the
-unit: each belief spans several decades.
-"""
-
-import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Protocol, Self
 
 import torch
 from torch import Tensor
 
+from eigensieve.linearized import Fold
 from eigensieve.objective.objective import Objective
-from eigensieve.posterior.posterior import Hypothesis, Shift
+from eigensieve.posterior.beliefs import Units, units_of
+from eigensieve.posterior.conditioning import Process
+from eigensieve.posterior.terms import Effect, Learned, Points, Term, Trend
 
-_NO_SHIFT_PROBABILITY = 0.3
-
-Normal = tuple[float, float]
-"""A mean and a standard deviation."""
+_LEAST_RELATIVE_NOISE = 1e-10  # keeps the covariance factorable when labels are exact or rows repeat
 
 
 @dataclass(frozen=True)
-class _Levels:
-    """Typical log variances."""
+class Shift:
+    """The terms as matrices on the trusted rows.
 
-    shape: float
-    intercept: float
-    noise: float
-    quiet: float  # of an effect that matters as much as the training noise
-    usual_noise: float
-
-
-def nuisance_kernels(like: Tensor, rows: int, groups: Tensor | None) -> Tensor:
-    """The kernels of the intercept, the noise and the groups' effects, over the slots of the kernel `like`."""
-    by_row = [torch.ones(rows, rows), torch.eye(rows)] + ([] if groups is None else [groups[:, None] == groups])
-    return torch.stack([torch.kron(each.to(like), torch.eye(len(like) // rows).to(like)) for each in by_row])
-
-
-def shifted_or_not(shift: Shift, targets: Tensor, objective: Objective, training_error: float) -> list[Hypothesis]:
-    """Either the trusted rows come from the training distribution, or they do not.
-
-    The trends are the fit itself and then, if there are more, the ways to the nearest linear fit and to the
-    plain network. The first shape is the open modes.
+    Under a vector of settings, one per term, the outputs have the mean `base + factors @ means` and the covariance
+    `variances @ kernels`.
     """
-    levels, trends = _levels(targets - shift.base, objective, training_error), len(shift.trends)
-    shifted = _hypothesis(
-        shift,
-        1 - _NO_SHIFT_PROBABILITY,
-        scales=[(0.0, 0.45 if objective.has_noise else 0.3), (0.2, 0.3), (0.45, 0.4)][:trends],
-        shapes=[(levels.shape, 1.5)] * _shapes(shift),
-        nuisances=[(levels.intercept, 1.0), (levels.noise, 1.2)],
-    )
-    unshifted = _hypothesis(
-        shift,
-        _NO_SHIFT_PROBABILITY,
-        scales=[(0.0, 0.03), (0.0, 0.03), (0.1, 0.15)][:trends],
-        shapes=[(levels.quiet - 3, 0.5)] + [(levels.quiet - 7, 0.5)] * (_shapes(shift) - 1),
-        nuisances=[(levels.quiet - 6, 0.5), (levels.usual_noise, 0.5)],
-    )
-    return [shifted, unshifted]
+
+    terms: Sequence[Term]  # the trends, then the effects
+    base: Tensor  # (rows, outputs)
+    means: Tensor  # (trends, rows, outputs)
+    kernels: Tensor  # (effects, slots, slots)
+    targets: Tensor
+    objective: Objective
+    units: Units
+    groups: Tensor | None = None  # (rows,): rows with one code are left out together
+
+    @property
+    def slots_a_row(self) -> int:
+        return self.kernels.shape[1] // len(self.base)
+
+    @property
+    def free(self) -> int:
+        """How many of the outputs that share a slot can move the predictions independently."""
+        return self.objective.free_outputs(self.base.shape[1] // self.slots_a_row)
+
+    def take(self, rows: Tensor) -> Self:
+        slots = torch.arange(self.kernels.shape[1], device=rows.device).view(len(self.base), -1)[rows].flatten()
+        base, means, kernels = self.base[rows], self.means[:, rows], self.kernels[:, slots[:, None], slots]
+        return replace(self, base=base, means=means, kernels=kernels, targets=self.targets[rows], groups=None)
+
+    def split(self, settings: Tensor) -> tuple[Tensor, Tensor]:
+        """The trends' factors and the effects' variances."""
+        factors, log_variances = settings.split([len(self.means), len(self.kernels)], dim=-1)
+        return factors, log_variances.exp()
+
+    def process(self, settings: Tensor) -> Process:
+        factors, variances = self.split(settings)
+        covariance = torch.tensordot(variances, self.kernels, dims=1)
+        covariance.diagonal(dim1=-2, dim2=-1).mul_(1 + _LEAST_RELATIVE_NOISE)
+        return Process(self.base + torch.tensordot(factors, self.means, dims=1), covariance)
 
 
-def from_scratch(shift: Shift, targets: Tensor, objective: Objective, training_error: float) -> list[Hypothesis]:
-    """For the trusted rows alone, where the shapes must carry the whole signal."""
-    levels = _levels(targets - shift.base, objective, training_error)
-    nuisances = [(levels.intercept + 1, 1.0), (levels.noise, 1.5)]
-    return [_hypothesis(shift, 1.0, [], [(levels.shape + 2, 1.5)] * _shapes(shift), nuisances)]
+@dataclass(frozen=True)
+class Draws:
+    """Fits to the trusted rows under several vectors of settings, along the first dimension."""
+
+    settings: Tensor
+    log_weights: Tensor
+    temperatures: Tensor  # what each fit's outputs are divided by, to allow for their variance
+    duals: Tensor
+    site_variances: Tensor
+    left_out: Tensor  # (draws, rows, outputs)
+    left_out_log_density: Tensor  # (draws, rows): how much of the log weight each row's group gave
 
 
-def on_indicators(shift: Shift, lead: float) -> list[Hypothesis]:
-    """For least squares on one-hot labels, where the trends are logits whose top class leads the mean by `lead`."""
-    level, slope = -math.log(shift.base.shape[1]), 0.5 / max(lead, 1.0)
-    scales = [(0.5 * slope, 0.5 * slope), (0.1 * slope, 0.15 * slope)]
-    shapes = [(level - 2, 1.5)] * _shapes(shift)
-    return [_hypothesis(shift, 1.0, scales[: len(shift.trends)], shapes, [(level - 2, 1.0), (level - 1.5, 1.0)])]
+class Hypothesis(Protocol):
+    """A belief about all the settings together, with a way to fit under it."""
+
+    @property
+    def name(self) -> str: ...
+
+    def draw(self, shift: Shift, generator: torch.Generator) -> Draws: ...
 
 
-def _levels(residuals: Tensor, objective: Objective, training_error: float) -> _Levels:
-    if not objective.has_noise:
-        return _Levels(shape=-2.0, intercept=-1.0, noise=-4.0, quiet=0.0, usual_noise=-4.0)
-    offset = float(residuals.mean(0).square().mean())
-    usual = training_error + 1e-12 * (offset + float(residuals.square().mean())) + 1e-100
-    scatter = (float((residuals - residuals.mean(0)).square().mean(1).sum()) + usual) / len(residuals)
-    return _Levels(
-        shape=math.log(scatter) - 2.2,
-        intercept=math.log(offset + scatter / 4),
-        noise=math.log(0.7 * math.sqrt(usual * scatter)),
-        quiet=math.log(usual),
-        usual_noise=math.log(usual),
-    )
+@dataclass(frozen=True)
+class Prior:
+    learned: Learned
+    terms: Sequence[Term]
+    hypotheses: Sequence[Hypothesis]
 
 
-def _shapes(shift: Shift) -> int:
-    return len(shift.kernels) - (2 if shift.groups is None else 3)
+class Scaled:
+    """A prior's terms, with each trend centred and each effect sized on the trusted rows."""
 
+    def __init__(self, prior: Prior, trusted: Points, targets: Tensor) -> None:
+        learned, self._trusted = prior.learned, trusted
+        trends = [term for term in prior.terms if isinstance(term, Trend)]
+        self._effects = [term for term in prior.terms if isinstance(term, Effect)]
+        base = trusted.under(learned.fold)
+        # Centred on the rows that carry the information.
+        curvature = learned.objective.log_density(base, targets).curvature
+        self._trends = [
+            term.fold - Fold(intercept=(curvature * trusted.under(term.fold)).sum(0) / curvature.sum())
+            if term.centred
+            else term.fold
+            for term in trends
+        ]
+        kernels = self._stacked_kernels(trusted, None)
+        self._sizes = torch.stack(
+            [term.size(each, len(base)) for term, each in zip(self._effects, kernels, strict=True)]
+        )
+        means, kernels = self.means(trusted), kernels.div_(self._sizes[:, None, None])
+        units = units_of(base, targets, learned.objective, learned.error)
+        self.shift = Shift(
+            [*trends, *self._effects], base, means, kernels, targets, learned.objective, units, trusted.groups
+        )
 
-def _hypothesis(
-    shift: Shift, probability: float, scales: Sequence[Normal], shapes: Sequence[Normal], nuisances: Sequence[Normal]
-) -> Hypothesis:
-    if shift.groups is not None:
-        nuisances = [*nuisances, (max(nuisances[1][0] - 1, shapes[0][0]), 1.5)]
-    centre, deviations = shift.base.new_tensor([*scales, *shapes, *nuisances]).T
-    # A large shift tends to be large in every shape at once.
-    together = shift.base.new_tensor([0.0] * len(scales) + [1.0] * len(shapes) + [0.0] * len(nuisances))
-    covariance = torch.diag(deviations.square()) + torch.outer(together, together)
-    return Hypothesis(probability, centre, torch.linalg.cholesky(covariance))
+    def means(self, points: Points) -> Tensor:
+        means = [points.under(fold) for fold in self._trends]
+        return torch.stack(means) if means else points.outputs.new_zeros(0, *points.outputs.shape)
+
+    def kernels(self, points: Points, others: Points | None = None) -> Tensor:
+        return self._stacked_kernels(points, others).div_(self._sizes[:, None, None])
+
+    def fold(self, factors: Tensor, duals: Tensor) -> Fold:
+        """The departure from training, for a factor per trend and (effects, slots, columns) duals."""
+        trends = (fold * factor for fold, factor in zip(self._trends, factors, strict=True))
+        effects = zip(self._effects, duals / self._sizes[:, None, None], strict=True)
+        return sum((term.fold(self._trusted, each) for term, each in effects), sum(trends, Fold()))
+
+    def _stacked_kernels(self, points: Points, others: Points | None) -> Tensor:
+        slots = [each.jacobian.outputs.numel() for each in (points, others or points)]
+        kernels = points.outputs.new_empty(len(self._effects), *slots)  # filled in turn, as they may be large
+        for kernel, term in zip(kernels, self._effects, strict=True):
+            kernel.copy_(term.kernel(points, others))
+        return kernels

@@ -13,6 +13,7 @@ from eigensieve.errors import InputError, check_counts, is_seed, unless_none
 from eigensieve.modes.gains import Filter, check_filter
 from eigensieve.parallel.group import processes, together
 from eigensieve.parallel.shares import agreed
+from eigensieve.posterior.posterior import Posterior
 from eigensieve.progress import Progress, silent
 from eigensieve.reading.cells import Floats
 from eigensieve.reading.origin import source_of
@@ -29,6 +30,7 @@ class SieveEstimator(BaseEstimator, Generic[Labels]):
 
     _label_type: type[Labels]
     _predictor: Predictor[Labels]
+    _posterior: Posterior | None = None  # it holds the trusted rows, so it is neither saved nor pickled
     report_: Report
 
     def __init__(
@@ -90,6 +92,7 @@ class SieveEstimator(BaseEstimator, Generic[Labels]):
 
         predictor = Predictor(data.schema, encoding, labels, architecture, fitted.model, residual_sizes(fitted, labels))
         install(self, predictor, build_report(data, fitted))  # last, so that a fit that fails leaves an earlier one
+        self._posterior = fitted.posterior
         return self
 
     @property
@@ -103,6 +106,9 @@ class SieveEstimator(BaseEstimator, Generic[Labels]):
         if self._predictor.schema.names is None:
             raise AttributeError("The training columns had no names.")
         return np.array(self._predictor.schema.names, dtype=object)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in super().__getstate__().items() if name != "_posterior"}
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

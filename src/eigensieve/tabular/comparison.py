@@ -1,17 +1,18 @@
 """What the trusted rows changed, and how simpler fits would have done on them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
+from eigensieve.labelled import Encoded
 from eigensieve.linearized import Fold
-from eigensieve.posterior.conditioning import Process, Sites, condition, leave_groups_out
-from eigensieve.posterior.posterior import Shift
-from eigensieve.posterior.prior import from_scratch
-from eigensieve.posterior.stacking import infer_stacked
+from eigensieve.posterior.conditioning import Conditioned, Process, Sites
+from eigensieve.posterior.posterior import infer
+from eigensieve.posterior.prior import Prior
+from eigensieve.posterior.sampled import Sampled
+from eigensieve.posterior.terms import Points
 from eigensieve.tabular.training_fit import TrainingFit
-from eigensieve.tabular.update import UNTRAINED_SHAPES, Departures
 
 
 @dataclass(frozen=True)
@@ -22,47 +23,38 @@ class Comparison:
     scale: float  # the slope of the new fit on the training fit, over the trusted rows
 
 
-def compare(
-    fit: TrainingFit, departures: Departures, updated: Fold, trusted: Tensor, generator: torch.Generator
-) -> Comparison:
-    """`trusted` are the trusted rows' targets."""
-    shift, features = departures.shift, departures.features
+def compare(fit: TrainingFit, prior: Prior, updated: Fold, trusted: Encoded, generator: torch.Generator) -> Comparison:
+    points = Points(fit, trusted.x, trusted.groups)
+    outputs = (points.under(fit.fold), points.under(updated))
+    alone = Prior(
+        replace(fit, fold=Fold()), [term for term in prior.terms if "alone" in term.beliefs], [Sampled("alone")]
+    )
     alternatives = {
-        "training": shift.base,
-        "trusted": _trusted_only(fit, departures, trusted, generator),
-        "pooled": _pooled(fit, features, shift, trusted),
+        "training": outputs[0],
+        "trusted": infer(alone, trusted, generator).left_out,
+        "pooled": _pooled(fit, points, trusted.y),
     }
-    step = features @ fit.ridge.coefficients
-    outputs = (shift.base, updated.at(shift.base - step, departures.jacobian))
     scale = _ratio(*((each - each.mean(0)).flatten() for each in map(fit.objective.centred, outputs)))
     gains = _ratio(fit.in_modes(fit.fold), fit.in_modes(updated))
     on_cpu = {name: each.cpu() for name, each in alternatives.items()}
     return Comparison(on_cpu, fit.modes.eigenvalues.cpu(), gains.cpu(), float(scale))
 
 
-def _trusted_only(fit: TrainingFit, departures: Departures, targets: Tensor, generator: torch.Generator) -> Tensor:
-    """The same inference with nothing that training shaped: no mean, no trends, no open modes and no slopes."""
-    shift = departures.shift
-    kernels = torch.cat([shift.kernels[UNTRAINED_SHAPES], shift.kernels[len(departures.shapes.kernels) :]])
-    alone = Shift(torch.zeros_like(shift.base), shift.trends[:0], kernels, shift.groups)
-    beliefs = from_scratch(alone, targets, fit.objective, fit.error)
-    return infer_stacked(alone, beliefs, targets, fit.objective, generator).left_out
-
-
-def _pooled(fit: TrainingFit, features: Tensor, shift: Shift, targets: Tensor) -> Tensor:
+def _pooled(fit: TrainingFit, points: Points, targets: Tensor) -> Tensor:
     """The ridge fit with each trusted row counted as one more training row.
 
     Pooled rows would have chosen their own ridge, so this takes the best of a few.
     """
-    density = fit.objective.log_density(shift.base, targets)
-    sites = Sites(shift.base + density.gradient / density.curvature, 1 / density.curvature)
+    base, features = points.under(fit.fold), points.features
+    density = fit.objective.log_density(base, targets)
+    sites = Sites(base + density.gradient / density.curvature, 1 / density.curvature[..., None])
 
     def left_out(ridge: float) -> Tensor:
-        process = Process(shift.base, features / (fit.modes.eigenvalues + ridge) @ features.T)
-        return leave_groups_out(condition(process, sites, targets, fit.objective), shift.groups)[0]
+        process = Process(base, features / (fit.modes.eigenvalues + ridge) @ features.T)
+        return Conditioned(process, sites).left_out(points.groups)[0]
 
     fits = map(left_out, sorted({fit.ridge.ridge, 0.1, 1.0}))
-    return min(fits, key=lambda outputs: fit.objective.mean_squared_error(outputs, targets, None))
+    return min(fits, key=lambda outputs: fit.objective.mean_squared_error(outputs, targets))
 
 
 def _ratio(before: Tensor, after: Tensor) -> Tensor:

@@ -9,15 +9,16 @@ from eigensieve.labelled import Encoded
 from eigensieve.modes.gains import Filter
 from eigensieve.objective.objective import Objective
 from eigensieve.parallel.shares import Shard, pooled, summed
+from eigensieve.posterior.posterior import Posterior, infer
 from eigensieve.progress import Progress
 from eigensieve.report.record import TrainingGap
 from eigensieve.tabular.comparison import Comparison, compare
 from eigensieve.tabular.filtered import filtered
 from eigensieve.tabular.folded import FoldedNetwork
 from eigensieve.tabular.network import Architecture, TableNetwork
+from eigensieve.tabular.terms import table_prior
 from eigensieve.tabular.training_fit import TrainingFit, fit_training_rows
 from eigensieve.tabular.training_gap import training_gap
-from eigensieve.tabular.update import Updated, departures_at, update
 from eigensieve.tabular.warm_up import Budget, warm_up
 
 _HELD_OUT_SHARE = 0.15
@@ -38,7 +39,7 @@ class Recipe:
 
 @dataclass(frozen=True)
 class Fitted:
-    """All on the CPU."""
+    """All on the CPU, but for the posterior."""
 
     model: FoldedNetwork
     left_out: Tensor  # leave-one-out outputs on the scored rows: the trusted ones, if there are any
@@ -48,6 +49,7 @@ class Fitted:
     training_error: float  # leave-one-out, per output
     gap: TrainingGap  # in the unit of the encoded targets
     comparison: Comparison | None
+    posterior: Posterior | None
 
 
 @dataclass(frozen=True)
@@ -66,30 +68,32 @@ def fit_network(
     generator = torch.Generator().manual_seed(recipe.seed)
     train, trusted = train.to(recipe.device), None if trusted is None else trusted.to(recipe.device)
     trained = learn_training_rows(train, trusted, objective, recipe, generator, progress)
-    fit, comparison = trained.fit, None
+    fit, posterior, comparison = trained.fit, None, None
 
-    updated = Updated(fit.fold, fit.ridge.left_out)
+    fold, left_out = fit.fold, fit.ridge.left_out
     if recipe.filter is not None:
-        updated = filtered(fit, recipe.filter, trusted, generator)
+        fold, left_out = filtered(fit, recipe.filter, trusted, generator)
     if trusted is not None:
         progress("Weighing the trusted rows", 0, 2)
-        departures = departures_at(fit, trusted)
+        prior = table_prior(fit, grouped=trusted.groups is not None)
         if recipe.filter is None:
-            updated = update(fit, departures, trusted.y, generator)
+            posterior = infer(prior, trusted, generator)
+            fold, left_out = posterior.fold, posterior.left_out
         progress("Weighing the trusted rows", 1, 2)
-        comparison = compare(fit, departures, updated.fold, trusted.y, generator)
+        comparison = compare(fit, prior, fold, trusted, generator)
         progress("Weighing the trusted rows", 2, 2)
 
     scored, gap = fit.scored if trusted is None else trusted, training_gap(fit, trained.seen)
     return Fitted(
-        model=FoldedNetwork.stored(trained.net, updated.fold).cpu(),
-        left_out=updated.left_out.cpu(),
+        model=FoldedNetwork.stored(trained.net, fold).cpu(),
+        left_out=left_out.cpu(),
         targets=scored.y.cpu(),
         weights=None if scored.weights is None else scored.weights.cpu(),
         training_rows=trained.rows,
         training_error=fit.error,
         gap=gap,
         comparison=comparison,
+        posterior=posterior,
     )
 
 

@@ -1,5 +1,6 @@
 """A finished fit as weights alone. It is all that predicts, and all of the network that a model file holds."""
 
+from dataclasses import replace
 from typing import Self
 
 import torch
@@ -20,21 +21,21 @@ class FoldedNetwork(LinearizedModel):
     def stored(cls, net: TableNetwork, fold: Fold) -> Self:
         """Single precision halves the file; the arithmetic on it is still float64."""
         tangent = {name: direction.float().contiguous() for name, direction in fold.tangent.items()}
-        return cls(net.float(), Fold(fold.scale.double(), tangent, fold.intercept.double()))
+        return cls(net.float(), replace(fold, tangent=tangent))
 
     @classmethod
     def blank(cls, architecture: Architecture) -> Self:
         """Of the right shapes, for `load_state_dict` to fill."""
         net, outputs = TableNetwork(architecture, torch.Generator()), architecture.outputs
         tangent = {name: torch.zeros(outputs, *tensor.shape) for name, tensor in trainable_weights(net).items()}
-        return cls.stored(net, Fold(torch.zeros(()), tangent, torch.zeros(outputs)))
+        return cls.stored(net, Fold(torch.zeros(()).double(), tangent, torch.zeros(outputs).double()))
 
     def forward(self, x: Inputs) -> Tensor:
         return self.outputs(x)
 
     def outputs(self, x: Inputs) -> Tensor:
         fold = self.fold
-        if len(fold.intercept) > 1:  # one backward pass serves every output
+        if len(self.intercept) > 1:  # one backward pass serves every output
             plain, probe = Linearization(self.net, read_outputs), Linearization(self.net, read_probe)
             return in_chunks(lambda chunk: fold.at(plain.outputs(chunk), probe.jacobian(chunk)), x, _CHUNK_ROWS)
         both = Linearization(self.net, torch.column_stack)

@@ -10,10 +10,8 @@ from numpy.typing import NDArray
 
 from eigensieve.errors import InputError
 from eigensieve.objective.objective import CrossEntropy, Objective, SquaredError
-from eigensieve.posterior.intervals import Estimate, expected_brier_score, expected_squared_error
 from eigensieve.reading.cells import Floats, as_codes, as_numbers, count_spellings, is_categorical, spelling
 from eigensieve.reading.spellings import describe_respelling, find_spellings, learn_spellings, listed
-from eigensieve.report.checks import Scored
 from eigensieve.tabular.encoding import moments
 from eigensieve.tabular.inputs import Examples
 
@@ -48,9 +46,6 @@ class NumberLabels:
 
     def encode(self, examples: Examples) -> Floats:
         return (as_numbers(examples.labels, examples.where)[:, None] - self.centre) / self.unit
-
-    def expected_loss(self, rows: Scored) -> Estimate:
-        return expected_squared_error(rows.losses, rows.groups, rows.weights)
 
     def to_json(self) -> dict[str, Any]:
         return {"centre": self.centre, "unit": self.unit}
@@ -112,9 +107,6 @@ class ClassLabels:
         """One-hot rows, all zero for a label that is not among the classes."""
         codes, spellings = as_codes(examples.labels)
         return (np.array(find_spellings(spellings, self.names))[codes, None] == np.arange(len(self.classes))) * 1.0
-
-    def expected_loss(self, rows: Scored) -> Estimate:
-        return expected_brier_score(rows.predicted, rows.targets, rows.groups, rows.weights)
 
     def to_json(self) -> dict[str, Any]:
         is_time = self.classes.dtype.kind in "mM"

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from eigensieve.kernel.block import Tangent
-from eigensieve.posterior.kernels import Layer
+from eigensieve.modes.landmarks import Layer
 
 SLOPES = "linear.0.weight"  # of the probe's linear layer
 _FINE_FREQUENCY, _MOST_FINE_COLUMNS = 8.0, 16

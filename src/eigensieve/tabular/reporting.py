@@ -11,6 +11,7 @@ from torch import Tensor
 
 from eigensieve.labelled import Encoded
 from eigensieve.parallel.group import gathered
+from eigensieve.posterior.intervals import Estimate, expected_loss
 from eigensieve.reading.cells import as_numbers
 from eigensieve.report import checks, words
 from eigensieve.report.checks import Scored
@@ -36,12 +37,15 @@ def build_report(data: Prepared[Any], fitted: Fitted) -> Report:
             predicted, targets = (each * labels.unit + labels.centre for each in (predicted, targets))
         return Scored(predicted, targets, groups, None if fitted.weights is None else fitted.weights.numpy())
 
+    def expected(rows: Scored) -> Estimate:
+        return expected_loss(labels.objective, rows.predicted, rows.targets, rows.groups, rows.weights)
+
     own, update = scored(fitted.left_out), fitted.comparison
     classes = labels.names if isinstance(labels, ClassLabels) else None
     others = {} if update is None else {name: scored(outputs) for name, outputs in update.alternatives.items()}
     label_shift, column_shifts = (None, ()) if trusted is None else _shifts(data)
     return Report(
-        expected_loss=labels.expected_loss(own),
+        expected_loss=expected(own),
         metric=labels.metric,
         target=data.schema.target,
         scored_on="training" if trusted is None else "trusted",
@@ -53,8 +57,7 @@ def build_report(data: Prepared[Any], fitted: Fitted) -> Report:
         commonest_class_share=None if classes is None else float((own.shares @ own.targets).max()),
         constant_loss=checks.constant_loss(own),
         alternatives={
-            name: Alternative(labels.expected_loss(rows), checks.excess_loss(rows, own))
-            for name, rows in others.items()
+            name: Alternative(expected(rows), checks.excess_loss(rows, own)) for name, rows in others.items()
         },
         label_shift=label_shift,
         column_shifts=column_shifts,

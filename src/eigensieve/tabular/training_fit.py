@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -12,12 +11,12 @@ from eigensieve.kernel.linearization import Linearization
 from eigensieve.kernel.rows import row_slices
 from eigensieve.labelled import Encoded
 from eigensieve.linearized import Fold
-from eigensieve.modes.landmarks import Chunk, landmark_modes
+from eigensieve.modes.landmarks import Chunk, landmark_modes, unit_diagonal
 from eigensieve.modes.leverage import Influence
-from eigensieve.modes.modes import Modes, RowModes
+from eigensieve.modes.modes import Modes
 from eigensieve.objective.objective import Objective
 from eigensieve.parallel.shares import summed
-from eigensieve.posterior.kernels import unit_diagonal
+from eigensieve.posterior.terms import Learned
 from eigensieve.progress import Progress
 from eigensieve.tabular.network import TableNetwork, read_outputs, read_probe
 from eigensieve.tabular.ridge import RidgeFit, best_ridge
@@ -27,29 +26,15 @@ _CHUNK_ROWS = 1024
 
 
 @dataclass(frozen=True)
-class TrainingFit:
+class TrainingFit(Learned):
     """The network's outputs share the tangent kernel of one scalar readout, the probe."""
 
-    network: Linearization
-    probe: Linearization
-    objective: Objective
     kernels: dict[str, Weights]
-    modes: RowModes
     landmark_outputs: Tensor  # the network's own
     training_landmarks: int  # they come first
     scored: Encoded  # the rows that were held back from the warm-up
     ridge: RidgeFit
     plain: Tangent  # the plain network, where there is one
-
-    @property
-    def error(self) -> float:
-        """Leave-one-out, per output."""
-        return self.ridge.error / self.ridge.coefficients.shape[1]
-
-    @cached_property
-    def fold(self) -> Fold:
-        coefficients = self.ridge.coefficients
-        return Fold(coefficients.new_ones(()), self.modes.fold(coefficients), torch.zeros_like(coefficients[0]))
 
     def features(self, x: Tensor) -> Tensor:
         return _features(self.modes, self.probe, x)
@@ -90,8 +75,20 @@ def fit_training_rows(
     influence = Influence(modes, _features(modes, probe, unseen.x)[:, None])
     ridge = best_ridge(influence, unseen, network.outputs(unseen.x), objective)
     progress("Finding the modes", len(train), len(train))
-    outputs, plain = network.outputs(x), net.plain_tangent()
-    return TrainingFit(network, probe, objective, kernels, modes, outputs, len(landmarks[0]), unseen, ridge, plain)
+    return TrainingFit(
+        network=network,
+        probe=probe,
+        objective=objective,
+        modes=modes,
+        fold=Fold(unseen.y.new_ones(()), modes.fold(ridge.coefficients), torch.zeros_like(unseen.y[0])),
+        error=ridge.error / train.y.shape[1],
+        kernels=kernels,
+        landmark_outputs=network.outputs(x),
+        training_landmarks=len(landmarks[0]),
+        scored=unseen,
+        ridge=ridge,
+        plain=net.plain_tangent(),
+    )
 
 
 def _features(modes: Modes, probe: Linearization, x: Tensor) -> Tensor:

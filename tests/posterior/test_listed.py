@@ -1,9 +1,14 @@
 import pytest
 import torch
 
+from eigensieve.adaptation.adapt import prior_on_logits
+from eigensieve.labelled import Labelled
 from eigensieve.objective.objective import objective_named
-from eigensieve.posterior import logits
+from eigensieve.posterior import listed
+from eigensieve.posterior.conditioning import Process
+from eigensieve.posterior.posterior import infer
 from oracle import assert_close
+from posterior_cases import prior_on
 
 ROWS, OUTPUTS = 30, 3
 
@@ -23,7 +28,7 @@ def most_probable_weights(design, mean, targets, objective, rows):
 
 @pytest.mark.parametrize("name", ["cross_entropy", "binary_cross_entropy"])
 def test_the_fit_and_its_leave_one_out_match_refits_in_weight_space(name, monkeypatch):
-    monkeypatch.setattr(logits, "_SETTLED", 1e-12)
+    monkeypatch.setattr(listed, "_SETTLED", 1e-12)
     objective, design, mean = (
         objective_named(name),
         torch.randn(ROWS, OUTPUTS, 5).double(),
@@ -33,22 +38,22 @@ def test_the_fit_and_its_leave_one_out_match_refits_in_weight_space(name, monkey
         torch.eye(OUTPUTS).double()[torch.randint(OUTPUTS, (ROWS,))],
         design.flatten(0, 1) @ design.flatten(0, 1).T,
     )
-    fit = logits.fit_logits(mean, kernel, targets, objective, torch.zeros_like(mean))
+    duals, state = listed.most_probable(Process(mean, kernel), targets, objective, torch.zeros_like(mean))
 
     full = design @ most_probable_weights(design, mean, targets, objective, slice(None))
-    assert_close((kernel @ fit.duals.flatten()).view(ROWS, -1), full, 1e-6)
+    assert_close((kernel @ duals.flatten()).view(ROWS, -1), full, 1e-6)
     refits = [
         design[row] @ most_probable_weights(design, mean, targets, objective, torch.arange(ROWS) != row)
         for row in range(4)
     ]
-    assert_close(fit.left_out[:4] - mean[:4] - full[:4], torch.stack(refits) - full[:4], 0.1)
+    assert_close(state.left_out()[0][:4] - mean[:4] - full[:4], torch.stack(refits) - full[:4], 0.1)
 
 
 def test_confident_and_wrong_logits_are_scaled_down_and_right_ones_are_kept():
-    truth, features = 2 * torch.randn(60, OUTPUTS).double(), torch.randn(60 * OUTPUTS, 4).double() / 2
+    truth, features = 2 * torch.randn(60, OUTPUTS).double(), torch.randn(60, OUTPUTS, 4).double() / 2
     targets = torch.eye(OUTPUTS).double()[torch.multinomial(truth.softmax(1), 1)[:, 0]]
+    prior = prior_on_logits(prior_on(truth, features, objective_named("cross_entropy")).learned)
     right, sure = (
-        logits.infer_logits(base, (features @ features.T)[None], targets, objective_named("cross_entropy")).base_scale
-        for base in (truth, 4 * truth)
+        infer(prior, Labelled((base, features), targets), torch.Generator()).fold.scale for base in (truth, 4 * truth)
     )
     assert sure < 0.4 < 0.7 < right
