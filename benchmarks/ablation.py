@@ -70,9 +70,9 @@ def losses(split: Split, labels: np.ndarray) -> Iterator[dict[str, object]]:
     x = torch.from_numpy(data.encoding.encode(used_columns(test.table, data.schema, "X", "ablation"), "X"))
     settings, generator = Recipe(data.architecture(128), None, 1000, split.seed), torch.Generator()
     objective, targets = data.labels.objective, torch.from_numpy(data.labels.encode(test))
-    fit = learn_training_rows(
-        data.train, data.trusted, objective, settings, generator.manual_seed(split.seed), silent
-    ).fit
+    fit = learn_training_rows(data.train, data.trusted, objective, settings, generator.manual_seed(split.seed), silent)[
+        0
+    ]
     points = Points(fit, x)
     for rows in map(data.trusted.take, TRUSTED):
         for name, fold in fits(fit, rows):

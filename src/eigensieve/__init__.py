@@ -3,39 +3,24 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from eigensieve.errors import InputError
+from eigensieve.errors import InputError as InputError
 
 if TYPE_CHECKING:
-    from eigensieve import filters
-    from eigensieve.adaptation.adapt import adapt
-    from eigensieve.gap.choice import generalization_gap
-    from eigensieve.kernel.tangent import tangent_kernel
-    from eigensieve.linearized import LinearizedModel
-    from eigensieve.optim.closed_form import solve
-    from eigensieve.optim.natural_gradient import NaturalGradient
-    from eigensieve.parallel.group import alone
-    from eigensieve.reading.read import read_table
-    from eigensieve.tabular.estimators import SieveClassifier, SieveRegressor
-    from eigensieve.tabular.model_file import load, save
+    from eigensieve import filters as filters
+    from eigensieve.adaptation.adapt import adapt as adapt
+    from eigensieve.gap.choice import generalization_gap as generalization_gap
+    from eigensieve.kernel.tangent import tangent_kernel as tangent_kernel
+    from eigensieve.linearized import LinearizedModel as LinearizedModel
+    from eigensieve.optim.closed_form import solve as solve
+    from eigensieve.optim.natural_gradient import NaturalGradient as NaturalGradient
+    from eigensieve.parallel.group import alone as alone
+    from eigensieve.reading.read import read_table as read_table
+    from eigensieve.tabular.estimators import SieveClassifier as SieveClassifier
+    from eigensieve.tabular.estimators import SieveRegressor as SieveRegressor
+    from eigensieve.tabular.model_file import load as load
+    from eigensieve.tabular.model_file import save as save
 
     __version__: str
-
-__all__ = [
-    "InputError",
-    "LinearizedModel",
-    "NaturalGradient",
-    "SieveClassifier",
-    "SieveRegressor",
-    "adapt",
-    "alone",
-    "filters",
-    "generalization_gap",
-    "load",
-    "read_table",
-    "save",
-    "solve",
-    "tangent_kernel",
-]
 
 # Imported on first use, so that `eigensieve --help` loads neither torch nor scikit-learn.
 _HOMES = {
@@ -53,12 +38,11 @@ _HOMES = {
     "tangent_kernel": "kernel.tangent",
 }
 
-
-def __dir__() -> list[str]:
-    return list(__all__)
-
-
 if not TYPE_CHECKING:
+    __all__ = sorted([*_HOMES, "InputError", "filters"])
+
+    def __dir__() -> list[str]:
+        return list(__all__)
 
     def __getattr__(name: str) -> object:
         if name == "__version__":

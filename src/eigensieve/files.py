@@ -58,6 +58,18 @@ def replacing(path: PathLike) -> Iterator[BinaryIO]:
         partial.unlink(missing_ok=True)
 
 
+def write_text(path: Path, text: str) -> None:
+    with replacing(path) as stream:
+        stream.write(text.encode())
+
+
+def make_folder(folder: Path) -> None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"Cannot make the folder {folder}: {error.strerror}. Give another folder.") from error
+
+
 def to_csv(table: "pd.DataFrame", header: bool = True) -> str:
     """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
     safe = table.rename(columns=_defused)

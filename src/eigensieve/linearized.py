@@ -1,6 +1,5 @@
 """A network plus a first-order change of its weights."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 import torch
@@ -11,9 +10,6 @@ from eigensieve.kernel.function import Readout
 from eigensieve.kernel.jacobian import Jacobian
 from eigensieve.kernel.linearization import Linearization
 from eigensieve.kernel.rows import Inputs, in_chunks
-
-Sizes = Mapping[str, torch.Size]
-"""Of the trainable parameters, by name."""
 
 
 @dataclass(frozen=True)
@@ -87,21 +83,6 @@ class LinearizedModel(nn.Module):
             return fold.at(jacobian.outputs, jacobian)
 
         return in_chunks(evaluate, x, plain.measure(x).chunk_rows)
-
-
-def trainable_weights(net: nn.Module) -> Tangent:
-    return {name: tensor.detach() for name, tensor in net.named_parameters() if tensor.requires_grad}
-
-
-def flatten(tangent: Tangent, shapes: Sizes) -> Tensor:
-    """A vector of shape (..., parameters), keeping any leading dimensions."""
-    parts = [(tangent[name], shape) for name, shape in shapes.items()]
-    return torch.cat([part.reshape(*part.shape[: part.dim() - len(shape)], shape.numel()) for part, shape in parts], -1)
-
-
-def unflatten(vector: Tensor, shapes: Sizes) -> Tangent:
-    parts = vector.split([shape.numel() for shape in shapes.values()], dim=-1)
-    return {name: part.reshape(part.shape[:-1] + shapes[name]) for name, part in zip(shapes, parts, strict=True)}
 
 
 def _buffer_name(parameter: str) -> str:

@@ -4,10 +4,10 @@ import pytest
 import torch
 
 from eigensieve.kernel.linearization import Linearization
-from eigensieve.linearized import flatten, unflatten
 from eigensieve.modes.exact import exact_influence
 from eigensieve.modes.lanczos import lanczos_modes
 from eigensieve.modes.landmarks import Chunk, landmark_modes
+from eigensieve.weights import flatten, unflatten
 from oracle import assert_close, dense_jacobian
 
 TOP = 3

@@ -8,7 +8,7 @@ from eigensieve.modes.landmarks import Chunk, landmark_modes
 from eigensieve.modes.leverage import Influence
 from eigensieve.modes.modes import decompose
 from eigensieve.objective.objective import CrossEntropy, SquaredError
-from eigensieve.tabular.ridge import fit_ridge
+from eigensieve.tabular.training_fit import fit_ridge
 from kernel_cases import mlp
 from oracle import assert_close, dense_jacobian
 

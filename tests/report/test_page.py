@@ -10,7 +10,7 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 from eigensieve.cli import main
-from eigensieve.report.page import render
+from eigensieve.report.report import render
 from samples import TINY, classifier, graded, regressor, table
 
 NAME = "$a^$ <b>&_{"

@@ -9,8 +9,8 @@ from eigensieve.objective.objective import CrossEntropy, SquaredError
 from eigensieve.posterior.posterior import infer
 from eigensieve.progress import silent
 from eigensieve.tabular import training_fit
-from eigensieve.tabular.folded import FoldedNetwork
 from eigensieve.tabular.network import Architecture, TableNetwork, read_probe
+from eigensieve.tabular.predictor import FoldedNetwork
 from eigensieve.tabular.terms import table_prior
 from oracle import assert_close, dense_jacobian, flat
 from posterior_cases import averaged

@@ -3,7 +3,7 @@
 import copy
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
 import torch
 from torch import nn
@@ -13,12 +13,11 @@ from eigensieve.errors import InputError, check_counts, check_seed
 from eigensieve.kernel.block import Weights
 from eigensieve.kernel.data import Data, join_rows
 from eigensieve.kernel.function import Readout
-from eigensieve.kernel.jacobian import Jacobian
 from eigensieve.kernel.linearization import Linearization
-from eigensieve.kernel.rows import Inputs, check_finite, row_slices
+from eigensieve.kernel.rows import Inputs, check_finite, row_slices, take_rows
 from eigensieve.labelled import Labelled, read_rows
 from eigensieve.linearized import Fold
-from eigensieve.modes.landmarks import Chunk, Layer, landmark_modes, unit_diagonal
+from eigensieve.modes.landmarks import Chunk, landmark_modes, unit_diagonal
 from eigensieve.objective.objective import LossName, Objective, objective_named
 from eigensieve.parallel.shares import Shard, own_share, pooled, summed
 from eigensieve.posterior import beliefs
@@ -90,10 +89,17 @@ def adapted_posterior(
     count = math.ceil(n_landmarks / size.outputs)
     chosen = [pooled(train.take(shard.draw(count, generator))), trusted.take(slice(2 * count))]
     landmarks = network.jacobian(join_rows([each.to(outputs.device).x for each in chosen]))
-    (weights,) = unit_diagonal(landmarks, [_layers(landmarks)])
-    chunks = _TrainingRows(network, train, objective, min(math.ceil(_CHUNK_SLOTS / size.outputs), size.chunk_rows))
-    modes = landmark_modes(landmarks, weights, chunks)
-    error = float(summed(torch.tensor(chunks.squared_error, dtype=torch.float64))) / (shard.total * size.outputs)
+    weights, squares = unit_diagonal(landmarks.squared_norms()), outputs.new_zeros(())
+
+    def chunks() -> Iterator[Chunk]:
+        for rows in row_slices(len(train), min(math.ceil(_CHUNK_SLOTS / size.outputs), size.chunk_rows)):
+            jacobian = network.jacobian(take_rows(train.x, rows))
+            own, labels = jacobian.outputs, objective.targets(train.y[rows], jacobian.outputs)
+            squares.add_((own - labels).square().sum())
+            yield Chunk(jacobian, -objective.gradient(own, labels).view(-1, 1), objective.hessian(own))
+
+    modes = landmark_modes(landmarks, weights, chunks())
+    error = float(summed(squares)) / (shard.total * size.outputs)
     usual = max(error, beliefs.LEAST_USUAL_SHARE * float((targets - outputs).square().mean()))
 
     learned = Learned(network, network, objective, modes, Fold(1.0), usual)
@@ -119,32 +125,3 @@ def prior_on_logits(learned: Learned) -> Prior:
         return Listed(modes.name, sizes, [log_odds for *_, log_odds in beliefs.LOGIT_SETTINGS])
 
     return Prior(learned, [scale, *opened, intercept], [hypothesis(modes) for modes in opened])
-
-
-@dataclass
-class _TrainingRows:
-    """Streams the rows' Fisher terms, and adds up their squared error on the way."""
-
-    linearization: Linearization
-    train: Labelled[Inputs]
-    objective: Objective
-    chunk_rows: int
-    squared_error: float = field(default=0.0, init=False)
-
-    def __iter__(self) -> Iterator[Chunk]:
-        for rows in map(self.train.take, row_slices(len(self.train), self.chunk_rows)):
-            jacobian = self.linearization.jacobian(rows.x)
-            outputs, targets = jacobian.outputs, self.objective.targets(rows.y, jacobian.outputs)
-            self.squared_error += float((outputs - targets).square().sum())
-            yield Chunk(
-                jacobian, -self.objective.gradient(outputs, targets).view(-1, 1), self.objective.hessian(outputs)
-            )
-
-
-def _layers(jacobian: Jacobian) -> list[Layer]:
-    """The parameters, grouped by the module that owns them."""
-    owners: dict[str, Layer] = {}
-    for name in jacobian.shapes:
-        owner = name.rpartition(".")[0]
-        owners[owner] = (*owners.get(owner, ()), name)
-    return list(owners.values())

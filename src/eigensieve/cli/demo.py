@@ -7,7 +7,7 @@ from eigensieve.cli.evaluate import evaluate
 from eigensieve.cli.fit import fit
 from eigensieve.cli.terminal import show
 from eigensieve.errors import InputError
-from eigensieve.files import replacing, to_csv
+from eigensieve.files import make_folder, to_csv, write_text
 
 _MARKER = "SIMULATED.txt"
 
@@ -28,8 +28,7 @@ def demo(folder: Path = Path("eigensieve-demo"), /) -> None:
     }
     _make_room(folder, [*texts, model, report])
     for path, text in texts.items():
-        with replacing(path) as stream:
-            stream.write(text.encode())
+        write_text(path, text)
     show(DESCRIPTION)
 
     _show_command("fit", train, "--trusted", trusted, "--target", TARGET, "--out", model, "--report", report)
@@ -43,10 +42,7 @@ def _make_room(folder: Path, paths: list[Path]) -> None:
     """Only an earlier demo's files may be replaced."""
     if not (folder / _MARKER).exists() and (taken := [path for path in paths if path.exists()]):
         raise InputError(f"{taken[0]} exists, and the demo would overwrite it. Give another folder.")
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(f"Cannot make the folder {folder}: {error.strerror}. Give another folder.") from error
+    make_folder(folder)
 
 
 def _show_command(*words: object) -> None:

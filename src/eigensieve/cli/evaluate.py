@@ -22,7 +22,7 @@ def evaluate(
     from eigensieve import SieveClassifier, load
     from eigensieve.cli.model_inputs import ModelInputs
     from eigensieve.report.words import interval, loss_name, number
-    from eigensieve.tabular import evaluation
+    from eigensieve.tabular import estimators
 
     estimator = load(model)
     inputs = ModelInputs(estimator, file, hints)
@@ -34,7 +34,7 @@ def evaluate(
     else:
         raise InputError("The model was fitted to labels without a name. Name the label column with --target.")
     labels = rows.labels(label, classes=isinstance(estimator, SieveClassifier))
-    result = evaluation.evaluate(estimator, inputs.features(rows, label), labels)
+    result = estimators.evaluate(estimator, inputs.features(rows, label), labels)
     notify_all(inputs.notices())
     if result.unlabelled_rows:
         notify(f"Notice: {result.unlabelled_rows} rows had no label and were left out.")

@@ -14,8 +14,7 @@ from eigensieve.reading.table_file import TableFile
 from eigensieve.reading.typist import Conventions
 from eigensieve.tabular.base import predictor_of
 from eigensieve.tabular.encoding import Encoding
-from eigensieve.tabular.estimators import SieveClassifier
-from eigensieve.tabular.model_file import Estimator
+from eigensieve.tabular.estimators import Estimator, SieveClassifier
 
 _NAMED_COLUMNS, _MOST_NOTICES = 6, 40
 

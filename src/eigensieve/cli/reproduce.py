@@ -6,7 +6,7 @@ from pathlib import Path
 
 from eigensieve.cli.terminal import notify, progress_bar, show
 from eigensieve.errors import InputError
-from eigensieve.files import check_writable
+from eigensieve.files import check_writable, make_folder
 
 # Each module of `eigensieve.papers` has a function of the experiment's name, with "_" for "-".
 _EXPERIMENTS = {
@@ -41,10 +41,7 @@ def reproduce(
         raise InputError(f"There is no experiment {experiment!r}. Choose one of {', '.join(_EXPERIMENTS)}.")
     if seeds is not None and seeds < 2:
         raise InputError(f"--seeds is {seeds}. A standard error needs at least 2.")
-    try:
-        out.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(f"Cannot make the folder {out}: {error.strerror}. Give another with --out.") from error
+    make_folder(out)
     check_writable(out / f"{experiment}.json")
 
     from eigensieve.papers.experiment import Run

@@ -11,7 +11,6 @@ from eigensieve.gap.problem import Problem, one_nat
 from eigensieve.gap.result import Finding, waic
 from eigensieve.kernel import memory
 from eigensieve.kernel.linearization import Linearization
-from eigensieve.linearized import flatten, unflatten
 from eigensieve.modes.exact import exact_influence
 from eigensieve.modes.leverage import (
     functional_variance,
@@ -22,6 +21,7 @@ from eigensieve.modes.leverage import (
     times,
 )
 from eigensieve.objective.whitening import Whitening
+from eigensieve.weights import flatten, unflatten
 
 _PROBED_ROWS = 7
 # A singular value that equals kappa but for rounding is not above it.

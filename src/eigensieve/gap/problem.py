@@ -11,9 +11,9 @@ from eigensieve.kernel.function import Readout, RowFunction
 from eigensieve.kernel.memory import measure_rows
 from eigensieve.kernel.rows import Rows, check_finite, row_slices, take_rows
 from eigensieve.labelled import read_rows
-from eigensieve.linearized import flatten, unflatten
 from eigensieve.modes.leverage import times
 from eigensieve.objective.objective import LossName, objective_named
+from eigensieve.weights import flatten, unflatten
 
 _NUDGE = 1e-8  # relative to the weights: the square root of float64's precision
 # Of the training loss. A disagreement about the penalty that is worth less is within an optimiser's tolerance.

@@ -8,11 +8,11 @@ from torch import Tensor
 from eigensieve.errors import InputError
 from eigensieve.kernel.jacobian import Jacobian
 from eigensieve.kernel.rows import row_slices
-from eigensieve.linearized import flatten
 from eigensieve.modes.leverage import Influence
 from eigensieve.modes.modes import ParameterModes, RowModes, decompose
 from eigensieve.objective.whitening import Whitening
 from eigensieve.parallel.shares import shared_gram
+from eigensieve.weights import flatten
 
 _DENSE_OUTPUTS = 128
 

@@ -6,8 +6,8 @@ from itertools import islice
 import torch
 from torch import Tensor
 
-from eigensieve.linearized import Sizes
 from eigensieve.modes.modes import Modes, ParameterModes, decompose
+from eigensieve.weights import Sizes
 
 Product = Callable[[Tensor], Tensor]
 """`F v`, for a unit vector of parameters."""

@@ -1,6 +1,7 @@
 """The modes of all training rows, found in the span of a few landmark rows."""
 
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from torch import Tensor
@@ -11,9 +12,6 @@ from eigensieve.kernel.jacobian import Jacobian
 from eigensieve.modes.modes import RowModes, decompose
 from eigensieve.parallel.group import together
 from eigensieve.parallel.shares import agreed, summed
-
-Layer = tuple[str, ...]
-"""The names of the parameters that are scaled together."""
 
 _ROUGH_CUTOFF = 1e-7  # of the largest eigenvalue; whitening a weaker direction would magnify the rounding
 
@@ -53,16 +51,18 @@ def landmark_modes(
     return RowModes(eigenvalues, rotation.T @ pull, landmarks, weights, whitening @ rotation)
 
 
-def unit_diagonal(jacobian: Jacobian, kernels: Sequence[Sequence[Layer]]) -> list[Weights]:
-    """For each kernel, the weights under which its layers count equally and its mean diagonal is 1."""
-    norms = {name: float(each.mean()) for name, each in jacobian.squared_norms().items()}
-    weights: list[Weights] = []
-    for layers in kernels:
-        sizes = {layer: sum(norms.get(name, 0.0) for name in layer) for layer in layers}
-        # Scaling up a layer that only rounding keeps from zero would scale up that rounding.
-        live = {layer: size for layer, size in sizes.items() if size > 1e-16 * max(sizes.values())}
-        weights.append({name: 1 / (size * len(live)) for layer, size in live.items() for name in layer})
-    return weights
+def unit_diagonal(norms: Mapping[str, Tensor], prefix: str = "") -> Weights:
+    """Weights under which the modules below `prefix` count equally in a kernel, and its mean diagonal is 1.
+
+    `norms` are a Jacobian's `squared_norms`.
+    """
+    owners = {name: name.rpartition(".")[0] for name in norms if name.startswith(prefix)}
+    sizes: defaultdict[str, float] = defaultdict(float)
+    for name, owner in owners.items():
+        sizes[owner] += float(norms[name].mean())
+    # Scaling up a layer that only rounding keeps from zero would scale up that rounding.
+    live = {owner: size for owner, size in sizes.items() if size > 1e-16 * max(sizes.values())}
+    return {name: 1 / (live[owner] * len(live)) for name, owner in owners.items() if owner in live}
 
 
 def _times_curvature(chunk: Chunk, features: Tensor) -> Tensor:

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from eigensieve.kernel.block import Tangent, Weights
 from eigensieve.kernel.jacobian import Jacobian
-from eigensieve.linearized import Sizes, flatten, unflatten
+from eigensieve.weights import Sizes, flatten, unflatten
 
 
 @dataclass(frozen=True)

@@ -14,9 +14,8 @@ from eigensieve.kernel.block import Tangent
 from eigensieve.kernel.data import Data
 from eigensieve.kernel.function import Readout, check_module
 from eigensieve.kernel.linearization import Linearization
-from eigensieve.kernel.rows import Inputs, map_tensors, tensors_of
+from eigensieve.kernel.rows import Inputs, tensors_of
 from eigensieve.labelled import Labelled, read_rows
-from eigensieve.linearized import trainable_weights
 from eigensieve.modes.gains import Filter
 from eigensieve.objective.objective import LossName, objective_named
 from eigensieve.optim.batch import Batch
@@ -30,8 +29,8 @@ from eigensieve.optim.damping import (
     shortfall,
 )
 from eigensieve.optim.stepping import Options, State, StepInfo, checked_lr
-from eigensieve.optim.weights import copy_weights, holding, moved_weights, set_weights
 from eigensieve.parallel.shares import agreed
+from eigensieve.weights import copy_weights, holding, moved_weights, set_weights, trainable_weights
 
 _STATE_KEY = "natural_gradient"
 
@@ -88,10 +87,10 @@ class NaturalGradient(torch.optim.Optimizer):
         state, options, lr = self._state, self._options, checked_lr(self.param_groups[0]["lr"])
         stale = None if options.refreshes_at(state.steps) else state.anchor
         if stale is None:
-            (x, y), weights = self._draw((x, y), "The batch"), copy_weights(self._net)
-            batch = self._batch_at(weights, x, y)
+            rows, weights = self._draw((x, y), "The batch"), copy_weights(self._net)
+            x, y, batch = rows.x, rows.y, self._batch_at(weights, rows)
             trusted = None if options.filter is None else trusted
-            judge = None if trusted is None else self._batch_at(weights, *self._draw(trusted, "trusted"))
+            judge = None if trusted is None else self._batch_at(weights, self._draw(trusted, "trusted"))
             if options.damping == "auto":
                 state = _guarded_against_noise(state, batch, _column_sums(x, y), lr)
             outputs, gains_at = batch.outputs, partial(batch.gains, options.filter, judge, lr=lr)
@@ -99,7 +98,7 @@ class NaturalGradient(torch.optim.Optimizer):
             state = replace(state, damping=trial.next_damping)
         else:
             x, y, weights, gains = stale
-            batch, outputs = self._batch or self._batch_at(weights, x, y), self._outputs(x)
+            batch, outputs = self._batch or self._batch_at(weights, Labelled(x, y)), self._outputs(x)
             trial = self._search(batch, x, outputs, lambda _: gains.to(outputs), lr, state.damping)
 
         chosen = trainable_weights(self._net) | trial.weights
@@ -150,18 +149,19 @@ class NaturalGradient(torch.optim.Optimizer):
                 return _Trial(weights, gains, damping, following)
         return _Trial({}, gains, damping, first)
 
-    def _draw(self, data: Data, what: str) -> tuple[Inputs, Tensor]:
+    def _draw(self, data: Data, what: str) -> Labelled[Inputs]:
         """Always a copy, since the caller may refill its tensors before the next refresh."""
         given, most = read_rows(data, what), self._options.fisher_rows
-        x, y, rows = given.x, given.y, torch.arange(len(given))
-        if most is not None and len(y) > most:
+        rows = torch.arange(len(given))
+        if most is not None and len(given) > most:
             seed = (int(self._options.seed) * 1_000_003 + self._state.steps) % 2**32
-            rows = torch.randperm(len(y), generator=torch.Generator().manual_seed(seed))[:most]
-        return map_tensors(lambda tensor: tensor.detach()[rows], x), y.detach()[rows]
+            rows = torch.randperm(len(given), generator=torch.Generator().manual_seed(seed))[:most]
+        with torch.no_grad():
+            return given.take(rows)
 
-    def _batch_at(self, weights: Tangent, x: Inputs, y: Tensor) -> Batch:
+    def _batch_at(self, weights: Tangent, rows: Labelled[Inputs]) -> Batch:
         with holding(self._net, weights):
-            return Batch(Linearization(self._net, self._options.readout), Labelled(x, y), self._options.objective)
+            return Batch(Linearization(self._net, self._options.readout), rows, self._options.objective)
 
     def _outputs(self, x: Inputs) -> Tensor:
         return Linearization(self._net, self._options.readout).outputs(x)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from eigensieve.files import replacing
+from eigensieve.files import write_text
 from eigensieve.progress import Progress, silent
 
 Record = dict[str, Any]
@@ -28,21 +28,23 @@ class Run:
         self, stage: str, settings: Mapping[str, Any], seeds: int, job: Callable[[int], Record]
     ) -> list[Record]:
         """The job's JSON record for every seed. A seed that finished earlier under these settings is read back."""
-        key = hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:12]
-        folder = self.out / "seeds"
-        folder.mkdir(exist_ok=True)
-        paths = [folder / f"{key}-{seed}.json" for seed in range(seeds)]
+        paths = [self.seed_path(settings, seed, ".json") for seed in range(seeds)]
         for seed, path in enumerate(paths):
             self.progress(stage, seed, seeds)
             if not path.exists():
-                _write(path, json.dumps(job(seed)))
+                write_text(path, json.dumps(job(seed)))
         self.progress(stage, seeds, seeds)
         return [json.loads(path.read_text()) for path in paths]
 
+    def seed_path(self, settings: Mapping[str, Any], seed: int, suffix: str) -> Path:
+        key = hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:12]
+        (self.out / "seeds").mkdir(exist_ok=True)
+        return self.out / "seeds" / f"{key}-{seed}{suffix}"
+
     def finish(self, text: str, record: Record) -> str:
         """Write the tables and the JSON, and return the tables."""
-        _write(self.out / f"{self.name}.md", text + "\n")
-        _write(self.out / f"{self.name}.json", json.dumps(record, indent=1))
+        write_text(self.out / f"{self.name}.md", text + "\n")
+        write_text(self.out / f"{self.name}.json", json.dumps(record, indent=1))
         return text
 
 
@@ -51,8 +53,3 @@ def markdown_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     widths = [max(map(len, column)) for column in zip(header, *body, strict=True)]
     lines = [header, ["-" * width for width in widths], *body]
     return "\n".join("| " + " | ".join(map(str.ljust, line, widths)) + " |" for line in lines)
-
-
-def _write(path: Path, text: str) -> None:
-    with replacing(path) as stream:
-        stream.write(text.encode())

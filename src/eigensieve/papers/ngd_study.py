@@ -1,11 +1,8 @@
 """Runs the arms of one comparison over seeds, and resumes each arm on its own."""
 
-import hashlib
-import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
@@ -53,7 +50,8 @@ def study(run: Run, condition: Condition, arms: Sequence[str]) -> Study:
     settings = {**condition.data, **asdict(schedule), "width": width}
 
     def job(arm: str, seed: int) -> Record:
-        instance, plain = condition.draw(seed, width), _network_path(run, settings, seed)
+        # Plain NGD leaves its trained network there for the posterior.
+        instance, plain = condition.draw(seed, width), run.seed_path(settings, seed, ".safetensors")
         if arm != POSTERIOR:
             record = train(arm, instance, schedule, seed)
             if arm == NGD:
@@ -75,9 +73,3 @@ def study(run: Run, condition: Condition, arms: Sequence[str]) -> Study:
         for position, arm in enumerate(arms)
     }
     return Study(condition.title, schedule, width, records)
-
-
-def _network_path(run: Run, settings: Mapping[str, object], seed: int) -> Path:
-    """Where plain NGD leaves its trained network for the posterior."""
-    key = hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:12]
-    return run.out / "seeds" / f"{key}-{seed}.safetensors"

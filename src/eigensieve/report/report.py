@@ -1,11 +1,13 @@
 """`report_` itself: its facts, written as a page or as plain values, and read back."""
 
+import base64
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass
 from typing import Any
 
 from eigensieve.files import PathLike, replacing
 from eigensieve.posterior.intervals import Estimate
+from eigensieve.report import words
 from eigensieve.report.record import Alternative, Bin, ColumnShift, Facts, Histogram, ModeGains, Suspect, TrainingGap
 
 
@@ -15,8 +17,6 @@ class Report(Facts):
 
     def save_html(self, path: PathLike) -> None:
         """Write one self-contained page that explains these figures, in words and pictures."""
-        from eigensieve.report.page import render  # matplotlib is slow to import
-
         page = render(self)
         with replacing(path) as stream:
             stream.write(page)
@@ -47,3 +47,24 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "suspects": lambda records: tuple(Suspect(**each) for each in records),
     "notices": tuple,
 }
+
+
+def render(report: Facts) -> bytes:
+    """One HTML page that needs nothing but itself."""
+    import jinja2
+
+    from eigensieve.report.figures import SHOWN_COLUMNS, draw  # matplotlib is slow to import
+
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("eigensieve.report", "."),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    pictures = {
+        name: f"data:image/svg+xml;base64,{base64.b64encode(svg).decode()}" for name, svg in draw(report).items()
+    }
+    template = environment.get_template("page.html")
+    page = template.render(report=report, words=words, pictures=pictures, shown_columns=SHOWN_COLUMNS)
+    return page.encode(errors="backslashreplace")

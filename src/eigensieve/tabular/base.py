@@ -20,9 +20,9 @@ from eigensieve.reading.origin import source_of
 from eigensieve.report.report import Report
 from eigensieve.tabular.fitting import Recipe, fit_network
 from eigensieve.tabular.inputs import Examples, as_examples, as_table, used_columns, with_groups, with_weights
-from eigensieve.tabular.predictor import Labels, Predictor, residual_sizes
+from eigensieve.tabular.predictor import Labels, Predictor
 from eigensieve.tabular.preparation import prepare
-from eigensieve.tabular.reporting import build_report
+from eigensieve.tabular.reporting import build_report, residual_sizes
 
 
 class SieveEstimator(BaseEstimator, Generic[Labels]):

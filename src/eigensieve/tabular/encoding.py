@@ -1,7 +1,7 @@
 """Columns to a matrix of about unit scale."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -95,9 +95,6 @@ class Encoding:
             matrix[codes >= 0, start + codes[codes >= 0]] = 1
             start += len(category.levels)
         return matrix
-
-    def to_json(self) -> dict[str, Any]:
-        return asdict(self)
 
     @classmethod
     def from_json(cls, record: Mapping[str, Any]) -> Self:

@@ -12,13 +12,12 @@ from eigensieve.parallel.shares import Shard, pooled, summed
 from eigensieve.posterior.posterior import Posterior, infer
 from eigensieve.progress import Progress
 from eigensieve.report.record import TrainingGap
-from eigensieve.tabular.comparison import Comparison, compare
+from eigensieve.tabular.comparison import Comparison, compare, training_gap
 from eigensieve.tabular.filtered import filtered
-from eigensieve.tabular.folded import FoldedNetwork
 from eigensieve.tabular.network import Architecture, TableNetwork
+from eigensieve.tabular.predictor import FoldedNetwork
 from eigensieve.tabular.terms import table_prior
 from eigensieve.tabular.training_fit import TrainingFit, fit_training_rows
-from eigensieve.tabular.training_gap import training_gap
 from eigensieve.tabular.warm_up import Budget, warm_up
 
 _HELD_OUT_SHARE = 0.15
@@ -42,22 +41,13 @@ class Fitted:
     """All on the CPU, but for the posterior."""
 
     model: FoldedNetwork
-    left_out: Tensor  # leave-one-out outputs on the scored rows: the trusted ones, if there are any
-    targets: Tensor  # of the scored rows
-    weights: Tensor | None  # of the scored rows
+    scored: Encoded  # the trusted rows, if there are any
+    left_out: Tensor  # the outputs on them
     training_rows: int  # in all processes
     training_error: float  # leave-one-out, per output
     gap: TrainingGap  # in the unit of the encoded targets
     comparison: Comparison | None
     posterior: Posterior | None
-
-
-@dataclass(frozen=True)
-class Trained:
-    net: TableNetwork
-    fit: TrainingFit
-    seen: Encoded  # a sample of the rows that the warm-up trained on
-    rows: int
 
 
 @torch.inference_mode(False)
@@ -67,10 +57,8 @@ def fit_network(
     """`train` is this process's share. The trusted rows and the recipe are the same in every process."""
     generator = torch.Generator().manual_seed(recipe.seed)
     train, trusted = train.to(recipe.device), None if trusted is None else trusted.to(recipe.device)
-    trained = learn_training_rows(train, trusted, objective, recipe, generator, progress)
-    fit, posterior, comparison = trained.fit, None, None
-
-    fold, left_out = fit.fold, fit.ridge.left_out
+    fit, seen = learn_training_rows(train, trusted, objective, recipe, generator, progress)
+    fold, left_out, posterior, comparison = fit.fold, fit.ridge.left_out, None, None
     if recipe.filter is not None:
         fold, left_out = filtered(fit, recipe.filter, trusted, generator)
     if trusted is not None:
@@ -83,18 +71,9 @@ def fit_network(
         comparison = compare(fit, prior, fold, trusted, generator)
         progress("Weighing the trusted rows", 2, 2)
 
-    scored, gap = fit.scored if trusted is None else trusted, training_gap(fit, trained.seen)
-    return Fitted(
-        model=FoldedNetwork.stored(trained.net, fold).cpu(),
-        left_out=left_out.cpu(),
-        targets=scored.y.cpu(),
-        weights=None if scored.weights is None else scored.weights.cpu(),
-        training_rows=trained.rows,
-        training_error=fit.error,
-        gap=gap,
-        comparison=comparison,
-        posterior=posterior,
-    )
+    scored, gap = (trusted or fit.scored).to("cpu"), training_gap(fit, seen)
+    model = FoldedNetwork.stored(fit.net, fold).cpu()
+    return Fitted(model, scored, left_out.cpu(), fit.rows, fit.error, gap, comparison, posterior)
 
 
 def learn_training_rows(
@@ -104,8 +83,8 @@ def learn_training_rows(
     recipe: Recipe,
     generator: torch.Generator,
     progress: Progress,
-) -> Trained:
-    """The warm-up, the modes and the ridge step. Of the trusted rows only the inputs are used, as landmarks."""
+) -> tuple[TrainingFit, Encoded]:
+    """The training fit, and a sample of the rows that the warm-up saw. Trusted rows serve only as landmarks."""
     shard, device = Shard.of(len(train)), train.x.device
     if train.weights is not None:
         train = replace(train, weights=train.weights * shard.total / summed(train.weights.sum()))
@@ -128,4 +107,4 @@ def learn_training_rows(
         landmarks.append(trusted.x[Shard(0, len(trusted), len(trusted)).draw(recipe.landmarks, generator)])
     fit = fit_training_rows(net, train, unseen, landmarks, objective, progress)
     sample = shard.draw(_GAP_ROWS, generator)
-    return Trained(net, fit, pooled(train.take(sample[~torch.isin(sample, held)])).to(device), shard.total)
+    return fit, pooled(train.take(sample[~torch.isin(sample, held)])).to(device)

@@ -1,7 +1,7 @@
 """Whatever scikit-learn's users pass, as DataFrames and Series. Nothing here changes the caller's data."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -38,9 +38,6 @@ class Schema:
         if self.matches_by_name(table):
             return table.iloc[:, match_columns(list(map(str, table.columns)), self.used_names or [], where)]
         return table.iloc[:, list(self.used)]
-
-    def to_json(self) -> dict[str, Any]:
-        return asdict(self)
 
     @classmethod
     def from_json(cls, record: Mapping[str, Any]) -> Self:

@@ -12,14 +12,11 @@ from eigensieve.report.report import report_from
 from eigensieve.tabular.base import install, predictor_of
 from eigensieve.tabular.container import Part, read_parts, write_parts
 from eigensieve.tabular.encoding import Encoding
-from eigensieve.tabular.estimators import SieveClassifier, SieveRegressor
-from eigensieve.tabular.folded import FoldedNetwork
+from eigensieve.tabular.estimators import Estimator, SieveClassifier, SieveRegressor
 from eigensieve.tabular.inputs import Schema
 from eigensieve.tabular.labels import ClassLabels, NumberLabels
 from eigensieve.tabular.network import Architecture
-from eigensieve.tabular.predictor import Predictor
-
-Estimator = SieveRegressor | SieveClassifier
+from eigensieve.tabular.predictor import FoldedNetwork, Predictor
 
 
 def save(model: Estimator, path: PathLike) -> None:
@@ -36,8 +33,8 @@ def save(model: Estimator, path: PathLike) -> None:
     estimator = {
         "task": "regression" if isinstance(model, SieveRegressor) else "classification",
         "parameters": parameters,
-        "columns": predictor.schema.to_json(),
-        "encoding": predictor.encoding.to_json(),
+        "columns": asdict(predictor.schema),
+        "encoding": asdict(predictor.encoding),
         "labels": predictor.labels.to_json(),
     }
     parts = {

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor, nn
 
 from eigensieve.kernel.block import Tangent
-from eigensieve.modes.landmarks import Layer
 
+KERNELS = ("members", "untrained", "linear", "additive")  # the parts of the network that the modes come from
 SLOPES = "linear.0.weight"  # of the probe's linear layer
 _FINE_FREQUENCY, _MOST_FINE_COLUMNS = 8.0, 16
 _MOST_WAVE_COLUMNS = 64  # past this, periodic features would crowd out the columns themselves
@@ -109,19 +109,10 @@ class TableNetwork(nn.Module):
         probe = (each * self.directions).sum((0, 2)) + untrained[:, 0]
         return TableOutputs(each.mean(0), sum((member(x)[:, 0] for member in self.plain), probe))
 
-    def kernel_layers(self) -> dict[str, list[Layer]]:
-        """The layers behind each of the probe's kernels."""
-        parts = {"trained": "members", "untrained": "untrained", "linear": "linear", "additive": "additive"}
-        return {kernel: self._layers(part) for kernel, part in parts.items()}
-
     def plain_tangent(self) -> Tangent:
         """The plain members are linear in their last layers, so those weights, taken as a tangent, are their mean."""
         last = {name: tensor for name, tensor in self.plain.named_parameters("plain") if tensor.requires_grad}
         return {name: tensor.detach().double()[None] / len(self.plain) for name, tensor in last.items()}
-
-    def _layers(self, part: str) -> list[Layer]:
-        modules = self.get_submodule(part).named_modules(prefix=part)
-        return [(f"{name}.weight", f"{name}.bias") for name, module in modules if isinstance(module, nn.Linear)]
 
 
 def read_outputs(output: TableOutputs) -> Tensor:

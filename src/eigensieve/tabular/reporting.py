@@ -12,7 +12,7 @@ from torch import Tensor
 from eigensieve.labelled import Encoded
 from eigensieve.parallel.group import gathered
 from eigensieve.posterior.intervals import Estimate, expected_loss
-from eigensieve.reading.cells import as_numbers
+from eigensieve.reading.cells import Floats, as_numbers
 from eigensieve.report import checks, words
 from eigensieve.report.checks import Scored
 from eigensieve.report.record import Alternative, ColumnShift, ModeGains, TrainingGap
@@ -20,9 +20,9 @@ from eigensieve.report.report import Report
 from eigensieve.report.shifts import Tested, compare_categories, compare_numbers, rank_shifts
 from eigensieve.tabular.fitting import Fitted
 from eigensieve.tabular.labels import ClassLabels, NumberLabels
-from eigensieve.tabular.predictor import FEW_SCORED_ROWS
 from eigensieve.tabular.preparation import Prepared
 
+_FEW_SCORED_ROWS = 10
 _BY_CHANCE = 1e-3
 
 
@@ -32,10 +32,12 @@ def build_report(data: Prepared[Any], fitted: Fitted) -> Report:
     groups = None if data.trusted is None or data.trusted.groups is None else data.trusted.groups.numpy()
 
     def scored(outputs: Tensor) -> Scored:
-        predicted, targets = labels.objective.predict(outputs).numpy(), fitted.targets.numpy()
+        predicted, targets = labels.objective.predict(outputs).numpy(), fitted.scored.y.numpy()
         if isinstance(labels, NumberLabels):
             predicted, targets = (each * labels.unit + labels.centre for each in (predicted, targets))
-        return Scored(predicted, targets, groups, None if fitted.weights is None else fitted.weights.numpy())
+        return Scored(
+            predicted, targets, groups, None if fitted.scored.weights is None else fitted.scored.weights.numpy()
+        )
 
     def expected(rows: Scored) -> Estimate:
         return expected_loss(labels.objective, rows.predicted, rows.targets, rows.groups, rows.weights)
@@ -49,7 +51,7 @@ def build_report(data: Prepared[Any], fitted: Fitted) -> Report:
         metric=labels.metric,
         target=data.schema.target,
         scored_on="training" if trusted is None else "trusted",
-        scored_rows=len(fitted.targets),
+        scored_rows=len(fitted.scored.y),
         training_rows=fitted.training_rows,
         trusted_rows=0 if trusted is None else len(trusted),
         trusted_groups=None if groups is None else len(np.unique(groups)),
@@ -72,12 +74,20 @@ def build_report(data: Prepared[Any], fitted: Fitted) -> Report:
     )
 
 
+def residual_sizes(fitted: Fitted, labels: NumberLabels | ClassLabels) -> Floats:
+    """Sorted and unsigned, so that they say nothing about any one row."""
+    squares = labels.objective.squared_errors(fitted.left_out, fitted.scored.y).numpy()
+    if len(squares) < _FEW_SCORED_ROWS:  # so few may all be lucky, so the training error counts as three more
+        squares = squares + max(fitted.training_error - squares.mean(), 0) * 3 / (len(squares) + 3)
+    return np.sort(np.sqrt(squares)) * labels.unit
+
+
 def _notices(data: Prepared[Any], own: Scored) -> Iterator[str]:
     """The gravest first."""
     if data.trusted is not None:
         yield from _copy_notices(data.train, data.trusted)
     count, unit = (len(own.targets), "row") if own.groups is None else (len(np.unique(own.groups)), "group")
-    if count < FEW_SCORED_ROWS:
+    if count < _FEW_SCORED_ROWS:
         yield f"The expected loss rests on only {words.count(count, unit)}: go by its interval."
     yield from data.notices
 

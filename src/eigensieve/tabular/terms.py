@@ -34,8 +34,8 @@ def table_terms(fit: TrainingFit) -> Iterator[Term]:
     linear = _nearest_linear(fit)
     yield Trend("scale", beliefs.SCALE, fit.fold)
     yield Trend("linear fit", beliefs.LINEAR, linear - fit.fold)
-    if fit.plain:
-        yield Trend("plain network", beliefs.PLAIN, Fold(tangent=fit.plain) - fit.fold)
+    if plain := fit.net.plain_tangent():
+        yield Trend("plain network", beliefs.PLAIN, Fold(tangent=plain) - fit.fold)
     yield OpenModes(beliefs.OPEN_BELOW)
     yield AnyChange("untrained kernel", fit.kernels["untrained"])
     yield AnyChange("additive kernel", fit.kernels["additive"])

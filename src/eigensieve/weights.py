@@ -1,4 +1,4 @@
-"""Trying other weights in a module without losing its own."""
+"""A module's trainable weights: as one vector, moved, or swapped for others without losing its own."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -7,7 +7,24 @@ import torch
 from torch import Tensor, nn
 
 from eigensieve.kernel.block import Tangent
-from eigensieve.linearized import trainable_weights
+
+Sizes = Mapping[str, torch.Size]
+"""Of the trainable parameters, by name."""
+
+
+def trainable_weights(net: nn.Module) -> Tangent:
+    return {name: tensor.detach() for name, tensor in net.named_parameters() if tensor.requires_grad}
+
+
+def flatten(tangent: Tangent, shapes: Sizes) -> Tensor:
+    """A vector of shape (..., parameters), keeping any leading dimensions."""
+    parts = [(tangent[name], shape) for name, shape in shapes.items()]
+    return torch.cat([part.reshape(*part.shape[: part.dim() - len(shape)], shape.numel()) for part, shape in parts], -1)
+
+
+def unflatten(vector: Tensor, shapes: Sizes) -> Tangent:
+    parts = vector.split([shape.numel() for shape in shapes.values()], dim=-1)
+    return {name: part.reshape(part.shape[:-1] + shapes[name]) for name, part in zip(shapes, parts, strict=True)}
 
 
 def copy_weights(net: nn.Module) -> Tangent:
