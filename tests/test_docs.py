@@ -12,7 +12,9 @@ import pytest
 import eigensieve as es
 from cluster import torchrun
 from eigensieve.cli import main
-from samples import shrink_defaults
+from eigensieve.posterior.terms import Intercept, Noise
+from eigensieve.tabular import terms
+from samples import mse, regressor, shrink_defaults, table
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -76,6 +78,19 @@ def run(words):
             assert f"\n{target}:" in (ROOT / "Makefile").read_text()
         case _:
             pytest.fail(f"there is no way to run {words}")
+
+
+def test_the_manual_s_new_term_corrects_a_shift_that_the_intercept_cannot(monkeypatch):
+    exec(blocks(ROOT / "docs" / "architecture.md", "python")[0], namespace := {})
+    (X, y), (X_trusted, y_trusted), (X_test, y_test) = table(300), table(40, 1, shift=2), table(400, 2, shift=2)
+
+    def loss(*more):
+        monkeypatch.setattr(terms, "table_terms", lambda fit: [Intercept(), Noise(), *more])
+        model = regressor(max_steps=150).fit(X, y, X_trusted, y_trusted)
+        assert model.report_.expected_loss.low < mse(model, X_test, y_test) < model.report_.expected_loss.high
+        return mse(model, X_test, y_test)
+
+    assert loss(namespace["FirstColumn"]()) < 0.1 * loss()
 
 
 def test_every_public_name_has_an_example():
