@@ -24,6 +24,7 @@ lint: $(INSTALLED)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/python benchmarks/referee/tables.py --check
 
 install-check: $(INSTALLED)
 	$(BIN)/python benchmarks/install.py
