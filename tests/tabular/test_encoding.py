@@ -58,7 +58,7 @@ def test_one_category_may_be_typed_in_several_ways(column, levels):
 
 
 def test_one_wild_value_does_not_flatten_the_rest():
-    assert encoded(np.r_[np.linspace(-1, 1, 99), 1e12])[:99].std() > 0.7
+    assert encoded(np.r_[np.linspace(-1, 1, 99), 1e12])[:99, 0].std() > 0.7
 
 
 def test_a_stray_word_does_not_turn_numbers_into_categories():

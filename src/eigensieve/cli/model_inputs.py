@@ -14,7 +14,7 @@ from eigensieve.reading.table_file import TableFile
 from eigensieve.reading.typist import Conventions
 from eigensieve.tabular.base import predictor_of
 from eigensieve.tabular.encoding import Encoding
-from eigensieve.tabular.estimators import Estimator, SieveClassifier
+from eigensieve.tabular.estimators import Estimator, SieveClassifier, with_bounds
 
 _NAMED_COLUMNS, _MOST_NOTICES = 6, 40
 
@@ -25,13 +25,15 @@ class Novelties:
     def __init__(self, encoding: Encoding) -> None:
         self._encoding = encoding
         self._gaps: Counter[object] = Counter()
+        self._far: Counter[object] = Counter()
         self._unknown: Counter[object] = Counter()
 
     def count(self, table: pd.DataFrame, where: str) -> None:
         for number in self._encoding.numbers:
+            values = number.as_written(column := table.iloc[:, number.position], where)
             if number.scale and not number.flags_missing:
-                column = table.iloc[:, number.position]
-                self._gaps[column.name] += int(np.isnan(number.read(column, where)).sum())
+                self._gaps[column.name] += int(np.isnan(values).sum())
+            self._far[column.name] += int((number.cleaned(values) != values)[~np.isnan(values)].sum())
         for category in self._encoding.categories:
             column = table.iloc[:, category.position]
             self._unknown[column.name] += int((category.read(column) < 0).sum())
@@ -39,6 +41,7 @@ class Novelties:
     def notices(self, where: str) -> list[str]:
         kinds = {
             "missing cells were taken as typical values, in columns that had none in the fit": +self._gaps,
+            "cells far outside their column were pulled in, or taken as missing": +self._far,
             "categories that were rare or absent in the fit were treated alike": +self._unknown,
         }
         return [f"{where}: {what}: {_listed(counts)}." for what, counts in kinds.items() if counts]
@@ -98,6 +101,5 @@ def predictions(model: Estimator, table: pd.DataFrame) -> pd.DataFrame:
         result = pd.DataFrame(probabilities, columns=[f"probability_{label}" for label in model.classes_])
         result.insert(0, "prediction", model.classes_[probabilities.argmax(axis=1)])
     else:
-        result = pd.DataFrame(model.predict_interval(table), columns=["low", "high"])
-        result.insert(0, "prediction", result.mean(axis=1))
+        result = pd.DataFrame(with_bounds(model, table), columns=["prediction", "low", "high"])
     return result

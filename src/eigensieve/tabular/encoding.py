@@ -1,6 +1,6 @@
 """Columns to a matrix of about unit scale."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -19,12 +19,15 @@ from eigensieve.reading.cells import (
     mixture_notices,
 )
 from eigensieve.reading.spellings import describe_respelling, find_spellings, learn_spellings
+from eigensieve.tabular.sentinels import find_sentinels, looks_like_a_code
 
 Parts = Sequence[tuple[str, pd.Series]]
 """One column of each table, after what to call the table."""
 
 _MOST_LEVELS = 256
-_LINEAR_UP_TO = 1.5  # standard deviations; logarithmic beyond, so that no outlier dominates
+LINEAR_UP_TO = 1.5  # standard deviations; logarithmic beyond, so that no outlier dominates
+_MARGIN = 1.0  # past the encoded values of the fit: at a column's far end, about twice as far from its centre
+_ABSURD = 10.0  # ranges of a column
 _CYCLES = (1.0, 7.0, 365.2425)  # in days
 _CYCLE_RADIUS = 0.7  # puts opposite points about as far apart as two one-hot levels
 
@@ -38,16 +41,28 @@ class NumberColumn:
     flags_missing: bool
     dates: bool = False
     cycles: tuple[float, ...] = ()  # the periods along which dates also count: day, week, year
+    sentinels: tuple[float, ...] = ()  # values that count as missing
+    bounds: tuple[float, ...] = ()  # a cell beyond them is taken to be at them, or if it is absurd, to be missing
 
     def read(self, column: pd.Series, where: str) -> Floats:
+        return self.cleaned(self.as_written(column, where))
+
+    def as_written(self, column: pd.Series, where: str) -> Floats:
         return as_numbers(column, where, dates=self.dates, truths=not self.continuous)
+
+    def cleaned(self, values: Floats) -> Floats:
+        if not self.bounds:
+            return values
+        inside, width = values.clip(self.bounds[0], self.bounds[1]), self.bounds[1] - self.bounds[0]
+        absurd = (inside != values) & (looks_like_a_code(values, self.dates) | (abs(values - inside) > _ABSURD * width))
+        return np.where(absurd | np.isin(values, self.sentinels), np.nan, inside)
 
     def encode(self, values: Floats) -> Floats:
         if self.scale == 0:
             return np.zeros_like(values)
         with np.errstate(over="ignore"):
             standard = np.nan_to_num(values / self.scale - self.centre / self.scale).clip(-1e6, 1e6)
-        return _LINEAR_UP_TO * np.arcsinh(standard / _LINEAR_UP_TO)
+        return LINEAR_UP_TO * np.arcsinh(standard / LINEAR_UP_TO)
 
     def extras(self, values: Floats) -> list[Floats]:
         waves = [wave(2 * np.pi * (values / period % 1)) for period in self.cycles for wave in (np.sin, np.cos)]
@@ -99,9 +114,14 @@ class Encoding:
     @classmethod
     def from_json(cls, record: Mapping[str, Any]) -> Self:
         return cls(
-            tuple(NumberColumn(**column | {"cycles": tuple(column["cycles"])}) for column in record["numbers"]),
-            tuple(CategoryColumn(column["position"], tuple(column["levels"])) for column in record["categories"]),
+            tuple(NumberColumn(**with_tuples(column)) for column in record["numbers"]),
+            tuple(CategoryColumn(**with_tuples(column)) for column in record["categories"]),
         )
+
+
+def with_tuples(record: Mapping[str, Any]) -> dict[str, Any]:
+    """A record from JSON, which has only lists."""
+    return {name: tuple(value) if isinstance(value, list) else value for name, value in record.items()}
 
 
 def learn_encoding(tables: Sequence[tuple[str, pd.DataFrame]]) -> tuple[Encoding, list[str]]:
@@ -119,8 +139,8 @@ def learn_encoding(tables: Sequence[tuple[str, pd.DataFrame]]) -> tuple[Encoding
             categories.append(_learn_category(position, parts, notices))
             continue
         values = [as_numbers(part, where, dates=contents == "dates") for where, part in parts]
-        number = _learn_number(position, values)
-        numbers.append(replace(number, dates=True, cycles=_cycles(values)) if contents == "dates" else number)
+        numbers.append(_learn_number(position, values, contents == "dates"))
+        notices += _far_cell_notices(numbers[-1], np.concatenate(values), decisive.name)
     numbers.sort(key=lambda column: not column.continuous)
     return Encoding(tuple(numbers), tuple(categories)), notices
 
@@ -150,30 +170,50 @@ def _share_a_value(first: Mapping[str, int], second: Mapping[str, int]) -> bool:
     return max(find_spellings([text for text in second if text], [text for text in first if text])) >= 0
 
 
-def _cycles(parts: list[Floats]) -> tuple[float, ...]:
+def _cycles(days: Floats) -> tuple[float, ...]:
     """Those that the dates go round about twice, at more than one point. With less, a season is only a trend."""
-    days = np.concatenate(parts)
     days = days[~np.isnan(days)]
     return tuple(
         period for period in _CYCLES if len(days) and np.ptp(days) > 1.5 * period and np.ptp(days % period) > 1e-6
     )
 
 
-def _learn_number(position: int, parts: list[Floats]) -> NumberColumn:
-    flags_missing = any(np.isnan(part).any() for part in parts)
-    parts = [present for part in parts if len(present := part[~np.isnan(part)])]
-    distinct = np.unique(np.concatenate([np.empty(0), *parts]))
+def _learn_number(position: int, written: list[Floats], dates: bool) -> NumberColumn:
+    sentinels = find_sentinels(written, dates)
+    parts = [present for part in written if len(present := part[~np.isnan(part) & ~np.isin(part, sentinels)])]
+    values = np.concatenate([np.empty(0), *parts])
+    distinct = np.unique(values)
     if len(distinct) < 2:
-        return NumberColumn(position, 0.0, 0.0, False, flags_missing)
-    if len(distinct) == 2:
-        return NumberColumn(position, float(distinct.mean()), float(np.ptp(distinct)), False, flags_missing)
+        return NumberColumn(position, 0.0, 0.0, False, any(np.isnan(part).any() for part in written), dates)
+    centre, scale = float(distinct.mean()), float(np.ptp(distinct))
+    if len(distinct) > 2:
+        # The trusted rows weigh about as much as the training rows, so that both ranges are resolved.
+        weights = np.concatenate([np.full(len(part), 1 / (len(part) + 8)) for part in parts])
+        low, high = _bulk(parts)
+        centre, scale = moments(values.clip(low, high) if high > low else values, weights)
+        distinct = distinct[abs(distinct - centre) <= _ABSURD * (high - low)] if high > low else distinct
 
-    # The trusted rows weigh about as much as the training rows, so that both ranges are resolved.
-    weights = np.concatenate([np.full(len(part), 1 / (len(part) + 8)) for part in parts])
-    values = np.concatenate(parts)
-    trimmed = values.clip(*_bulk(parts))
-    centre, scale = moments(trimmed if np.ptp(trimmed) > 0 else values, weights)
-    return NumberColumn(position, centre, scale, True, flags_missing)
+    column = NumberColumn(position, centre, scale, len(np.unique(values)) > 2, False, dates, (), sentinels)
+    ends = LINEAR_UP_TO * np.sinh((column.encode(distinct[[0, -1]]) + _MARGIN * np.array([-1, 1])) / LINEAR_UP_TO)
+    column = replace(column, bounds=tuple(np.nan_to_num(centre + scale * ends).tolist()))
+    cleaned = column.cleaned(np.concatenate(written))
+    return replace(column, flags_missing=bool(np.isnan(cleaned).any()), cycles=_cycles(cleaned) if dates else ())
+
+
+def _far_cell_notices(column: NumberColumn, values: Floats, name: object) -> Iterator[str]:
+    def shown(value: float) -> str:
+        return str(np.datetime64(int(value), "D")) if column.dates else f"{value:,.10g}"
+
+    for sentinel in column.sentinels:
+        yield (
+            f"Column {name!r} holds {shown(sentinel)} in {(values == sentinel).sum():,} of its cells, far from its "
+            "other values. That looks like a code for missing, and was taken as one."
+        )
+    if len(far := values[(column.cleaned(values) != values) & ~np.isnan(values) & ~np.isin(values, column.sentinels)]):
+        yield (
+            f"Column {name!r} is far outside its usual range in {len(far):,} of its cells, such as {shown(far[0])}. "
+            "They were pulled in, or if absurd taken as missing. Check them."
+        )
 
 
 def _bulk(parts: list[Floats]) -> tuple[float, float]:
