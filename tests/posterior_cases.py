@@ -29,7 +29,7 @@ def prior_on(base, features, objective, hypotheses=SHIFTED_OR_NOT, grouped=False
     net = Given(features.shape[-1])
     network, probe = (Linearization(net, lambda output, part=part: output[part]) for part in range(2))
     modes = landmark_modes(probe.jacobian((base[:200], features[:200])), {"probe.weight": 1.0}, [])
-    learned = Learned(network, probe, objective, modes, Fold(torch.tensor(1.0).double()), 0.1)
+    learned = Learned(network, probe, objective, modes, Fold(torch.tensor(1.0).double()), 0.1, [])
     terms = [Trend("scale", beliefs.SCALE, learned.fold), OpenModes(1.0), Intercept(), Noise()]
     return Prior(learned, [*terms, GroupNoise()] if grouped else terms, hypotheses)
 

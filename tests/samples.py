@@ -53,5 +53,5 @@ def mse(model, X, y):
 
 
 def shrink_defaults(monkeypatch, **changes):
-    constructor = es.SieveRegressor.__init__
-    monkeypatch.setattr(constructor, "__kwdefaults__", constructor.__kwdefaults__ | QUICK | changes)
+    for constructor in (es.SieveRegressor.__init__, es.SieveClassifier.__init__):
+        monkeypatch.setattr(constructor, "__kwdefaults__", constructor.__kwdefaults__ | QUICK | changes)

@@ -56,9 +56,11 @@ def test_it_corrects_a_shift_and_knows_its_error(loss, outputs):
 @each_task
 def test_the_model_is_the_dense_posterior_mean(loss, outputs, monkeypatch):
     net, train, trusted = mlp(outputs), draw(8, loss, outputs), draw(6, loss, outputs, shift=1)
-    seen, infer = {}, adaptation.infer
-    monkeypatch.setattr(adaptation, "infer", lambda *arguments: seen.setdefault("posterior", infer(*arguments)))
-    fit, (on_base, by_term) = es.adapt(net, train, trusted, loss), averaged(seen["posterior"])
+    seen, infer = {}, adaptation.infer_robustly
+    monkeypatch.setattr(
+        adaptation, "infer_robustly", lambda *arguments: seen.setdefault("posterior", infer(*arguments))
+    )
+    fit, (on_base, by_term) = es.adapt(net, train, trusted, loss), averaged(seen["posterior"][0][0])
 
     x = torch.cat([trusted[0], torch.randn(5, 4)])
     on_x, on_train, slots = dense_jacobian(net, x), dense_jacobian(net, train[0]), 6 * outputs
@@ -119,6 +121,18 @@ def test_the_export_reports_its_true_departure():
     departure, change = ((each(x) - fit(x)).square().mean().sqrt().item() for each in (exported.net, net))
     assert (exported.departure, exported.relative_departure) == pytest.approx((departure, departure / change), rel=1e-3)
     assert exported.relative_departure < 1
+
+
+@pytest.mark.parametrize(("outputs", "typo"), [(1, 30.0), (2, 1e9)])
+def test_a_mistyped_label_is_discounted_and_named(outputs, typo):
+    (net, train), (x, y), test = trained("mse", outputs), draw(40, "mse", outputs, 1), draw(1000, "mse", outputs, 1)
+    clean = es.adapt(net, train, (x, y), "mse", n_landmarks=60)
+    y[7, 0] = train[1][3, 0] = typo
+    with pytest.warns(UserWarning, match=r"positions \[7\]"):
+        fit = es.adapt(net, train, (x, y), "mse", n_landmarks=60)
+    assert squared_error(fit(test[0]), test[1], "mse") < 1.1 * squared_error(clean(test[0]), test[1], "mse")
+    assert fit.expected_loss.value == pytest.approx(clean.expected_loss.value, rel=0.2)
+    assert fit.expected_loss.high > 0.5 * typo**2 / 40
 
 
 def test_too_many_trusted_outputs_are_refused():

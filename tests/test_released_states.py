@@ -10,7 +10,9 @@ from fixtures import states
 from oracle import assert_close
 
 each_release = pytest.mark.parametrize(
-    "folder", sorted(Path(states.__file__).parent.glob("version-*")), ids=lambda folder: folder.name
+    "folder",
+    sorted(path.parent for path in Path(states.__file__).parent.glob("*/adapt.pt")),
+    ids=lambda each: each.name,
 )
 
 

@@ -8,7 +8,7 @@ from eigensieve.modes.landmarks import Chunk, landmark_modes
 from eigensieve.modes.leverage import Influence
 from eigensieve.modes.modes import decompose
 from eigensieve.objective.objective import CrossEntropy, SquaredError
-from eigensieve.tabular.training_fit import fit_ridge
+from eigensieve.tabular.training_fit import left_out_of_ridge
 from kernel_cases import mlp
 from oracle import assert_close, dense_jacobian
 
@@ -41,14 +41,16 @@ class Problem:
             jacobian.take(slice(landmarks)), dict.fromkeys(jacobian.shapes, 1.0), chunks, self.targets.shape[1]
         )
         influence = Influence(self.modes, self.modes.features(jacobian)[:, None])
-        self.fit = fit_ridge(influence, Labelled(self.x, self.targets, weights), self.outputs, objective, RIDGE)
+        self.left_out = left_out_of_ridge(
+            influence, Labelled(self.x, self.targets, weights), self.outputs, objective, RIDGE
+        )
 
     def solve(self, design, rows=slice(None)):
         hessian = design[rows].T @ (self.curvature[rows] * design[rows]) + RIDGE * torch.eye(design.shape[1]).double()
         return torch.linalg.solve(hessian, design[rows].T @ self.gradient[rows])
 
     def folded(self):
-        return torch.cat([each.flatten(1) for each in self.modes.fold(self.fit.coefficients).values()], dim=1).T
+        return torch.cat([each.flatten(1) for each in self.modes.fold(self.modes.step(RIDGE)).values()], dim=1).T
 
 
 each_likelihood = pytest.mark.parametrize("objective", [SquaredError(), CrossEntropy()], ids=["gaussian", "softmax"])
@@ -75,7 +77,7 @@ def test_leave_one_out_equals_refitting(objective, landmarks):
     problem = Problem(objective, landmarks)
     design = problem.dense @ torch.linalg.qr(problem.dense[:landmarks].T).Q
     refits = [design[row] @ problem.solve(design, torch.arange(ROWS) != row) for row in range(ROWS)]
-    assert_close(problem.fit.left_out, problem.outputs + torch.stack(refits))
+    assert_close(problem.left_out, problem.outputs + torch.stack(refits))
 
 
 def test_the_cutoff_drops_exactly_the_null_space():

@@ -3,7 +3,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from eigensieve.posterior.intervals import expected_brier_score, expected_squared_error, interval_half_width
+from eigensieve.posterior.intervals import (
+    allowing_for_tails,
+    expected_brier_score,
+    expected_squared_error,
+    interval_half_width,
+)
 
 
 @pytest.mark.parametrize("rows", [2, 8, 32, 128])
@@ -12,6 +17,17 @@ def test_the_loss_interval_covers_the_true_mean(rows):
     left_out = (draws - draws.mean(axis=1, keepdims=True)) * rows / (rows - 1)  # the errors of a fitted mean
     covered = [each.low <= rows / (rows - 1) <= each.high for each in map(expected_squared_error, left_out**2)]
     assert 0.87 <= np.mean(covered) <= 0.99
+
+
+@pytest.mark.parametrize("rows", [32, 128])
+def test_the_training_rows_tail_mends_the_interval_on_skewed_labels(rows):
+    rng = np.random.default_rng(0)
+    training, *samples = ((rng.lognormal(0, 1.2, size) - np.exp(0.72)) ** 2 for size in [20_000] + [rows] * 400)
+    alone = list(map(expected_squared_error, samples))
+    widened = [allowing_for_tails(each, losses, training) for each, losses in zip(alone, samples, strict=True)]
+    truth = np.expm1(1.44) * np.exp(1.44)
+    assert np.mean([each.low <= truth <= each.high for each in alone]) < 0.8
+    assert np.mean([each.low <= truth <= each.high for each in widened]) >= 0.87
 
 
 @pytest.mark.parametrize("rows", [16, 128])

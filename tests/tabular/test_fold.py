@@ -23,7 +23,9 @@ def fitted(objective, outputs):
         return Labelled(x, signal if objective.has_noise else torch.eye(outputs).double()[signal.argmax(1)])
 
     net = TableNetwork(
-        Architecture(3, 2, outputs, width=6, plain_members=2 * (outputs == 1), members=2),
+        Architecture(
+            3, 2, outputs, width=6, plain_members=2 * objective.has_noise, members=2, numbers=objective.has_noise
+        ),
         torch.Generator().manual_seed(0),
     )
     train, trusted = draw(30), draw(9)
@@ -31,7 +33,7 @@ def fitted(objective, outputs):
         net,
         train,
         trusted,
-        training_fit.fit_training_rows(net, train, train, [train.x, trusted.x], objective, silent),
+        training_fit.fit_training_rows(net, train, train, [train.x, trusted.x], objective, silent)[-1],
     )
 
 
@@ -65,8 +67,8 @@ def test_the_folded_model_is_the_dense_posterior_mean(objective, outputs):
     root = columns(fit.modes.weights).sqrt()
     fisher, identity = (on_train * root).T @ (curvature(f_train) * on_train * root), torch.eye(len(root)).double()
     pull = (on_train * root).T @ (train.y - objective.predict(f_train))
-    step = on_x * root @ torch.linalg.solve(fisher + fit.ridge.ridge * identity, pull)
-    assert_close(FoldedNetwork(net, fit.fold).outputs(x), f_x + step, 1e-8)
+    step = on_x * root @ torch.linalg.solve(fisher + fit.ridge * identity, pull)
+    assert_close(fit.at(x), f_x + step, 1e-8)
 
     base, weights = f_x + step, curvature((f_x + step)[:9])
     expected = on_base * base + by_term.pop("intercept").sum(0)
@@ -85,12 +87,13 @@ def test_the_folded_model_is_the_dense_posterior_mean(objective, outputs):
     if objective.has_noise:
         shapes = fit.modes.span.shapes
         is_slope = flat({name: torch.full(shape, name == "linear.0.weight") for name, shape in shapes.items()})
+        kernels["tilt"] = on_x * columns(fit.kernels["tilt"]) @ on_x[:9].T
         kernels["slopes"] = line * (is_slope * slopes[:, 0]).square() @ line[:9].T
     for name, kernel in kernels.items():
         expected += kernel @ by_term.pop(name) / (kernel[:9].diag().mean() - 0.9 * kernel[:9].mean())
     assert list(by_term) == ["noise"]
-    assert_close(FoldedNetwork(net, posterior.fold).outputs(x), expected, 1e-8)
     assert_close(posterior.mean(x), expected, 1e-8)
+    assert_close(FoldedNetwork.stored(net, [posterior.fold]).outputs(x), expected, 1e-6)  # it is stored in float32
 
 
 @pytest.mark.parametrize(
@@ -101,7 +104,7 @@ def test_single_precision_barely_moves_the_fit(objective, outputs, monkeypatch):
     for rows in (training_fit.ROUGH_FROM_ROWS, 1):
         monkeypatch.setattr(training_fit, "ROUGH_FROM_ROWS", rows)
         torch.manual_seed(0)
-        net, _, trusted, fit = fitted(objective, outputs)
-        results.append(FoldedNetwork(net, fit.fold).outputs(trusted.x))
+        *_, trusted, fit = fitted(objective, outputs)
+        results.append(fit.at(trusted.x))
     assert not torch.equal(*results)
     assert_close(*results, 1e-4)

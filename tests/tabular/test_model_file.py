@@ -39,11 +39,12 @@ def test_a_classifier_fitted_on_arrays_comes_back_exactly(tmp_path):
 
 def test_the_file_holds_no_rows(tmp_path):
     shapes = []
-    for rows in (80, 400):
+    for rows in (200, 600):
         X, y = table(rows)
         es.save(regressor(n_landmarks=rows).fit(X.assign(name=[f"person {i}" for i in X.index]), y), tmp_path / "model")
         assert b"person" not in (tmp_path / "model").read_bytes()
-        shapes.append({key: each.shape for key, each in read_parts(tmp_path / "model")["network"].tensors.items()})
+        tensors = read_parts(tmp_path / "model")["network"].tensors
+        shapes.append({key: each.shape for key, each in tensors.items() if "forest" not in key})
     assert shapes[0] == shapes[1]
 
 
@@ -66,7 +67,7 @@ def with_header(path, **changes):
         (lambda path: path.read_bytes()[:-1], "cut short"),
         (lambda path: pickle.dumps({"weights": [1.0] * 50}), "not a model file"),
         (lambda path: safetensors.torch.save({"weight": torch.ones(2)}), "not an eigensieve model"),
-        (lambda path: with_header(path, format_version="2"), "version 2, which is newer"),
+        (lambda path: with_header(path, format_version="3"), "version 3, which is newer"),
         (lambda path: with_header(path, parts="{}"), "damaged"),
         (lambda path: path.read_bytes()[:-4] + b"\x01\x02\x03\x04", "damaged"),
     ],

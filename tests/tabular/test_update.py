@@ -4,8 +4,10 @@ import torch
 from eigensieve.labelled import Labelled
 from eigensieve.objective.objective import SquaredError
 from eigensieve.progress import silent
-from eigensieve.tabular.fitting import Recipe, fit_network
+from eigensieve.tabular.fitting import fit_network
 from eigensieve.tabular.network import Architecture
+from eigensieve.tabular.scales import Scales
+from eigensieve.tabular.training import Recipe
 
 
 def draw(rows, factor=1.0, **extras):
@@ -14,7 +16,9 @@ def draw(rows, factor=1.0, **extras):
 
 
 def fit(train, trusted=None):
-    return fit_network(train, trusted, SquaredError(), Recipe(Architecture(3, 3, 1, 16), 100, 80, 0), silent)
+    return fit_network(
+        train, trusted, SquaredError(), Scales(), Recipe(Architecture(3, 3, 1, 16, numbers=True), 100, 80, 0), silent
+    )
 
 
 def error(outputs, rows):
@@ -26,7 +30,7 @@ def test_rows_count_by_their_weight():
     x, targets = torch.cat([good.x, wrong.x]), torch.cat([good.y, wrong.y])
     weights = torch.tensor([1, 1e-4]).double().repeat_interleave(200)
     weighted, unweighted, alone = (
-        error(fit(rows).model.outputs(test.x), test)
+        error(fit(rows).model.outputs(test.x, 1), test)
         for rows in (Labelled(x, targets, weights), Labelled(x, targets), good)
     )
     assert weighted < 2 * alone
@@ -37,8 +41,8 @@ def test_groups_stop_near_copies_from_flattering():
     train, patients = draw(200), draw(12)
     groups = torch.arange(12).repeat(4)
     trusted = Labelled(patients.x[groups] + 0.01 * torch.randn(48, 3), (patients.y + torch.randn(12, 1))[groups])
-    assert error(fit(train, trusted).left_out, trusted) < 0.1
-    assert error(fit(train, Labelled(trusted.x, trusted.y, groups=groups)).left_out, trusted) > 0.4
+    assert error(fit(train, trusted).updated.predicted, trusted) < 0.1
+    assert error(fit(train, Labelled(trusted.x, trusted.y, groups=groups)).updated.predicted, trusted) > 0.4
 
 
 def test_a_doubled_label_doubles_the_strong_modes_and_beats_the_alternatives():
@@ -47,5 +51,5 @@ def test_a_doubled_label_doubles_the_strong_modes_and_beats_the_alternatives():
     assert fitted.comparison.gains[:30].median().item() == pytest.approx(2, abs=0.3)
     assert fitted.comparison.scale == pytest.approx(2, abs=0.2)
     errors = {name: error(outputs, trusted) for name, outputs in fitted.comparison.alternatives.items()}
-    assert error(fitted.left_out, trusted) < min(errors.values())
+    assert error(fitted.updated.predicted, trusted) < min(errors.values())
     assert errors["pooled"] < errors["training"]

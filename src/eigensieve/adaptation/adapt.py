@@ -2,11 +2,13 @@
 
 import copy
 import math
+import warnings
 from collections.abc import Iterator
 from dataclasses import replace
 
+import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from eigensieve.adaptation.adapted import AdaptedModel
 from eigensieve.errors import InputError, check_counts, check_seed
@@ -23,13 +25,15 @@ from eigensieve.parallel.shares import Shard, own_share, pooled, summed
 from eigensieve.posterior import beliefs
 from eigensieve.posterior.intervals import expected_loss
 from eigensieve.posterior.listed import Listed
-from eigensieve.posterior.posterior import Posterior, infer
+from eigensieve.posterior.posterior import infer_robustly
 from eigensieve.posterior.prior import Prior
 from eigensieve.posterior.sampled import SHIFTED_OR_NOT
+from eigensieve.posterior.tails import Tail, usual_chances
 from eigensieve.posterior.terms import AnyChange, Intercept, Learned, Noise, OpenModes, Trend
 
 MOST_TRUSTED_SLOTS = 10_000
 _CHUNK_SLOTS = 2048
+_WILD_SQUARE = 50.0  # times the median one
 
 
 def adapt(
@@ -60,22 +64,34 @@ def adapt(
     check_seed(seed)
     own, trusted_rows = read_rows(train, "train", own_share), read_rows(trusted, "trusted")
     generator = torch.Generator().manual_seed(int(seed))
-    posterior = adapted_posterior(Linearization(net, readout), own, trusted_rows, objective, n_landmarks, generator)
+    network = Linearization(net, readout)
+    prior, targets = _prior(network, own, trusted_rows, objective, n_landmarks, generator)
+    (posterior,), chances = infer_robustly([prior], [Labelled(trusted_rows.x, targets)], generator)
     # The posterior itself holds Jacobians, which for a large network are far larger than its weights.
     fold = replace(posterior.fold, tangent={name: each[0] for name, each in posterior.fold.tangent.items()})
-    predicted, targets = objective.predict(posterior.left_out).cpu().numpy(), posterior.trusted.y.cpu().numpy()
-    return AdaptedModel(copy.deepcopy(net), fold, readout, expected_loss(objective, predicted, targets))
+    predicted, labels, weights = (
+        each.cpu().numpy() for each in (objective.predict(posterior.left_out), targets, chances)
+    )
+    estimate = expected_loss(objective, predicted[weights > 0], labels[weights > 0], None, weights[weights > 0])
+    if len(wild := np.flatnonzero(weights < beliefs.DISCOUNTED_BELOW)):
+        estimate = replace(estimate, high=max(estimate.high, float(np.square(predicted - labels).sum(1).mean())))
+        warnings.warn(
+            f"adapt discounted the trusted rows at positions {wild.tolist()}, whose labels are too far from what the "
+            "others imply. Only the upper end of the expected loss counts them in full. Correct any that are mistyped.",
+            stacklevel=2,
+        )
+    return AdaptedModel(copy.deepcopy(net), fold, readout, estimate)
 
 
-def adapted_posterior(
+def _prior(
     network: Linearization,
     train: Labelled[Inputs],
     trusted: Labelled[Inputs],
     objective: Objective,
     n_landmarks: int,
     generator: torch.Generator,
-) -> Posterior:
-    """`train` is this process's share."""
+) -> tuple[Prior, Tensor]:
+    """The prior, and the trusted rows' targets. `train` is this process's share."""
     size = network.measure(trusted.x)
     if len(trusted) * size.outputs > MOST_TRUSTED_SLOTS:
         raise InputError(
@@ -90,21 +106,26 @@ def adapted_posterior(
     chosen = [pooled(train.take(shard.draw(count, generator))), trusted.take(slice(2 * count))]
     landmarks = network.jacobian(join_rows([each.to(outputs.device).x for each in chosen]))
     weights, squares = unit_diagonal(landmarks.squared_norms()), outputs.new_zeros(())
+    seen = landmarks.outputs[: len(chosen[0])]
+    known = objective.targets(chosen[0].y, seen)
+    tails = list(map(Tail.of, (known - seen).T, known.T)) if objective.has_noise else []
 
     def chunks() -> Iterator[Chunk]:
         for rows in row_slices(len(train), min(math.ceil(_CHUNK_SLOTS / size.outputs), size.chunk_rows)):
             jacobian = network.jacobian(take_rows(train.x, rows))
             own, labels = jacobian.outputs, objective.targets(train.y[rows], jacobian.outputs)
-            squares.add_((own - labels).square().sum())
+            for tail, residuals in zip(tails, (labels - own).T, strict=False):
+                squares.add_(usual_chances([tail.log_odds(residuals)]) @ residuals.square())
             yield Chunk(jacobian, -objective.gradient(own, labels).view(-1, 1), objective.hessian(own))
 
     modes = landmark_modes(landmarks, weights, chunks())
     error = float(summed(squares)) / (shard.total * size.outputs)
-    usual = max(error, beliefs.LEAST_USUAL_SHARE * float((targets - outputs).square().mean()))
+    misses = (targets - outputs).square()
+    usual = max(error, beliefs.LEAST_USUAL_SHARE * float(misses.clamp(max=_WILD_SQUARE * misses.median()).mean()))
 
-    learned = Learned(network, network, objective, modes, Fold(1.0), usual)
+    learned = Learned(network, network, objective, modes, Fold(1.0), usual, tails)
     prior = prior_on_numbers(learned, weights) if objective.has_noise else prior_on_logits(learned)
-    return infer(prior, Labelled(trusted.x, targets), generator)
+    return prior, targets
 
 
 def prior_on_numbers(learned: Learned, weights: Weights) -> Prior:

@@ -25,6 +25,7 @@ def fit(
     trusted: Path | None = None,
     report: Path | None = None,
     task: Literal["regression", "classification"] | None = None,
+    target_scale: Literal["auto", "linear", "log"] = "auto",
     ignore: Columns = (),
     weight: str | None = None,
     group: str | None = None,
@@ -45,6 +46,7 @@ def fit(
         trusted: Labelled rows from where the model will run.
         report: Where to write a page of HTML that explains the fit.
         task: What kind of label the target is. By default this is inferred, and the choice is stated.
+        target_scale: Whether a number's errors add (linear) or multiply (log). By default the rows mix the two.
         ignore: A column not to learn from. May be repeated.
         weight: The column that says how much each training row counts.
         group: The column that says which trusted rows belong together, such as a patient's.
@@ -76,6 +78,10 @@ def fit(
         criterion = {"agreement": filters.Agreement(), "ideal": filters.Ideal(), None: None}[filter]
         estimator = SieveRegressor if data.task == "regression" else SieveClassifier
         model = estimator(filter=criterion, device=own_device, random_state=seed)
+        if data.task == "regression":
+            model.set_params(target_scale=target_scale)
+        elif target_scale != "auto":
+            raise InputError(f"--target-scale is for a number, but the task is {data.task}. Pass --task regression.")
         with progress_bar() as bar:
             tables = (data.X, data.y, data.X_trusted, data.y_trusted)
             model.fit(*tables, sample_weight=data.weights, trusted_groups=data.groups, progress=bar if leads else None)

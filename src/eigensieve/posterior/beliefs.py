@@ -41,6 +41,11 @@ LINEAR: Beliefs = {  # a line often travels better than the network that it is n
     "unshifted": Belief(0.0, 0.03),
     "indicators": Belief(0.1, 0.15, "lead"),
 }
+TREES: Beliefs = {  # they are mixed in as the held-out rows liked, and cannot extrapolate
+    "shifted": Belief(0.0, 0.25),
+    "unshifted": Belief(0.0, 0.05),
+    "indicators": Belief(0.0, 0.15, "lead"),
+}
 PLAIN: Beliefs = {  # it extrapolates better, and a little of it helps even without a shift
     "shifted": Belief(0.45, 0.4),
     "unshifted": Belief(0.1, 0.15),
@@ -76,7 +81,19 @@ GROUP: Beliefs = {  # no smaller than a shape, or a shape would learn the groups
 NO_SHIFT_PROBABILITY = 0.3  # people who gather trusted rows mostly have a reason to
 OPEN_BELOW = 10.0  # a table's mode is open if it is weaker than this many rows
 NOISE_SLOPE_CARRIED = 0.5  # the share of the training rows' slope of noise on level that is assumed in deployment
-STEEPEST_NOISE_SLOPE = 1.5  # in log variance per standard deviation of the label
+NOISE_SLOPE = (0.0, 1.0)  # its mean and deviation before training, in log variance per deviation of the label
+NOISE_SLOPE_DRIFT = 0.5  # the deviation of the intervals' slope from the training rows'
+
+TAIL_FREEDOM = (10.0, 1.5)  # of Student's t: no real noise is thinner than the first, and few are heavier than the last
+MISTAKE_DENSITY = 1e-3  # beside a usual label's at its peak: 1 label in 100, spread over a range of 25 deviations
+LEAST_TAIL_SIZE = 0.015  # of the labels' range: where noise is tiny, the largest residuals are the fit's own
+PILE_SHARE = 0.25  # a label that this many rows share is a pile
+DISCOUNTED_BELOW = 0.5  # a row that is more likely a mistake than not is named to the user
+LEAST_CHANCE, DOUBT_IGNORED = 1e-3, 0.1  # nearer than these to 0 or 1, a row's chance is not worth another fit
+
+LOG_SHARES = (0.0, 0.25, 0.5, 0.75, 1.0)  # of the fit in logarithms, in the prediction
+LOG_SHARE_TEMPERING = 0.5  # squared errors have heavy tails, so a few rows tell less than a Gaussian's would
+TRAINING_WORTH = 30.0  # trusted rows, on the choice of scale and on the residuals' shape
 
 LOGITS_PER_INDICATOR = 7.0  # a fitted indicator of 1 stands for about this much of a lead in logits
 STACKED_SHARES = (0.0, 0.25, 0.5, 0.75, 1.0)  # of least squares, in a stack with the softmax fit
@@ -103,9 +120,9 @@ LOGIT_SETTINGS = (  # the factor on its logits, the shift's variance, the interc
 _LOGIT_UNITS: Units = {"scale": math.log(0.3), "shape": -2, "intercept": -1, "noise": -4, "quiet": 0, "usual": -4}
 
 
-def units_of(base: Tensor, targets: Tensor, objective: Objective, training_error: float) -> Units:
+def units_of(base: Tensor, targets: Tensor, chances: Tensor, objective: Objective, training_error: float) -> Units:
     """`base` are the training fit's outputs on the trusted rows."""
-    own = _number_units(targets - base, training_error) if objective.has_noise else _LOGIT_UNITS
+    own = _number_units(targets - base, chances, training_error) if objective.has_noise else _LOGIT_UNITS
     lead = float((base.amax(1) - base.mean(1)).mean())
     return {
         **own,
@@ -117,10 +134,11 @@ def units_of(base: Tensor, targets: Tensor, objective: Objective, training_error
     }
 
 
-def _number_units(residuals: Tensor, training_error: float) -> Units:
-    offset = float(residuals.mean(0).square().mean())
-    usual = training_error + 1e-12 * (offset + float(residuals.square().mean())) + 1e-100
-    scatter = (float((residuals - residuals.mean(0)).square().mean(1).sum()) + usual) / len(residuals)
+def _number_units(residuals: Tensor, chances: Tensor, training_error: float) -> Units:
+    centre, count = chances @ residuals / chances.sum(), float(chances.sum())
+    offset, squares = float(centre.square().mean()), float(chances @ (residuals - centre).square().mean(1))
+    usual = training_error + 1e-12 * (offset + squares / count) + 1e-100
+    scatter = (squares + usual) / count
     return {
         "scale": math.log(0.45),
         "shape": math.log(scatter) - 2.2,  # each shape explains about a ninth of the scatter

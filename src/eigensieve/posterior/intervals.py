@@ -1,6 +1,6 @@
 """Error bars from leave-one-out errors: for the expected loss, and for single predictions."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +16,8 @@ _UNSEEN_MISSES = 3.0  # with no miss in n rows, a rate of 3 / n is still plausib
 _MISCALIBRATION = 0.35  # how far, as a share, the loss that a classifier foresees tends to be from its true loss
 _DEVIATIONS = 2.0  # not the normal's 1.64, because left-out errors share their training rows
 _WORST_BRIER = 2.0
+_RESAMPLES, _MOST_RESAMPLED = 2000, 500
+_LEAST_SHARE_SEEN = 1e-3  # keeps the upper end finite where nearly all losses are zero
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,19 @@ def expected_loss(
     if objective.has_noise:
         return expected_squared_error(np.square(predicted - targets).sum(1), groups, weights)
     return expected_brier_score(objective.by_class(predicted), objective.by_class(targets), groups, weights)
+
+
+def allowing_for_tails(estimate: Estimate, losses: Floats, training_losses: Floats) -> Estimate:
+    """Widened for what so few `losses` may have missed, and for any of them that `estimate` discounted.
+
+    Samples of as many training losses show how far the mean of such a sample strays from the true one.
+    """
+    if not training_losses.any():
+        return estimate
+    rows, relative = min(len(losses), _MOST_RESAMPLED), training_losses / training_losses.mean()
+    means = np.random.default_rng(0).choice(relative, (_RESAMPLES, rows)).mean(1)
+    short = max(float(np.quantile(means, _TAIL)) ** ((rows / len(losses)) ** 0.5), _LEAST_SHARE_SEEN)
+    return replace(estimate, high=max(estimate.high, estimate.value / short, float(losses.mean())))
 
 
 def expected_squared_error(losses: Floats, groups: Codes | None = None, weights: Floats | None = None) -> Estimate:

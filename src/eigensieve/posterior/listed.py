@@ -32,12 +32,14 @@ class Listed:
         settings, duals, fits = sizes.where(is_factor, sizes.log()), torch.zeros_like(shift.base), []
         for each in settings:  # neighbours in the list have similar fits, so each starts from the last
             duals, state = most_probable(shift.process(each), shift.targets, shift.objective, duals / 2)
-            fits.append((duals.view(-1, 1), state.sites.variances, state.left_out(shift.groups)[0]))
-        duals, variances, left_out = map(torch.stack, zip(*fits, strict=True))
+            fits.append(
+                (duals.view(-1, 1), state.sites.variances, state.left_out(shift.groups)[0], state.left_out_variance)
+            )
+        duals, sites, left_out, variances = map(torch.stack, zip(*fits, strict=True))
         log_density = -shift.objective.loss(left_out, shift.targets)
         log_weights = sizes.new_tensor(self.log_odds) + log_density.sum(1)
         by_group = group_totals(log_density, shift.groups)
-        return Draws(settings, log_weights, torch.ones_like(log_weights), duals, variances, left_out, by_group)
+        return Draws(settings, log_weights, torch.ones_like(log_weights), duals, sites, left_out, variances, by_group)
 
 
 def most_probable(process: Process, targets: Tensor, objective: Objective, duals: Tensor) -> tuple[Tensor, Conditioned]:

@@ -14,11 +14,16 @@ from eigensieve.kernel.rows import Inputs
 from eigensieve.labelled import Labelled
 from eigensieve.linearized import Fold
 from eigensieve.objective.objective import SquaredError
-from eigensieve.posterior.beliefs import LOGITS_PER_INDICATOR, SHARPNESS_DEVIATION, STACKED_SHARES
+from eigensieve.posterior.beliefs import LEAST_CHANCE, LOGITS_PER_INDICATOR, SHARPNESS_DEVIATION, STACKED_SHARES
 from eigensieve.posterior.conditioning import Conditioned, Sites, by_slot, group_totals
 from eigensieve.posterior.prior import Draws, Hypothesis, Prior, Scaled, Shift
 from eigensieve.posterior.sampled import Sampled
-from eigensieve.posterior.terms import Points
+from eigensieve.posterior.tails import usual_chances
+from eigensieve.posterior.terms import Noise, Points
+
+_MOST_FITS_USED = 256
+_MOST_REFITS = 3
+_CHANCES_SETTLED = 0.15
 
 
 @dataclass(frozen=True)
@@ -27,6 +32,7 @@ class Posterior:
     trusted: Labelled[Inputs]
     fold: Fold  # its mean, as weights
     left_out: Tensor  # (rows, outputs): each trusted row's outputs under the posterior that lacks its group
+    left_out_variance: Tensor  # (rows, outputs), noise included
     probabilities: Mapping[str, Tensor]  # of the hypotheses
     draws: Draws
 
@@ -36,39 +42,51 @@ class Posterior:
 
     def variance(self, x: Inputs) -> Tensor:
         """Of the (rows, outputs) of new rows in new groups, noise included. Stacking does not change it."""
-        learned, draws = self.prior.learned, self.draws
-        points, trusted = Points(learned, x), Points(learned, self.trusted.x, self.trusted.groups)
-        scaled = Scaled(self.prior, trusted, self.trusted.y)
-        means, across = scaled.means(points), scaled.kernels(points, trusted)
+        return self.variances(x)[0]
+
+    def variances(self, x: Inputs, fits_used: int = _MOST_FITS_USED) -> tuple[Tensor, Tensor]:
+        """`variance`, and the part of it that is noise, from an even sample of the fits."""
+        points, scaled, draws = Points(self.prior.learned, x), Scaled(self.prior, self.trusted), self.draws
+        means, across = scaled.means(points), scaled.kernels(points, scaled.trusted)
         own, fits = scaled.kernels(points).diagonal(dim1=1, dim2=2), []
-        for settings, duals, sites in zip(draws.settings, draws.duals, draws.site_variances, strict=True):
+        is_noise = own.new_tensor([isinstance(term, Noise) for term in scaled.effects])
+        steps = (torch.arange(fits_used).to(own) + 0.5) / fits_used
+        used, counts = torch.searchsorted(draws.log_weights.softmax(0).cumsum(0), steps).unique(return_counts=True)
+        for settings, duals, sites in zip(
+            draws.settings[used], draws.duals[used], draws.site_variances[used], strict=True
+        ):
             factors, variances = scaled.shift.split(settings)
             precision = Conditioned(scaled.shift.process(settings), Sites(self.trusted.y, sites)).precision
             kernel = torch.tensordot(variances, across, dims=1)
             mean = by_slot(torch.tensordot(factors, means, dims=1), len(kernel)) + kernel @ duals
-            fits.append((mean, (variances @ own - (kernel @ precision * kernel).sum(1))[:, None]))
-        shares, (centres, within) = draws.log_weights.softmax(0), map(torch.stack, zip(*fits, strict=True))
-        between = (centres - torch.tensordot(shares, centres, dims=1)).square()
-        return torch.tensordot(shares, within + between, dims=1).view(points.outputs.shape)
+            fits.append((mean, variances @ own - (kernel @ precision * kernel).sum(1), variances * is_noise @ own))
+        shares, (centres, within, noise) = counts.to(own) / fits_used, map(torch.stack, zip(*fits, strict=True))
+        between = torch.tensordot(shares, (centres - torch.tensordot(shares, centres, dims=1)).square(), dims=1)
+        total = between + (shares @ within)[:, None]
+        return total.view(points.outputs.shape), (shares @ noise)[:, None].expand_as(total).reshape(
+            points.outputs.shape
+        )
 
     def with_rows(self, more: Labelled[Inputs], generator: torch.Generator) -> "Posterior":
         return infer(self.prior, self.trusted.followed_by([more]), generator)
 
 
 def infer(prior: Prior, trusted: Labelled[Inputs], generator: torch.Generator, *, stack: bool = True) -> Posterior:
-    """`trusted.y` are the (rows, outputs) targets."""
-    scaled = Scaled(prior, Points(prior.learned, trusted.x, trusted.groups), trusted.y)
+    """`trusted.y` are the (rows, outputs) targets, and any weights are the chances that they are usual."""
+    scaled = Scaled(prior, trusted)
 
     def averaged(shift: Shift, start: Fold, hypotheses: Sequence[Hypothesis]) -> Posterior:
         each = [hypothesis.draw(shift, generator) for hypothesis in hypotheses]
         draws = Draws(*map(torch.cat, zip(*(vars(part).values() for part in each), strict=True)))
-        shares, without_row = _weigh(draws.log_weights, draws.left_out_log_density)
+        shares, without_row = weigh(draws.log_weights, draws.left_out_log_density)
         weights, (factors, variances) = shares / draws.temperatures, shift.split(draws.settings)
         duals = torch.tensordot((weights[:, None] * variances).T, draws.duals, dims=1)
         left_out = ((without_row / draws.temperatures[:, None])[..., None] * draws.left_out).sum(0)
+        within = draws.left_out_variance.view(*without_row.shape, -1)
+        variance = (without_row[..., None] * (within + (draws.left_out - left_out).square())).sum(0)
         parts = zip(hypotheses, shares.split([len(part.settings) for part in each]), strict=True)
         fold = start * weights.sum() + scaled.fold(weights @ factors, duals)
-        return Posterior(prior, trusted, fold, left_out, {one.name: part.sum() for one, part in parts}, draws)
+        return Posterior(prior, trusted, fold, left_out, variance, {one.name: part.sum() for one, part in parts}, draws)
 
     shift = scaled.shift
     own = averaged(shift, prior.learned.fold, prior.hypotheses)
@@ -79,7 +97,38 @@ def infer(prior: Prior, trusted: Labelled[Inputs], generator: torch.Generator, *
     return _stacked(own, averaged(as_numbers, Fold(), [Sampled("indicators")]))
 
 
-def _weigh(log_weights: Tensor, left_out_log_density: Tensor) -> tuple[Tensor, Tensor]:
+def infer_robustly(
+    priors: Sequence[Prior], trusted: Sequence[Labelled[Inputs]], generator: torch.Generator
+) -> tuple[list[Posterior], Tensor]:
+    """A posterior for each view of the same labels, and each label's chance of being usual.
+
+    Every row starts in, so that rows which are far off but agree with each other stay in.
+    """
+    posteriors = [infer(prior, rows, generator) for prior, rows in zip(priors, trusted, strict=True)]
+    chances = torch.ones_like(trusted[0].y[:, 0])
+    for _ in range(_MOST_REFITS if priors[0].learned.tails else 0):
+        latest = usual_chances([_log_odds(each, rows.y) for each, rows in zip(posteriors, trusted, strict=True)])
+        if (latest - chances).abs().max() < _CHANCES_SETTLED:
+            break
+        chances, weights = latest, latest.clamp(min=LEAST_CHANCE)
+        # A plain mistake is replaced, as no finite noise could hide one of any size.
+        labels = [
+            rows.y.where(chances[:, None] > 0, fit.left_out) for fit, rows in zip(posteriors, trusted, strict=True)
+        ]
+        views = [replace(rows, y=y, weights=weights) for rows, y in zip(trusted, labels, strict=True)]
+        posteriors = [infer(prior, rows, generator) for prior, rows in zip(priors, views, strict=True)]
+    return posteriors, chances
+
+
+def _log_odds(posterior: Posterior, targets: Tensor) -> Tensor:
+    """Of each row's least usual output."""
+    outputs = zip(
+        posterior.prior.learned.tails, (targets - posterior.left_out).T, posterior.left_out_variance.T, strict=True
+    )
+    return torch.stack([tail.log_odds(residuals, variance.sqrt()) for tail, residuals, variance in outputs]).amin(0)
+
+
+def weigh(log_weights: Tensor, left_out_log_density: Tensor) -> tuple[Tensor, Tensor]:
     """Each fit's share, and its (fits, rows) shares had a row's group been left out."""
     return log_weights.softmax(0), (log_weights[:, None] - left_out_log_density).softmax(0)
 
@@ -99,7 +148,7 @@ def _stacked(own: Posterior, squares: Posterior) -> Posterior:
     prior = torch.cat([unshifted[None], (1 - unshifted).clamp(min=0) * (-z.square() / 2).softmax(0)])
 
     log_density = torch.stack([-objective.loss(a * own.left_out + b * squares.left_out, trusted.y) for a, b in mixes])
-    shares, without_row = _weigh(prior.log() + log_density.sum(1), group_totals(log_density, trusted.groups))
+    shares, without_row = weigh(prior.log() + log_density.sum(1), group_totals(log_density, trusted.groups))
     (on_own, on_squares), (row_own, row_squares) = shares @ mixes, (mixes.T @ without_row)[..., None]
     left_out = row_own * own.left_out + row_squares * squares.left_out
     return replace(own, fold=own.fold * on_own + squares.fold * on_squares, left_out=left_out)

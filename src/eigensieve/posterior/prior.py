@@ -7,6 +7,8 @@ from typing import Protocol, Self
 import torch
 from torch import Tensor
 
+from eigensieve.kernel.rows import Inputs
+from eigensieve.labelled import Labelled
 from eigensieve.linearized import Fold
 from eigensieve.objective.objective import Objective
 from eigensieve.posterior.beliefs import Units, units_of
@@ -32,6 +34,7 @@ class Shift:
     objective: Objective
     units: Units
     groups: Tensor | None = None  # (rows,): rows with one code are left out together
+    chances: Tensor | None = None  # (rows,): that each label is usual; a doubted one gets more noise
 
     @property
     def slots_a_row(self) -> int:
@@ -45,7 +48,8 @@ class Shift:
     def take(self, rows: Tensor) -> Self:
         slots = torch.arange(self.kernels.shape[1], device=rows.device).view(len(self.base), -1)[rows].flatten()
         base, means, kernels = self.base[rows], self.means[:, rows], self.kernels[:, slots[:, None], slots]
-        return replace(self, base=base, means=means, kernels=kernels, targets=self.targets[rows], groups=None)
+        own = replace(self, base=base, means=means, kernels=kernels, targets=self.targets[rows], groups=None)
+        return own if self.chances is None else replace(own, chances=self.chances[rows])
 
     def split(self, settings: Tensor) -> tuple[Tensor, Tensor]:
         """The trends' factors and the effects' variances."""
@@ -69,6 +73,7 @@ class Draws:
     duals: Tensor
     site_variances: Tensor
     left_out: Tensor  # (draws, rows, outputs)
+    left_out_variance: Tensor  # (draws, slots, 1)
     left_out_log_density: Tensor  # (draws, rows): how much of the log weight each row's group gave
 
 
@@ -91,13 +96,15 @@ class Prior:
 class Scaled:
     """A prior's terms, with each trend centred and each effect sized on the trusted rows."""
 
-    def __init__(self, prior: Prior, trusted: Points, targets: Tensor) -> None:
-        learned, self._trusted = prior.learned, trusted
+    def __init__(self, prior: Prior, rows: Labelled[Inputs]) -> None:
+        learned, targets = prior.learned, rows.y
+        self.trusted = trusted = Points(learned, rows.x, rows.groups)
+        chances = torch.ones_like(targets[:, 0]) if rows.weights is None else rows.weights
         trends = [term for term in prior.terms if isinstance(term, Trend)]
-        self._effects = [term for term in prior.terms if isinstance(term, Effect)]
+        self.effects = [term for term in prior.terms if isinstance(term, Effect)]
         base = trusted.under(learned.fold)
         # Centred on the rows that carry the information.
-        curvature = learned.objective.log_density(base, targets).curvature
+        curvature = learned.objective.log_density(base, targets, chances).curvature
         self._trends = [
             term.fold - Fold(intercept=(curvature * trusted.under(term.fold)).sum(0) / curvature.sum())
             if term.centred
@@ -106,12 +113,12 @@ class Scaled:
         ]
         kernels = self._stacked_kernels(trusted, None)
         self._sizes = torch.stack(
-            [term.size(each, len(base)) for term, each in zip(self._effects, kernels, strict=True)]
+            [term.size(each, len(base)) for term, each in zip(self.effects, kernels, strict=True)]
         )
         means, kernels = self.means(trusted), kernels.div_(self._sizes[:, None, None])
-        units = units_of(base, targets, learned.objective, learned.error)
+        units = units_of(base, targets, chances, learned.objective, learned.error)
         self.shift = Shift(
-            [*trends, *self._effects], base, means, kernels, targets, learned.objective, units, trusted.groups
+            [*trends, *self.effects], base, means, kernels, targets, learned.objective, units, rows.groups, rows.weights
         )
 
     def means(self, points: Points) -> Tensor:
@@ -124,12 +131,12 @@ class Scaled:
     def fold(self, factors: Tensor, duals: Tensor) -> Fold:
         """The departure from training, for a factor per trend and (effects, slots, columns) duals."""
         trends = (fold * factor for fold, factor in zip(self._trends, factors, strict=True))
-        effects = zip(self._effects, duals / self._sizes[:, None, None], strict=True)
-        return sum((term.fold(self._trusted, each) for term, each in effects), sum(trends, Fold()))
+        effects = zip(self.effects, duals / self._sizes[:, None, None], strict=True)
+        return sum((term.fold(self.trusted, each) for term, each in effects), sum(trends, Fold()))
 
     def _stacked_kernels(self, points: Points, others: Points | None) -> Tensor:
         slots = [each.jacobian.outputs.numel() for each in (points, others or points)]
-        kernels = points.outputs.new_empty(len(self._effects), *slots)  # filled in turn, as they may be large
-        for kernel, term in zip(kernels, self._effects, strict=True):
+        kernels = points.outputs.new_empty(len(self.effects), *slots)  # filled in turn, as they may be large
+        for kernel, term in zip(kernels, self.effects, strict=True):
             kernel.copy_(term.kernel(points, others))
         return kernels

@@ -1,5 +1,7 @@
 """Sites by expectation propagation, for outputs that share a kernel. A Gaussian label is its own site."""
 
+import math
+
 import torch
 from torch import Tensor
 
@@ -12,7 +14,10 @@ _ROUNDS = 3
 
 def first_sites(process: Process, shift: Shift) -> Sites:
     if shift.objective.has_noise:
-        return Sites(shift.targets, shift.targets.new_zeros(len(shift.targets), *[shift.slots_a_row] * 2))
+        added = torch.zeros_like(shift.targets[:, 0])
+        if shift.chances is not None:
+            added = math.exp(shift.units["noise"]) * (1 / shift.chances - 1)
+        return Sites(shift.targets, added[:, None].expand(-1, shift.slots_a_row).diag_embed())
     return _matching_sites(process.mean, diagonal(process.covariance), shift)
 
 

@@ -46,6 +46,7 @@ class Sampled:
             duals=state.duals,
             site_variances=state.sites.variances.expand(len(z), -1, -1, -1),
             left_out=left_out,
+            left_out_variance=state.left_out_variance,
             left_out_log_density=log_density + group_totals(excess, shift.groups),
         )
 

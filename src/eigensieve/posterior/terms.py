@@ -4,6 +4,7 @@ A kernel runs over *slots*. A slot is one output of one row, or a whole row wher
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -19,6 +20,7 @@ from eigensieve.modes.modes import RowModes
 from eigensieve.objective.objective import Objective
 from eigensieve.posterior import beliefs
 from eigensieve.posterior.beliefs import Beliefs
+from eigensieve.posterior.tails import Tail
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,7 @@ class Learned:
     modes: RowModes
     fold: Fold
     error: float  # the squared error per output that is usual on training rows
+    tails: Sequence[Tail]  # of each numeric output on them
 
 
 @dataclass(frozen=True)

@@ -99,14 +99,16 @@ def residual_histogram(rows: Scored) -> Histogram:
     return Histogram(tuple((edges * reach).tolist()), tuple(counts.tolist()))
 
 
-def suspects(rows: Scored, numbers: NDArray[np.int64], classes: Sequence[str] | None) -> tuple[Suspect, ...]:
-    """The most surprising first. Under Gaussian errors, about one table in ten has a suspect by chance."""
+def suspects(
+    rows: Scored, numbers: NDArray[np.int64], classes: Sequence[str] | None, discounted: NDArray[np.bool_]
+) -> tuple[Suspect, ...]:
+    """The most surprising first, and any that the fit discounted. Under Gaussian errors, one table in ten has one."""
     if len(numbers) < 2 * FEWEST_SUMMARISED:
         return ()
     if classes is None:
         residuals = (rows.targets - rows.predicted)[:, 0]
         typical = np.median(np.abs(residuals)) / stats.norm.ppf(0.75)
-        if typical <= 1e-9 * np.abs(rows.targets).max():
+        if typical <= 1e-9 * np.abs(rows.targets[~discounted]).max(initial=0):
             return ()
         surprises = residuals / typical
         # The median makes use of about 37% of the rows' information about the spread.
@@ -116,6 +118,7 @@ def suspects(rows: Scored, numbers: NDArray[np.int64], classes: Sequence[str] | 
         strength = (
             surprises * (surprises >= _SURE) / (_SUSPECT_ODDS * (rows.predicted * rows.targets).sum(axis=1) + 1e-300)
         )
+    strength = np.where(discounted, strength + 1, strength)
     return tuple(
         Suspect(
             int(numbers[row]),

@@ -17,7 +17,7 @@ _ADVICE = {
     "trusted": "The training rows say little about this place. More trusted rows will help more than training rows.",
     "pooled": "The trusted rows help as extra rows, so you could add them to the training rows of any model.",
 }
-_NAMED_COLUMNS = 4
+_NAMED_COLUMNS, _NAMED_ROWS = 4, 8
 _STRONG_MODES = 20
 
 
@@ -39,6 +39,11 @@ def target_name(report: Facts) -> str:
 
 def count(amount: int, noun: str) -> str:
     return f"{amount:,} {noun}{'' if amount == 1 else 's'}"
+
+
+def row_list(rows: list[int]) -> str:
+    more = f" and {len(rows) - _NAMED_ROWS:,} more" if len(rows) > _NAMED_ROWS else ""
+    return f"{'row' if len(rows) == 1 else 'rows'} {', '.join(map(str, rows[:_NAMED_ROWS]))}{more}"
 
 
 def headline(report: Facts) -> str:
@@ -173,10 +178,8 @@ def strong_modes(spectrum: ModeGains) -> str:
 
 
 def to_check(report: Facts) -> str:
-    rows = [str(suspect.row) for suspect in report.suspects]
-    if rows:
-        listed = ", ".join(rows[:8]) + (f" and {len(rows) - 8} more" if len(rows) > 8 else "")
-        return f"Check the {'label of trusted row' if len(rows) == 1 else 'labels of trusted rows'} {listed}."
+    if rows := [suspect.row for suspect in report.suspects]:
+        return f"Check the {'label' if len(rows) == 1 else 'labels'} of trusted {row_list(rows)}."
     if report.scored_on == "trusted":
         return "No trusted row looks mislabelled." if report.calibration else "There are too few trusted rows to check."
     return "There are no trusted rows to check."

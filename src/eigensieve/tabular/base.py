@@ -1,6 +1,8 @@
 """What the regressor and the classifier share."""
 
-from typing import Any, ClassVar, Generic, Self
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, ClassVar, Generic, Self, get_args
 
 import numpy as np
 import torch
@@ -8,6 +10,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import Tags
 from sklearn.utils.metadata_routing import UNUSED
 from sklearn.utils.validation import check_is_fitted
+from torch import Tensor
 
 from eigensieve.errors import InputError, check_counts, is_seed, unless_none
 from eigensieve.modes.gains import Filter, check_filter
@@ -15,14 +18,16 @@ from eigensieve.parallel.group import processes, together
 from eigensieve.parallel.shares import agreed
 from eigensieve.posterior.posterior import Posterior
 from eigensieve.progress import Progress, silent
-from eigensieve.reading.cells import Floats
 from eigensieve.reading.origin import source_of
 from eigensieve.report.report import Report
-from eigensieve.tabular.fitting import Recipe, fit_network
+from eigensieve.tabular.fitting import fit_network
 from eigensieve.tabular.inputs import Examples, as_examples, as_table, used_columns, with_groups, with_weights
+from eigensieve.tabular.labels import NumberLabels
 from eigensieve.tabular.predictor import Labels, Predictor
 from eigensieve.tabular.preparation import prepare
-from eigensieve.tabular.reporting import build_report, residual_sizes
+from eigensieve.tabular.reporting import build_report
+from eigensieve.tabular.scales import TargetScale
+from eigensieve.tabular.training import Recipe
 
 
 class SieveEstimator(BaseEstimator, Generic[Labels]):
@@ -30,7 +35,7 @@ class SieveEstimator(BaseEstimator, Generic[Labels]):
 
     _label_type: type[Labels]
     _predictor: Predictor[Labels]
-    _posterior: Posterior | None = None  # it holds the trusted rows, so it is neither saved nor pickled
+    _posteriors: Sequence[Posterior] = ()  # by scale; they hold the trusted rows, so are neither saved nor pickled
     report_: Report
 
     def __init__(
@@ -75,6 +80,9 @@ class SieveEstimator(BaseEstimator, Generic[Labels]):
             progress: Called as `progress(stage, done, total)` while the fit runs.
         """
         check_filter(self.filter)
+        scale: TargetScale = getattr(self, "target_scale", "linear")
+        if scale not in get_args(TargetScale):
+            raise InputError(f"target_scale is {scale!r}. Use one of {', '.join(map(repr, get_args(TargetScale)))}.")
         check_counts(width=self.width, n_landmarks=self.n_landmarks, **unless_none(max_steps=self.max_steps))
         device, name = usable_device(self.device), type(self).__name__
         with together():
@@ -82,17 +90,18 @@ class SieveEstimator(BaseEstimator, Generic[Labels]):
                 raise InputError(f"{name} requires y to be passed, but the target y is None.")
             train = None if _is_empty_share(X) else with_weights(as_examples(as_table(X, "X"), y, "X"), sample_weight)
             trusted = _trusted(X_trusted, y_trusted, trusted_groups)
-        data = prepare(train, trusted, self._label_type, name)
+        data = prepare(train, trusted, self._label_type, name, scale)
 
-        encoding, labels = data.encoding, data.labels
-        architecture = data.architecture(int(self.width))
         steps, seed = None if self.max_steps is None else int(self.max_steps), agreed(_seed(self.random_state))
-        recipe = Recipe(architecture, steps, int(self.n_landmarks), seed, self.filter, device)
-        fitted = fit_network(data.train, data.trusted, labels.objective, recipe, progress or silent)
+        recipe = Recipe(data.architecture(int(self.width)), steps, int(self.n_landmarks), seed, self.filter, device)
+        labels: Any = data.labels
+        scales = labels.scales if isinstance(labels, NumberLabels) else None
+        fitted = fit_network(data.train, data.trusted, labels.objective, scales, recipe, progress or silent)
 
-        predictor = Predictor(data.schema, encoding, labels, architecture, fitted.model, residual_sizes(fitted, labels))
+        labels = labels if scales is None else replace(labels, scales=fitted.updated.scales)
+        predictor = Predictor(data.schema, data.encoding, labels, fitted.model, fitted.updated.spread)
         install(self, predictor, build_report(data, fitted))  # last, so that a fit that fails leaves an earlier one
-        self._posterior = fitted.posterior
+        self._posteriors = fitted.updated.posteriors
         return self
 
     @property
@@ -108,17 +117,17 @@ class SieveEstimator(BaseEstimator, Generic[Labels]):
         return np.array(self._predictor.schema.names, dtype=object)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in super().__getstate__().items() if name != "_posterior"}
+        return {name: value for name, value in super().__getstate__().items() if name != "_posteriors"}
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.string = True
         return tags
 
-    def _expected_targets(self, X: Any) -> Floats:
+    def _outputs(self, X: Any, count: int | None = None) -> Tensor:
         predictor, table = predictor_of(self), as_table(X, "X")
         columns = used_columns(table, predictor.schema, "X", type(self).__name__)
-        return predictor.expected_targets(columns, source_of(table, "X"), usable_device(self.device))
+        return predictor.outputs(columns, source_of(table, "X"), usable_device(self.device), count)
 
 
 # These two are functions, not methods, so that the package can use them without their becoming public.

@@ -16,6 +16,7 @@ from eigensieve.posterior.prior import Prior
 from eigensieve.posterior.sampled import Sampled
 from eigensieve.posterior.terms import Points
 from eigensieve.report.record import TrainingGap
+from eigensieve.tabular.terms import table_prior
 from eigensieve.tabular.training_fit import TrainingFit
 
 
@@ -27,8 +28,9 @@ class Comparison:
     scale: float  # the slope of the new fit on the training fit, over the trusted rows
 
 
-def compare(fit: TrainingFit, prior: Prior, updated: Fold, trusted: Encoded, generator: torch.Generator) -> Comparison:
+def compare(fit: TrainingFit, updated: Fold, trusted: Encoded, generator: torch.Generator) -> Comparison:
     points = Points(fit, trusted.x, trusted.groups)
+    prior = table_prior(fit, grouped=trusted.groups is not None)
     outputs = (points.under(fit.fold), points.under(updated))
     alone = Prior(
         replace(fit, fold=Fold()), [term for term in prior.terms if "alone" in term.beliefs], [Sampled("alone")]
@@ -36,7 +38,7 @@ def compare(fit: TrainingFit, prior: Prior, updated: Fold, trusted: Encoded, gen
     alternatives = {
         "training": outputs[0],
         "trusted": infer(alone, trusted, generator).left_out,
-        "pooled": _pooled(fit, points, trusted.y),
+        "pooled": _pooled(fit, points, trusted),
     }
     scale = _ratio(*((each - each.mean(0)).flatten() for each in map(fit.objective.centred, outputs)))
     gains = _ratio(fit.in_modes(fit.fold), fit.in_modes(updated))
@@ -44,21 +46,21 @@ def compare(fit: TrainingFit, prior: Prior, updated: Fold, trusted: Encoded, gen
     return Comparison(on_cpu, fit.modes.eigenvalues.cpu(), gains.cpu(), float(scale))
 
 
-def _pooled(fit: TrainingFit, points: Points, targets: Tensor) -> Tensor:
+def _pooled(fit: TrainingFit, points: Points, trusted: Encoded) -> Tensor:
     """The ridge fit with each trusted row counted as one more training row.
 
     Pooled rows would have chosen their own ridge, so this takes the best of a few.
     """
     base, features = points.under(fit.fold), points.features
-    density = fit.objective.log_density(base, targets)
+    density = fit.objective.log_density(base, trusted.y, trusted.weights)
     sites = Sites(base + density.gradient / density.curvature, 1 / density.curvature[..., None])
 
     def left_out(ridge: float) -> Tensor:
         process = Process(base, features / (fit.modes.eigenvalues + ridge) @ features.T)
         return Conditioned(process, sites).left_out(points.groups)[0]
 
-    fits = map(left_out, sorted({fit.ridge.ridge, 0.1, 1.0}))
-    return min(fits, key=lambda outputs: fit.objective.mean_squared_error(outputs, targets))
+    fits = map(left_out, sorted({fit.ridge, 0.1, 1.0}))
+    return min(fits, key=lambda outputs: fit.objective.mean_squared_error(outputs, trusted.y, trusted.weights))
 
 
 def _ratio(before: Tensor, after: Tensor) -> Tensor:
@@ -68,10 +70,12 @@ def _ratio(before: Tensor, after: Tensor) -> Tensor:
 def training_gap(fit: TrainingFit, seen: Encoded) -> TrainingGap:
     """`seen` is a sample of the rows that the warm-up trained on."""
     objective, modes, features = fit.objective, fit.modes, fit.features(seen.x)
-    outputs = fit.network.outputs(seen.x) + features @ fit.ridge.coefficients
+    outputs = fit.at(seen.x)
     density = objective.log_density(outputs, seen.y, seen.weights)
     # The warm-up stops early, so its strength is read from how much of each mode the fit has learned.
-    matched = match_ridge(modes, fit.in_modes(fit.fold), fit.ridge.ridge * fit.ridge.coefficients)
+    matched = match_ridge(
+        modes, fit.in_modes(fit.fold), modes.pull - modes.eigenvalues[:, None] * fit.in_modes(fit.fold - Fold(1.0))
+    )
     terms = (Influence(modes, features[:, None]).spread(matched.ridge), -density.gradient, density.curvature[..., None])
     noise = max(fit.error, 1e-100) if objective.has_noise else 1.0
     nats = functional_variance(*terms, noise, objective.free_outputs(outputs.shape[1]))
@@ -84,5 +88,5 @@ def training_gap(fit: TrainingFit, seen: Encoded) -> TrainingGap:
         training_loss=training_loss,
         functional_variance=float(nats.mean()) * objective.nat * noise,
         leave_one_out=mean_loss(left_out_outputs(outputs, *terms), seen) - training_loss,
-        held_out=mean_loss(fit.ridge.left_out, fit.scored) - training_loss,
+        held_out=mean_loss(fit.left_out, fit.scored) - training_loss,
     )

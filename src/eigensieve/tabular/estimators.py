@@ -5,15 +5,19 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import torch
 from numpy.typing import NDArray
 from sklearn.base import ClassifierMixin, RegressorMixin
 
 from eigensieve.errors import InputError
+from eigensieve.modes.gains import Filter
 from eigensieve.posterior.intervals import interval_half_width
 from eigensieve.reading.cells import Floats, as_numbers
 from eigensieve.tabular.base import SieveEstimator, predictor_of
 from eigensieve.tabular.inputs import as_examples
 from eigensieve.tabular.labels import ClassLabels, NumberLabels
+from eigensieve.tabular.scales import TargetScale
+from eigensieve.tabular.spread import Spread
 
 
 class SieveRegressor(RegressorMixin, SieveEstimator[NumberLabels]):
@@ -28,6 +32,8 @@ class SieveRegressor(RegressorMixin, SieveEstimator[NumberLabels]):
             usually less accurate.
         device: Where to fit and predict, such as "cuda".
         random_state: One value gives one result.
+        target_scale: Whether errors add ("linear") or multiply ("log"). "auto" fits both where no label is negative,
+            and lets the rows mix them. The prediction is always the mean, in the label's own units.
 
     Attributes:
         report_: The expected mean squared error, with its interval, and what explains it.
@@ -35,22 +41,48 @@ class SieveRegressor(RegressorMixin, SieveEstimator[NumberLabels]):
 
     _label_type = NumberLabels
 
+    def __init__(
+        self,
+        *,
+        width: int = 128,
+        max_steps: int | None = None,
+        n_landmarks: int = 1000,
+        filter: Filter | None = None,
+        device: str = "cpu",
+        random_state: int | np.random.RandomState | None = None,
+        target_scale: TargetScale = "auto",
+    ) -> None:
+        shared = {"width": width, "max_steps": max_steps, "n_landmarks": n_landmarks, "random_state": random_state}
+        super().__init__(**shared, filter=filter, device=device)  # type: ignore[arg-type]
+        self.target_scale = target_scale
+
     def predict(self, X: Any) -> Floats:
         """The expected label of each row."""
-        standard, labels = self._expected_targets(X)[:, 0], self._predictor.labels
-        return standard * labels.unit + labels.centre
+        labels = predictor_of(self).labels
+        return labels.decode(labels.scales.mean(self._outputs(X, 1 if labels.scales.log is None else 2)))
 
     def predict_interval(self, X: Any, coverage: float = 0.9) -> Floats:
-        """A (rows, 2) array of bounds that should hold the share `coverage` of labels, on average over rows."""
-        if not 0 < coverage < 1:
-            raise InputError(f"coverage is {coverage!r}. Make it a share between 0 and 1, such as 0.9.")
-        return self.predict(X)[:, None] + interval_half_width(self._predictor.residuals, coverage) * np.array([-1, 1])
+        """A (rows, 2) array of bounds that should hold the share `coverage` of labels. Their width varies by row."""
+        return with_bounds(self, X, coverage)[:, 1:]
+
+
+def with_bounds(model: SieveRegressor, X: Any, coverage: float = 0.9) -> Floats:
+    """Each row's prediction, lower bound and upper bound, from one pass."""
+    if not 0 < coverage < 1:
+        raise InputError(f"coverage is {coverage!r}. Make it a share between 0 and 1, such as 0.9.")
+    outputs, labels, spread = model._outputs(X), model._predictor.labels, model._predictor.spread
+    means = labels.scales.mean(outputs)
+    if isinstance(spread, Spread):
+        offsets = spread.offsets(labels.scales.level(means), outputs[:, -1], coverage)
+    else:
+        offsets = interval_half_width(np.asarray(spread), coverage) / labels.unit * means.new_tensor([-1, 1])
+    return labels.decode(torch.column_stack([means, means[:, None] + offsets]))
 
 
 class SieveClassifier(ClassifierMixin, SieveEstimator[ClassLabels]):
     """Predicts a class, from many training rows and a few trusted rows from where the model will run.
 
-    It takes the arguments of `SieveRegressor`.
+    It takes the arguments of `SieveRegressor`, but for `target_scale`.
 
     Attributes:
         report_: The expected Brier score summed over classes, with its interval, and what explains it.
@@ -65,7 +97,7 @@ class SieveClassifier(ClassifierMixin, SieveEstimator[ClassLabels]):
 
     def predict_proba(self, X: Any) -> Floats:
         """A (rows, classes) array of probabilities, in the order of `classes_`."""
-        return self._expected_targets(X)
+        return self._outputs(X).softmax(1).numpy()
 
     def predict(self, X: Any) -> NDArray[Any]:
         """The most probable class of each row."""
@@ -100,7 +132,7 @@ def evaluate(model: Estimator, X: pd.DataFrame, y: pd.Series) -> Evaluation:
         accuracy = truth[np.arange(len(truth)), probabilities.argmax(axis=1)].mean()
         return Evaluation(float(loss), *counts, accuracy=float(accuracy), unknown_class_rows=int(unknown.sum()))
 
-    low, high = model.predict_interval(X)[labelled].T
+    predicted, low, high = with_bounds(model, X)[labelled].T
     values = as_numbers(examples.labels, examples.where)
-    loss, coverage = np.square((low + high) / 2 - values).mean(), ((low <= values) & (values <= high)).mean()
+    loss, coverage = np.square(predicted - values).mean(), ((low <= values) & (values <= high)).mean()
     return Evaluation(float(loss), *counts, interval_coverage=float(coverage))

@@ -32,7 +32,7 @@ def filtered(
     learned = fit.in_modes(fit.fold, origin)
     if trusted is None:
         change = _change(fit, filter, learned, None)
-        return fit.fold + Fold(tangent=fit.modes.fold(change)), fit.ridge.left_out + fit.features(fit.scored.x) @ change
+        return fit.fold + Fold(tangent=fit.modes.fold(change)), fit.left_out + fit.features(fit.scored.x) @ change
 
     every_mode = OpenModes(math.inf, "every mode", UNTRAINED_SHAPE)
     alone = Prior(replace(fit, fold=Fold(intercept=origin)), [every_mode, Noise()], [Sampled("alone")])
@@ -44,7 +44,7 @@ def filtered(
         )
 
     features = fit.features(trusted.x)
-    left_out = fit.network.outputs(trusted.x) + features @ fit.ridge.coefficients
+    left_out = fit.at(trusted.x)
     for held in _folds(trusted, generator):
         left_out[held] += features[held] @ change_from(trusted.take(~held))
     return fit.fold + Fold(tangent=fit.modes.fold(change_from(trusted))), left_out

@@ -1,110 +1,173 @@
-"""The estimators' fit, on encoded rows."""
+"""The estimators' fit, on encoded rows: the trusted rows' update on each scale, and the scales together."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
 from eigensieve.labelled import Encoded
+from eigensieve.linearized import Fold
 from eigensieve.modes.gains import Filter
 from eigensieve.objective.objective import Objective
-from eigensieve.parallel.shares import Shard, pooled, summed
-from eigensieve.posterior.posterior import Posterior, infer
+from eigensieve.posterior import beliefs
+from eigensieve.posterior.conditioning import group_totals
+from eigensieve.posterior.posterior import Posterior, infer_robustly, weigh
 from eigensieve.progress import Progress
 from eigensieve.report.record import TrainingGap
 from eigensieve.tabular.comparison import Comparison, compare, training_gap
 from eigensieve.tabular.filtered import filtered
-from eigensieve.tabular.network import Architecture, TableNetwork
 from eigensieve.tabular.predictor import FoldedNetwork
+from eigensieve.tabular.scales import LogScale, Scales
+from eigensieve.tabular.spread import Residuals, Spread, doubt_of
 from eigensieve.tabular.terms import table_prior
-from eigensieve.tabular.training_fit import TrainingFit, fit_training_rows
-from eigensieve.tabular.warm_up import Budget, warm_up
+from eigensieve.tabular.training import Recipe, Trained, learn_training_rows
 
-_HELD_OUT_SHARE = 0.15
-_ENOUGH_HELD_OUT = 100  # a small table holds out a larger share, up to a quarter, to come near this
-_MOST_HELD_OUT = 4000
 _GAP_ROWS = 1000
 
 
 @dataclass(frozen=True)
-class Recipe:
-    architecture: Architecture
-    steps: int | None
-    landmarks: int
-    seed: int
-    filter: Filter | None = None
-    device: torch.device | str = "cpu"
+class Updated:
+    """The scored rows are the trusted ones, if there are any."""
+
+    folds: list[Fold]  # one for each training fit, and for a number, then its doubt
+    posteriors: list[Posterior]
+    scored: Encoded
+    chances: Tensor  # that their labels are usual
+    predicted: Tensor  # on them, each left out: probabilities, or a column of means
+    scales: Scales | None = None
+    spread: Spread | None = None
 
 
 @dataclass(frozen=True)
 class Fitted:
-    """All on the CPU, but for the posterior."""
-
-    model: FoldedNetwork
-    scored: Encoded  # the trusted rows, if there are any
-    left_out: Tensor  # the outputs on them
-    training_rows: int  # in all processes
-    training_error: float  # leave-one-out, per output
+    model: FoldedNetwork  # on the CPU
+    trained: Trained
+    updated: Updated
     gap: TrainingGap  # in the unit of the encoded targets
-    comparison: Comparison | None
-    posterior: Posterior | None
+    comparison: Comparison | None  # its alternatives are like `updated.predicted`
+    training_residuals: Tensor | None  # of a number's sample of training rows
 
 
 @torch.inference_mode(False)
 def fit_network(
-    train: Encoded, trusted: Encoded | None, objective: Objective, recipe: Recipe, progress: Progress
+    train: Encoded,
+    trusted: Encoded | None,
+    objective: Objective,
+    scales: Scales | None,
+    recipe: Recipe,
+    progress: Progress,
 ) -> Fitted:
     """`train` is this process's share. The trusted rows and the recipe are the same in every process."""
     generator = torch.Generator().manual_seed(recipe.seed)
     train, trusted = train.to(recipe.device), None if trusted is None else trusted.to(recipe.device)
-    fit, seen = learn_training_rows(train, trusted, objective, recipe, generator, progress)
-    fold, left_out, posterior, comparison = fit.fold, fit.ridge.left_out, None, None
-    if recipe.filter is not None:
-        fold, left_out = filtered(fit, recipe.filter, trusted, generator)
+    trained = learn_training_rows(train, trusted, objective, recipe, generator, progress)
     if trusted is not None:
         progress("Weighing the trusted rows", 0, 2)
-        prior = table_prior(fit, grouped=trusted.groups is not None)
-        if recipe.filter is None:
-            posterior = infer(prior, trusted, generator)
-            fold, left_out = posterior.fold, posterior.left_out
+    updated, comparison = update(trained, trusted, scales, recipe.filter, generator), None
+    fits, scales, lead = trained.fits, updated.scales, _leading_scale(updated.scales)
+    if trusted is not None:
         progress("Weighing the trusted rows", 1, 2)
-        comparison = compare(fit, prior, fold, trusted, generator)
+        rows = (
+            updated.posteriors[lead].trusted
+            if updated.posteriors
+            else replace(trusted, y=trusted.y[:, fits[lead].columns])
+        )
+        comparison = compare(
+            fits[lead], updated.folds[lead], replace(trusted, y=rows.y, weights=rows.weights), generator
+        )
+        alternatives = {
+            name: objective.predict(outputs) if scales is None else scales.decode(outputs, lead)
+            for name, outputs in comparison.alternatives.items()
+        }
+        comparison = replace(comparison, alternatives=alternatives)
         progress("Weighing the trusted rows", 2, 2)
 
-    scored, gap = (trusted or fit.scored).to("cpu"), training_gap(fit, seen)
-    model = FoldedNetwork.stored(fit.net, fold).cpu()
-    return Fitted(model, scored, left_out.cpu(), fit.rows, fit.error, gap, comparison, posterior)
+    seen, residuals = trained.seen, None
+    gap = training_gap(
+        fits[0], replace(seen, y=seen.y[:, fits[0].columns]).take(slice(None, None, len(seen) // _GAP_ROWS + 1))
+    )
+    if scales is not None:
+        outputs = torch.cat([fits[lead].left_out, fits[lead].at(seen.x)])[:, 0]
+        residuals = torch.cat([trained.held_out.y, seen.y])[:, 0] - scales.decode(outputs, lead)
+    return Fitted(FoldedNetwork.stored(fits[0].net, updated.folds).cpu(), trained, updated, gap, comparison, residuals)
 
 
-def learn_training_rows(
-    train: Encoded,
-    trusted: Encoded | None,
-    objective: Objective,
-    recipe: Recipe,
-    generator: torch.Generator,
-    progress: Progress,
-) -> tuple[TrainingFit, Encoded]:
-    """The training fit, and a sample of the rows that the warm-up saw. Trusted rows serve only as landmarks."""
-    shard, device = Shard.of(len(train)), train.x.device
-    if train.weights is not None:
-        train = replace(train, weights=train.weights * shard.total / summed(train.weights.sum()))
-    net = TableNetwork(recipe.architecture, generator).to(device, torch.float32)
+def update(
+    trained: Trained, trusted: Encoded | None, scales: Scales | None, filter: Filter | None, generator: torch.Generator
+) -> Updated:
+    """`scales` are a numeric label's."""
+    fits = trained.fits
+    posteriors: list[Posterior] = []
+    views = [] if trusted is None else [replace(trusted, y=trusted.y[:, fit.columns]) for fit in fits]
+    scored, chances = (
+        (trained.held_out, trained.held_out_chances) if trusted is None else (trusted, trusted.y.new_ones(len(trusted)))
+    )
+    results = [(fit.fold, fit.left_out) for fit in fits]
+    if filter is not None:
+        results = [filtered(fit, filter, views[index] if views else None, generator) for index, fit in enumerate(fits)]
+    elif trusted is not None:
+        priors = [table_prior(fit, grouped=trusted.groups is not None) for fit in fits]
+        posteriors, chances = infer_robustly(priors, views, generator)
+        results = [(each.fold, each.left_out) for each in posteriors]
+    folds, left_out = [fold for fold, _ in results], torch.cat([outputs for _, outputs in results], dim=1)
+    if scales is None:
+        return Updated(folds, posteriors, scored, chances, fits[0].objective.predict(left_out))
 
-    # The network fits its own rows too well to be judged on them. The rows held out here still count in the modes.
-    count = max(int(_HELD_OUT_SHARE * shard.total), min(_ENOUGH_HELD_OUT, shard.total // 4), 1)
-    held = shard.draw(min(count, _MOST_HELD_OUT), generator)
-    unseen = pooled(train.take(held)).to(device)
-    chances = train.y.new_ones(len(train)) if train.weights is None else train.weights.clone()
-    chances[held] = 0
-    budget = Budget.for_rows(shard.total - len(unseen), recipe.steps)
-    rows = (replace(train, weights=chances), unseen, objective)
-    warm_up(net.members, *rows, budget, generator, progress)
-    if net.plain:
-        warm_up(net.plain, *rows, budget.brief(), generator, progress, "Warming up the plain network")
+    training = _Predicted(trained.held_out, trained.held_out_chances, torch.cat([fit.left_out for fit in fits], dim=1))
+    own = _Predicted(scored, chances, left_out)
+    scales, means = _mixed(scales, training, own)
+    doubt, doubts = Fold(), torch.zeros_like(means)
+    if posteriors:
+        doubt, doubts = doubt_of(posteriors[_leading_scale(scales)], fits[0])
+    usual = training.residuals(scales, scales.mean(training.outputs), torch.zeros_like(training.chances))
+    residuals = own.residuals(scales, means, doubts)
+    spread = Spread.of(residuals, None) if trusted is None else Spread.of(usual, residuals)
+    return Updated([*folds, doubt], posteriors, scored, chances, means[:, None], scales, spread)
 
-    landmarks = [pooled(train.take(shard.draw(recipe.landmarks, generator))).x.to(device)]
-    if trusted is not None:
-        landmarks.append(trusted.x[Shard(0, len(trusted), len(trusted)).draw(recipe.landmarks, generator)])
-    fit = fit_training_rows(net, train, unseen, landmarks, objective, progress)
-    sample = shard.draw(_GAP_ROWS, generator)
-    return fit, pooled(train.take(sample[~torch.isin(sample, held)])).to(device)
+
+@dataclass(frozen=True)
+class _Predicted:
+    """Rows with their left-out outputs on every scale."""
+
+    rows: Encoded
+    chances: Tensor
+    outputs: Tensor
+
+    @property
+    def weights(self) -> Tensor:
+        return self.chances if self.rows.weights is None else self.chances * self.rows.weights
+
+    def residuals(self, scales: Scales, means: Tensor, doubts: Tensor) -> Residuals:
+        return Residuals(self.rows.y[:, 0] - means, scales.level(means), doubts, self.weights)
+
+    def smear(self, log: LogScale) -> float:
+        """Rows count by their level, as they do in the squared error."""
+        shares = (self.weights.log() + (self.outputs[:, 1] * log.unit + log.centre).clamp(max=log.top)).log_softmax(0)
+        residuals = (self.rows.y[:, 1] - self.outputs[:, 1]) * log.unit
+        return float((shares + residuals).logsumexp(0) - shares.exp() @ residuals)
+
+    def log_densities(self, means: Tensor) -> Tensor:
+        """Of each row under each of (candidates, rows) means."""
+        squares = self.weights * (self.rows.y[:, 0] - means).square()
+        return -beliefs.LOG_SHARE_TEMPERING * squares / (2 * squares.mean(1).min() + 1e-100)
+
+
+def _mixed(scales: Scales, training: _Predicted, own: _Predicted) -> tuple[Scales, Tensor]:
+    """The scales averaged by their squared error in the label's own units, and the left-out means of that average."""
+    if scales.log is None:
+        return scales, scales.mean(own.outputs)
+    on_own = len(own.rows) / (len(own.rows) + beliefs.TRAINING_WORTH)
+    scales = replace(scales, smear=on_own * own.smear(scales.log) + (1 - on_own) * training.smear(scales.log))
+    shares: Sequence[float] = [1.0] if scales.log_share == 1 else beliefs.LOG_SHARES
+    usual, means = (
+        torch.stack([replace(scales, log_share=s).mean(each.outputs) for s in shares]) for each in (training, own)
+    )
+    log_densities = own.log_densities(means)
+    log_weights = beliefs.TRAINING_WORTH * training.log_densities(usual).mean(1) + log_densities.sum(1)
+    weights, without_row = weigh(log_weights, group_totals(log_densities, own.rows.groups))
+    return replace(scales, log_share=float(weights @ means.new_tensor(shares))), (without_row * means).sum(0)
+
+
+def _leading_scale(scales: Scales | None) -> int:
+    return 0 if scales is None else round(scales.log_share)

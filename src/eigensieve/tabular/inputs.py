@@ -16,6 +16,7 @@ from eigensieve.reading.cells import Floats, as_codes, as_numbers
 from eigensieve.reading.columns import match_columns
 from eigensieve.reading.limits import check_columns
 from eigensieve.reading.origin import source_of
+from eigensieve.tabular.encoding import with_tuples
 
 
 @dataclass(frozen=True)
@@ -41,8 +42,7 @@ class Schema:
 
     @classmethod
     def from_json(cls, record: Mapping[str, Any]) -> Self:
-        fields: dict[str, Any] = {key: tuple(v) if isinstance(v, list) else v for key, v in record.items()}
-        return cls(**fields)
+        return cls(**with_tuples(record))
 
 
 @dataclass(frozen=True)

@@ -11,12 +11,13 @@ from eigensieve.files import PathLike
 from eigensieve.report.report import report_from
 from eigensieve.tabular.base import install, predictor_of
 from eigensieve.tabular.container import Part, read_parts, write_parts
-from eigensieve.tabular.encoding import Encoding
+from eigensieve.tabular.encoding import Encoding, with_tuples
 from eigensieve.tabular.estimators import Estimator, SieveClassifier, SieveRegressor
 from eigensieve.tabular.inputs import Schema
 from eigensieve.tabular.labels import ClassLabels, NumberLabels
 from eigensieve.tabular.network import Architecture
 from eigensieve.tabular.predictor import FoldedNetwork, Predictor
+from eigensieve.tabular.spread import Spread
 
 
 def save(model: Estimator, path: PathLike) -> None:
@@ -27,20 +28,25 @@ def save(model: Estimator, path: PathLike) -> None:
             "Store a Pipeline or a search with joblib, and a torch module's state_dict with torch.save."
         )
     predictor = predictor_of(model)
+    spread = predictor.spread
     # A RandomState has moved on since the fit and a filter is code, so neither is kept. The device is the reader's.
     given = {name: value for name, value in model.get_params().items() if name not in ("filter", "device")}
-    parameters = {name: int(value) if isinstance(value, numbers.Integral) else None for name, value in given.items()}
+    parameters: dict[str, object] = {
+        name: int(value) if isinstance(value, numbers.Integral) else None for name, value in given.items()
+    }
+    parameters |= {name: value for name, value in given.items() if isinstance(value, str)}
     estimator = {
         "task": "regression" if isinstance(model, SieveRegressor) else "classification",
         "parameters": parameters,
         "columns": asdict(predictor.schema),
         "encoding": asdict(predictor.encoding),
         "labels": predictor.labels.to_json(),
+        "spread": asdict(spread) if isinstance(spread, Spread) else None,
     }
     parts = {
         "estimator": Part(estimator),
-        "network": Part(asdict(predictor.architecture), predictor.network.state_dict()),
-        "report": Part(model.report_.to_dict(), {"residuals": torch.tensor(predictor.residuals)}),
+        "network": Part(asdict(predictor.network.net.shape), predictor.network.state_dict()),
+        "report": Part(model.report_.to_dict(), {"residuals": spread} if isinstance(spread, torch.Tensor) else {}),
     }
     write_parts(parts, path)
 
@@ -63,11 +69,9 @@ def _assemble(estimator: Part, network: Part, report: Part) -> Estimator:
         schema=Schema.from_json(record["columns"]),
         encoding=Encoding.from_json(record["encoding"]),
         labels=(NumberLabels if regression else ClassLabels).from_json(record["labels"]),
-        architecture=architecture,
-        network=FoldedNetwork.blank(architecture),
-        residuals=report.tensors["residuals"].numpy(),
+        network=FoldedNetwork.loaded(architecture, network.tensors),
+        spread=Spread(**with_tuples(record["spread"])) if record.get("spread") else report.tensors.get("residuals"),
     )
-    predictor.network.load_state_dict(network.tensors)
     model = (SieveRegressor if regression else SieveClassifier)(**record["parameters"])
     install(model, predictor, report_from(report.record))
     return model

@@ -9,12 +9,15 @@ import torch
 from torch import Tensor, nn
 
 from eigensieve.kernel.block import Tangent
+from eigensieve.tabular.encoding import LINEAR_UP_TO
+from eigensieve.tabular.trees import Forest
 
 KERNELS = ("members", "untrained", "linear", "additive")  # the parts of the network that the modes come from
 SLOPES = "linear.0.weight"  # of the probe's linear layer
 _FINE_FREQUENCY, _MOST_FINE_COLUMNS = 8.0, 16
 _MOST_WAVE_COLUMNS = 64  # past this, periodic features would crowd out the columns themselves
 _RAMP_REACH = 3.0  # the ramps cover this far on either side of a scaled column's centre
+_TILT_REACH = 4.0  # standard deviations
 _MOST_RAMPS, _MOST_RAMPS_A_COLUMN = 1024, 16
 
 
@@ -24,17 +27,20 @@ class Architecture:
     continuous: int  # how many of the first inputs get periodic features
     outputs: int
     width: int
-    plain_members: int = 0  # for a single output
+    plain_members: int = 0
     members: int = 4
     waves: int = 4
     fine_waves: int = 0
+    numbers: bool = False  # whether the outputs are one label on several scales, and the probe has a tilt
+    trees: int = 0  # for each output
+    nodes: int = 0  # of all trees
 
     @classmethod
     def for_table(cls, inputs: int, continuous: int, outputs: int, width: int, *, classes: bool, trusted: bool) -> Self:
         """Classes often turn on sharp thresholds. Numbers need extrapolating, which only trusted rows can judge."""
         if classes:
-            return cls(inputs, continuous, outputs, width, fine_waves=8 * (continuous <= _MOST_FINE_COLUMNS))
-        return cls(inputs, continuous, outputs, width, plain_members=2 * trusted)
+            return cls(inputs, continuous, outputs, width, fine_waves=8 if continuous <= _MOST_FINE_COLUMNS else 0)
+        return cls(inputs, continuous, outputs, width, plain_members=2 if trusted else 0, numbers=True)
 
 
 class TableOutputs(NamedTuple):
@@ -82,10 +88,12 @@ class TableNetwork(nn.Module):
 
     The probe also runs an untrained perceptron, a linear layer and an additive model. They predict nothing, but
     their kernels hold the directions that training found useless and that a shift may need. The plain
-    members are a second ensemble without waves, which fits less closely and extrapolates better.
+    members are a second ensemble without waves, which fits less closely and extrapolates better. They and the forest
+    reach the outputs through the probe too, since it is linear in the layer that follows each.
     """
 
     directions: Tensor
+    forest: Forest | None
 
     def __init__(self, shape: Architecture, generator: torch.Generator) -> None:
         super().__init__()
@@ -97,30 +105,63 @@ class TableNetwork(nn.Module):
         self.additive = Additive(shape, generator)
         # Each member is probed along its own mix of the logits, so the shared kernel averages over classes.
         directions = torch.randn(shape.members, 1, shape.outputs, generator=generator)
-        self.register_buffer("directions", directions - directions.mean(-1, keepdim=True) * (shape.outputs > 1))
+        if shape.numbers:  # or along one of the scales, which would cancel in a mix
+            directions = torch.eye(shape.outputs)[torch.arange(shape.members) % shape.outputs, None]
+        elif shape.outputs > 1:
+            directions -= directions.mean(-1, keepdim=True)
+        self.register_buffer("directions", directions)
+        self.shape, self.forest = shape, None
+        self.tilt = _blank_layer(shape.inputs) if shape.numbers else None
+        if shape.trees:
+            self.plant(Forest(shape.outputs, shape.trees, shape.nodes))
         for name, parameter in self.members.named_parameters():
             parameter.requires_grad_(".layers." in name)
         for name, parameter in self.plain.named_parameters():
             parameter.requires_grad_(".layers.4." in name)
 
+    def plant(self, forest: Forest) -> None:
+        self.forest, self.from_forest = forest.to(self.directions.device), _blank_layer(self.shape.outputs)
+        self.from_forest.to(self.directions.device)
+        self.shape = replace(self.shape, trees=forest.roots.shape[1], nodes=len(forest.values))
+
     def forward(self, x: Tensor) -> TableOutputs:
         each = torch.stack([member(x) for member in self.members])
         untrained = self.untrained(x) + self.linear(x) + self.additive(x)
+        if self.tilt is not None:  # a column in its own units, up to a point
+            untrained = untrained + self.tilt(
+                (LINEAR_UP_TO * (x / LINEAR_UP_TO).sinh()).clamp(-_TILT_REACH, _TILT_REACH)
+            )
+        if self.forest is not None:
+            untrained = untrained + self.from_forest(self.forest(x))
         probe = (each * self.directions).sum((0, 2)) + untrained[:, 0]
         return TableOutputs(each.mean(0), sum((member(x)[:, 0] for member in self.plain), probe))
 
-    def plain_tangent(self) -> Tangent:
-        """The plain members are linear in their last layers, so those weights, taken as a tangent, are their mean."""
+    def plain_tangent(self, outputs: slice) -> Tangent:
+        """The tangent that gives the plain members' mean on some outputs. The probe reads their first."""
         last = {name: tensor for name, tensor in self.plain.named_parameters("plain") if tensor.requires_grad}
-        return {name: tensor.detach().double()[None] / len(self.plain) for name, tensor in last.items()}
+        first = torch.eye(self.shape.outputs).to(self.directions.device, torch.float64)[0] / max(len(self.plain), 1)
+        return {
+            name: torch.einsum("k,c...->ck...", first, each.detach().double()[outputs]) for name, each in last.items()
+        }
+
+    def forest_tangent(self, outputs: slice) -> Tangent:
+        """The tangent that gives the forest's prediction of some outputs."""
+        picks = torch.eye(self.shape.outputs).to(self.directions.device, torch.float64)[outputs, None]
+        return {} if self.forest is None else {"from_forest.weight": picks}
 
 
-def read_outputs(output: TableOutputs) -> Tensor:
-    return output.outputs
+def read_outputs(output: TableOutputs, columns: slice = slice(None)) -> Tensor:
+    return output.outputs[:, columns]
 
 
 def read_probe(output: TableOutputs) -> Tensor:
     return output.probe
+
+
+def _blank_layer(inputs: int) -> nn.Linear:
+    layer = nn.Linear(inputs, 1, bias=False, device="meta")
+    layer.weight = nn.Parameter(torch.zeros(1, inputs))
+    return layer
 
 
 def _perceptron(sizes: list[int], activation: type[nn.Module], generator: torch.Generator) -> nn.Sequential:

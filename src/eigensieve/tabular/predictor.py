@@ -1,21 +1,23 @@
 """Everything that a fitted estimator predicts with. It is weights alone, and is what a model file holds."""
 
 import copy
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Generic, Self, TypeVar
 
 import pandas as pd
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from eigensieve.kernel.linearization import Linearization
 from eigensieve.kernel.rows import Inputs, in_chunks
 from eigensieve.linearized import Fold, LinearizedModel
-from eigensieve.reading.cells import Floats
 from eigensieve.tabular.encoding import Encoding
 from eigensieve.tabular.inputs import Schema
 from eigensieve.tabular.labels import ClassLabels, NumberLabels
 from eigensieve.tabular.network import Architecture, TableNetwork, read_outputs, read_probe
+from eigensieve.tabular.spread import Spread
 from eigensieve.weights import trainable_weights
 
 Labels = TypeVar("Labels", NumberLabels, ClassLabels)
@@ -26,33 +28,52 @@ _CHUNK_ROWS = 2048
 class FoldedNetwork(LinearizedModel):
     """Here `J` is the Jacobian of the network's probe, and the tangent holds one direction per output."""
 
-    @classmethod
-    def stored(cls, net: TableNetwork, fold: Fold) -> Self:
-        """Single precision halves the file; the arithmetic on it is still float64."""
-        tangent = {name: direction.float().contiguous() for name, direction in fold.tangent.items()}
-        return cls(net.float(), replace(fold, tangent=tangent))
+    net: TableNetwork
 
     @classmethod
-    def blank(cls, architecture: Architecture) -> Self:
-        """Of the right shapes, for `load_state_dict` to fill."""
-        net, outputs = TableNetwork(architecture, torch.Generator()), architecture.outputs
-        tangent = {name: torch.zeros(outputs, *tensor.shape) for name, tensor in trainable_weights(net).items()}
-        return cls.stored(net, Fold(torch.zeros(()).double(), tangent, torch.zeros(outputs).double()))
+    def stored(cls, net: TableNetwork, folds: Sequence[Fold]) -> Self:
+        """The folds' outputs, side by side. Single precision halves the file; the arithmetic on it is still float64."""
+        like = net.directions.new_zeros(1, dtype=torch.float64)
+        widths = [(like + fold.intercept).numel() for fold in folds]
+        tangent = {
+            name: torch.cat([
+                fold.tangent.get(name, tensor.new_zeros(width, *tensor.shape)).float()
+                for fold, width in zip(folds, widths, strict=True)
+            ])
+            for name, tensor in trainable_weights(net).items()
+        }  # fmt: skip
+        scale, intercept = (
+            torch.cat([like + getattr(fold, part) for fold in folds]) for part in ("scale", "intercept")
+        )
+        return cls(net.float(), Fold(scale, tangent, intercept))
+
+    @classmethod
+    def loaded(cls, architecture: Architecture, tensors: Mapping[str, Tensor]) -> Self:
+        net, scale, intercept = TableNetwork(architecture, torch.Generator()), tensors["scale"], tensors["intercept"]
+        tangent = {name: torch.zeros(len(intercept), *tensor.shape) for name, tensor in trainable_weights(net).items()}
+        model = cls(net, Fold(torch.empty_like(scale), tangent, torch.empty_like(intercept)))
+        model.load_state_dict(tensors)
+        return model
 
     def forward(self, x: Inputs) -> Tensor:
         return self.outputs(x)
 
-    def outputs(self, x: Inputs) -> Tensor:
-        fold = self.fold
-        if len(self.intercept) > 1:  # one backward pass serves every output
+    def outputs(self, x: Inputs, count: int | None = None) -> Tensor:
+        """The first `count` of them. There may be one more than the network has, which is the fold's alone."""
+        whole, own = self.fold, self.net.shape.outputs
+        tangent = {name: direction[:count] for name, direction in whole.tangent.items()}
+        fold = Fold(self.scale.expand_as(self.intercept)[:count], tangent, self.intercept[:count])
+        if (count := len(self.intercept[:count])) > 1:  # one backward pass serves every output
             plain, probe = Linearization(self.net, read_outputs), Linearization(self.net, read_probe)
-            return in_chunks(lambda chunk: fold.at(plain.outputs(chunk), probe.jacobian(chunk)), x, _CHUNK_ROWS)
+            padded = (0, count - own)
+            return in_chunks(
+                lambda chunk: fold.at(pad(plain.outputs(chunk), padded), probe.jacobian(chunk)), x, _CHUNK_ROWS
+            )
         both = Linearization(self.net, torch.column_stack)
-        tangent = {name: direction[0] for name, direction in fold.tangent.items()}
 
         def evaluate(chunk: Inputs) -> Tensor:
-            outputs, change = both.outputs_and_change(chunk, tangent)
-            return fold.scale * outputs[:, :1] + change[:, 1:] + fold.intercept
+            outputs, change = both.outputs_and_change(chunk, {name: each[0] for name, each in tangent.items()})
+            return fold.scale * outputs[:, :1] + change[:, own:] + fold.intercept
 
         return in_chunks(evaluate, x, _CHUNK_ROWS)
 
@@ -62,12 +83,10 @@ class Predictor(Generic[Labels]):
     schema: Schema
     encoding: Encoding
     labels: Labels
-    architecture: Architecture
     network: FoldedNetwork
-    residuals: Floats
+    spread: Spread | Tensor | None  # of a number; format version 1 has the sorted sizes of its residuals instead
 
-    def expected_targets(self, columns: pd.DataFrame, where: str, device: torch.device) -> Floats:
+    def outputs(self, columns: pd.DataFrame, where: str, device: torch.device, count: int | None) -> Tensor:
         """`columns` are those that the schema selects."""
         network = self.network if device.type == "cpu" else copy.deepcopy(self.network).to(device)
-        outputs = network.outputs(torch.from_numpy(self.encoding.encode(columns, where)))
-        return self.labels.objective.predict(outputs).cpu().numpy()
+        return network.outputs(torch.from_numpy(self.encoding.encode(columns, where)), count).cpu()

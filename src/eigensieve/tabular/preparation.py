@@ -6,6 +6,7 @@ from typing import Generic
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from eigensieve.errors import InputError
 from eigensieve.labelled import Encoded
@@ -18,6 +19,7 @@ from eigensieve.tabular.inputs import Examples, Schema, column_names, used_colum
 from eigensieve.tabular.labels import MOST_CLASSES, ClassLabels, NumberLabels
 from eigensieve.tabular.network import Architecture
 from eigensieve.tabular.predictor import Labels
+from eigensieve.tabular.scales import TargetScale
 
 MOST_TRUSTED_ROWS = 10_000
 _SAMPLE_ROWS = 100_000
@@ -32,6 +34,7 @@ class Prepared(Generic[Labels]):
     train: Encoded  # this process's share
     trusted: Encoded | None
     notices: list[str]
+    row_numbers: NDArray[np.int64]  # of this process's training rows, from 1
 
     def architecture(self, width: int) -> Architecture:
         sizes = (self.encoding.width, self.encoding.continuous, self.train.y.shape[1], width)
@@ -40,7 +43,7 @@ class Prepared(Generic[Labels]):
 
 
 def prepare(
-    train: Examples | None, trusted: Examples | None, label_type: type[Labels], estimator: str
+    train: Examples | None, trusted: Examples | None, label_type: type[Labels], estimator: str, scale: TargetScale
 ) -> Prepared[Labels]:
     """The arguments are this process's shares. The encoding comes out the same in every process."""
     own, trusted = own_share(train), all_shares(trusted)
@@ -63,12 +66,21 @@ def prepare(
     sets = [narrowed(each) for each in sets]
     encoding, encoding_notices = learn_encoding([(each.where, each.table) for each in sets])
     notices += encoding_notices
-    labels = label_type.learn(sets, notices)
+    labels = label_type.learn(sets, notices, scale)
     if own.weights is not None:
         own = replace(own, weights=own.weights / max(gathered(own.weights.max(initial=0))))
     with together():
         encoded = [_encode(each, encoding, labels) for each in (own, *sets[1:])]
-    return Prepared(schema, encoding, labels, sets, encoded[0], None if trusted is None else encoded[1], notices)
+    return Prepared(
+        schema,
+        encoding,
+        labels,
+        sets,
+        encoded[0],
+        None if trusted is None else encoded[1],
+        notices,
+        own.table.index.to_numpy() + 1,
+    )
 
 
 def _sample_of_all(own: Examples) -> Examples:

@@ -10,8 +10,9 @@ from scipy import stats
 from torch import Tensor
 
 from eigensieve.labelled import Encoded
-from eigensieve.parallel.group import gathered
-from eigensieve.posterior.intervals import Estimate, expected_loss
+from eigensieve.parallel.group import gathered, processes
+from eigensieve.posterior.beliefs import DISCOUNTED_BELOW
+from eigensieve.posterior.intervals import Codes, Estimate, allowing_for_tails, expected_loss
 from eigensieve.reading.cells import Floats, as_numbers
 from eigensieve.report import checks, words
 from eigensieve.report.checks import Scored
@@ -24,42 +25,49 @@ from eigensieve.tabular.preparation import Prepared
 
 _FEW_SCORED_ROWS = 10
 _BY_CHANCE = 1e-3
+_ONE_ROW_S_SHARE = 0.3  # of all training losses: past it, not even they show where the tail ends
 
 
 def build_report(data: Prepared[Any], fitted: Fitted) -> Report:
     labels: NumberLabels | ClassLabels = data.labels
-    trusted = data.sets[1] if data.trusted is not None else None
-    groups = None if data.trusted is None or data.trusted.groups is None else data.trusted.groups.numpy()
+    trusted = None if data.trusted is None else data.sets[1]
+    rows, update = fitted.updated.scored.to("cpu"), fitted.comparison
+    groups, chances = None if rows.groups is None else rows.groups.numpy(), fitted.updated.chances.cpu().numpy()
+    discounted = chances < DISCOUNTED_BELOW
+    weights = np.where(discounted, 0, 1.0 if rows.weights is None else rows.weights.numpy())
+    training_losses = None if fitted.training_residuals is None else fitted.training_residuals.square().cpu().numpy()
 
-    def scored(outputs: Tensor) -> Scored:
-        predicted, targets = labels.objective.predict(outputs).numpy(), fitted.scored.y.numpy()
+    def scored(predicted: Tensor) -> Scored:
         if isinstance(labels, NumberLabels):
-            predicted, targets = (each * labels.unit + labels.centre for each in (predicted, targets))
-        return Scored(
-            predicted, targets, groups, None if fitted.scored.weights is None else fitted.scored.weights.numpy()
-        )
+            return Scored(labels.decode(predicted), labels.decode(rows.y[:, :1]), groups, weights)
+        return Scored(predicted.cpu().numpy(), rows.y.numpy(), groups, weights)
 
-    def expected(rows: Scored) -> Estimate:
-        return expected_loss(labels.objective, rows.predicted, rows.targets, rows.groups, rows.weights)
+    def expected(all_rows: Scored) -> Estimate:
+        counted = all_rows.take(np.flatnonzero(weights))
+        estimate = expected_loss(labels.objective, counted.predicted, counted.targets, counted.groups, counted.weights)
+        return estimate if training_losses is None else allowing_for_tails(estimate, all_rows.losses, training_losses)
 
-    own, update = scored(fitted.left_out), fitted.comparison
-    classes = labels.names if isinstance(labels, ClassLabels) else None
+    all_rows = scored(fitted.updated.predicted)
+    own, classes = all_rows.take(np.flatnonzero(weights)), labels.names if isinstance(labels, ClassLabels) else None
     others = {} if update is None else {name: scored(outputs) for name, outputs in update.alternatives.items()}
+    numbers = np.zeros(0, dtype=int) if trusted is None else trusted.table.index.to_numpy() + 1
+    notices = _wild_label_notices(data, fitted, numbers[discounted[: len(numbers)]], training_losses)
     label_shift, column_shifts = (None, ()) if trusted is None else _shifts(data)
     return Report(
-        expected_loss=expected(own),
+        expected_loss=expected(all_rows),
         metric=labels.metric,
         target=data.schema.target,
         scored_on="training" if trusted is None else "trusted",
-        scored_rows=len(fitted.scored.y),
-        training_rows=fitted.training_rows,
+        scored_rows=len(rows),
+        training_rows=fitted.trained.fits[0].rows,
         trusted_rows=0 if trusted is None else len(trusted),
         trusted_groups=None if groups is None else len(np.unique(groups)),
         accuracy=None if classes is None else checks.accuracy(own),
         commonest_class_share=None if classes is None else float((own.shares @ own.targets).max()),
         constant_loss=checks.constant_loss(own),
         alternatives={
-            name: Alternative(expected(rows), checks.excess_loss(rows, own)) for name, rows in others.items()
+            name: Alternative(expected(other), checks.excess_loss(other.take(np.flatnonzero(weights)), own))
+            for name, other in others.items()
         },
         label_shift=label_shift,
         column_shifts=column_shifts,
@@ -69,17 +77,28 @@ def build_report(data: Prepared[Any], fitted: Fitted) -> Report:
         training_gap=TrainingGap(*(loss * labels.unit**2 for loss in astuple(fitted.gap))),
         calibration=checks.calibration(own, classes is not None),
         residuals=checks.residual_histogram(own) if classes is None else None,
-        suspects=() if trusted is None else checks.suspects(own, trusted.table.index.to_numpy() + 1, classes),
-        notices=tuple(dict.fromkeys(_notices(data, own))),
+        suspects=() if trusted is None else checks.suspects(all_rows, numbers, classes, discounted),
+        notices=tuple(dict.fromkeys([*_notices(data, all_rows), *notices])),
     )
 
 
-def residual_sizes(fitted: Fitted, labels: NumberLabels | ClassLabels) -> Floats:
-    """Sorted and unsigned, so that they say nothing about any one row."""
-    squares = labels.objective.squared_errors(fitted.left_out, fitted.scored.y).numpy()
-    if len(squares) < _FEW_SCORED_ROWS:  # so few may all be lucky, so the training error counts as three more
-        squares = squares + max(fitted.training_error - squares.mean(), 0) * 3 / (len(squares) + 3)
-    return np.sort(np.sqrt(squares)) * labels.unit
+def _wild_label_notices(data: Prepared[Any], fitted: Fitted, trusted: Codes, losses: Floats | None) -> Iterator[str]:
+    """`trusted` are the numbers of the discounted trusted rows, and `losses` those of some training rows."""
+    why = "for lying too far from what the other rows imply."
+    counted = "The expected loss leaves such rows out, and the upper end of its interval counts them in full."
+    if len(trusted):
+        yield f"The fit discounted trusted {words.row_list(trusted.tolist())}, {why} {counted} Correct any typo."
+    own = data.row_numbers[(fitted.trained.chances < DISCOUNTED_BELOW).cpu().numpy()]
+    if training := [row for share in gathered(own.tolist()) for row in share]:
+        rows = words.row_list(training) + ("" if processes() == 1 else " of the processes' shares")
+        allowed = counted if data.trusted is None else "The upper end of the expected loss allows for such rows."
+        yield f"The fit discounted training {rows}, {why} {allowed}"
+    if losses is not None and len(losses) > 10 / _ONE_ROW_S_SHARE and losses.max() > _ONE_ROW_S_SHARE * losses.sum():
+        yield (
+            f"One training row makes up {losses.max() / losses.sum():.0%} of the squared error on {len(losses):,}. "
+            "With such a tail no interval for the expected loss can be relied on, as one new row may outweigh all "
+            "others. The prediction intervals do not depend on it."
+        )
 
 
 def _notices(data: Prepared[Any], own: Scored) -> Iterator[str]:

@@ -6,10 +6,14 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from eigensieve.kernel.block import Weights
+from eigensieve.kernel.jacobian import Jacobian
+from eigensieve.labelled import Encoded
 from eigensieve.linearized import Fold
 from eigensieve.posterior import beliefs
 from eigensieve.posterior.prior import Prior
 from eigensieve.posterior.sampled import SHIFTED_OR_NOT
+from eigensieve.posterior.tails import level_slope
 from eigensieve.posterior.terms import (
     AnyChange,
     GroupNoise,
@@ -31,18 +35,22 @@ def table_prior(fit: TrainingFit, grouped: bool) -> Prior:
 
 
 def table_terms(fit: TrainingFit) -> Iterator[Term]:
-    linear = _nearest_linear(fit)
+    rows = slice(fit.training_landmarks)
+    linear = nearest(fit.modes.span.take(rows), fit.kernels["linear"], fit.landmark_outputs[rows])
     yield Trend("scale", beliefs.SCALE, fit.fold)
     yield Trend("linear fit", beliefs.LINEAR, linear - fit.fold)
-    if plain := fit.net.plain_tangent():
+    if plain := fit.net.plain_tangent(fit.columns):
         yield Trend("plain network", beliefs.PLAIN, Fold(tangent=plain) - fit.fold)
+    if fit.towards_trees is not None:
+        yield Trend("trees", beliefs.TREES, fit.towards_trees)
     yield OpenModes(beliefs.OPEN_BELOW)
     yield AnyChange("untrained kernel", fit.kernels["untrained"])
     yield AnyChange("additive kernel", fit.kernels["additive"])
     if fit.objective.has_noise:
         yield Slopes(linear.tangent[SLOPES].flatten())
+        yield AnyChange("tilt", fit.kernels["tilt"])
     yield Intercept()
-    yield NoiseByLevel(fit.fold, fit.ridge.left_out, fit.scored.y) if fit.objective.has_noise else Noise()
+    yield NoiseByLevel(fit.fold, fit.left_out, fit.scored) if fit.objective.has_noise else Noise()
 
 
 @dataclass(frozen=True)
@@ -65,23 +73,20 @@ class Slopes(Shape):
 class NoiseByLevel(Noise):
     """Noise that changes with the label's level, as that of counts and prices does."""
 
-    def __init__(self, fit: Fold, predicted: Tensor, labels: Tensor) -> None:
+    def __init__(self, fit: Fold, predicted: Tensor, rows: Encoded) -> None:
         """The slope comes from left-out predictions of training labels."""
-        slopes = beliefs.STEEPEST_NOISE_SLOPE * torch.linspace(-1, 1, 31).to(predicted)
-        squares, self._levels = (labels - predicted).square() + 1e-100, predicted
-        log_likelihoods = -len(labels) / 2 * (squares.log() - slopes * (predicted - predicted.mean())).logsumexp(0)
-        self._fit, self._slope = fit, beliefs.NOISE_SLOPE_CARRIED * log_likelihoods.softmax(0) @ slopes
+        weights = torch.ones_like(predicted[:, 0]) if rows.weights is None else rows.weights
+        slope = level_slope((rows.y - predicted)[:, 0], predicted[:, 0], weights, beliefs.NOISE_SLOPE)
+        self._fit, self._levels, self._slope = fit, predicted, beliefs.NOISE_SLOPE_CARRIED * slope
 
     def among(self, points: Points) -> Tensor:
         levels = points.under(self._fit)[:, 0].clamp(self._levels.min(), self._levels.max()) - self._levels.mean()
         return (self._slope * levels).clamp(-50, 50).exp().diag()
 
 
-def _nearest_linear(fit: TrainingFit) -> Fold:
-    """The linear function nearest to the network on the training rows."""
-    rows, weights = slice(fit.training_landmarks), fit.kernels["linear"]
-    jacobian, outputs = fit.modes.span.take(rows), fit.landmark_outputs[rows]
+def nearest(jacobian: Jacobian, weights: Weights, values: Tensor) -> Fold:
+    """The function in one kernel that is nearest to these (rows, outputs) values, held back by one row's worth."""
     kernel = jacobian.gram(weights=weights)
     kernel.diagonal().add_(variation(kernel, len(kernel)))
-    duals = torch.linalg.solve(kernel, outputs - outputs.mean(0))
-    return Fold(0.0, jacobian.rmatvec(duals.T.unsqueeze(-1), weights), outputs.mean(0))
+    duals = torch.linalg.solve(kernel, values - values.mean(0))
+    return Fold(0.0, jacobian.rmatvec(duals.T.unsqueeze(-1), weights), values.mean(0))

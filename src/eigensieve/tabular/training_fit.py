@@ -1,7 +1,7 @@
 """From a warmed-up network to its modes and the fit to the training rows."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import torch
@@ -17,7 +17,8 @@ from eigensieve.modes.leverage import Influence, left_out_outputs
 from eigensieve.modes.modes import Modes
 from eigensieve.objective.objective import Objective
 from eigensieve.parallel.shares import Shard
-from eigensieve.posterior.terms import Learned
+from eigensieve.posterior.tails import Tail
+from eigensieve.posterior.terms import Learned, Points
 from eigensieve.progress import Progress
 from eigensieve.tabular.network import KERNELS, TableNetwork, read_outputs, read_probe
 
@@ -25,23 +26,17 @@ ROUGH_FROM_ROWS = 20_000  # with this many, sampling noise is far above single p
 _CHUNK_ROWS = 1024
 # For a kernel whose diagonal is about 1: from near interpolation to no step at all.
 _RIDGES = [10 ** (half_decades / 2) for half_decades in range(-8, 13)]
+_TREE_SHARES = [tenths / 10 for tenths in range(11)]
 
 
-@dataclass(frozen=True)
-class RidgeFit:
-    ridge: float
-    coefficients: Tensor  # (modes, outputs)
-    left_out: Tensor  # (rows, outputs): each scored row's outputs under the fit that lacks it
-    error: float  # their mean squared error
-
-
-def fit_ridge(influence: Influence, rows: Encoded, outputs: Tensor, objective: Objective, ridge: float) -> RidgeFit:
+def left_out_of_ridge(
+    influence: Influence, rows: Encoded, outputs: Tensor, objective: Objective, ridge: float
+) -> Tensor:
     """`rows` were counted in the modes, but the network, whose `outputs` these are, was not trained on them."""
-    coefficients, density = influence.modes.step(ridge), objective.log_density(outputs, rows.y, rows.weights)
-    step = influence.features[:, 0] @ coefficients
+    density = objective.log_density(outputs, rows.y, rows.weights)
+    step = influence.features[:, 0] @ influence.modes.step(ridge)
     gradient = density.curvature * step - density.gradient
-    left_out = left_out_outputs(outputs + step, influence.spread(ridge), gradient, density.curvature[..., None])
-    return RidgeFit(ridge, coefficients, left_out, objective.mean_squared_error(left_out, rows.y, rows.weights))
+    return left_out_outputs(outputs + step, influence.spread(ridge), gradient, density.curvature[..., None])
 
 
 @dataclass(frozen=True)
@@ -52,12 +47,18 @@ class TrainingFit(Learned):
     landmark_outputs: Tensor  # the network's own
     training_landmarks: int  # they come first
     scored: Encoded  # the rows that were held back from the warm-up
-    ridge: RidgeFit
+    ridge: float
+    left_out: Tensor  # the outputs on those, each under the fit that lacks it
+    columns: slice  # of the network's outputs
+    towards_trees: Fold | None  # from the network's fit to the forest's
     net: TableNetwork
     rows: int  # in all processes
 
     def features(self, x: Tensor) -> Tensor:
         return _features(self.modes, self.probe, x)
+
+    def at(self, x: Tensor) -> Tensor:
+        return torch.cat([Points(self, chunk).under(self.fold) for chunk in x.split(_CHUNK_ROWS)])
 
     def in_modes(self, fold: Fold, origin: Tensor | float = 0.0) -> Tensor:
         """The (modes, outputs) coefficients that give a fit's outputs at the landmarks, less `origin`."""
@@ -72,9 +73,10 @@ def fit_training_rows(
     landmarks: Sequence[Tensor],
     objective: Objective,
     progress: Progress,
-) -> TrainingFit:
+) -> list[TrainingFit]:
     """The ridge fit on every process's training rows, scored on those that the network was not trained on.
 
+    Classes get one fit, and a number gets one for each of its scales.
     `unseen` and `landmarks`, which are training inputs and then any trusted ones, are the same in every process.
     """
     network, probe = Linearization(net, read_outputs), Linearization(net, read_probe)
@@ -92,25 +94,43 @@ def fit_training_rows(
 
     count = Shard.of(len(train)).total
     modes = landmark_modes(on_landmarks, weights, chunks(), train.y.shape[1], rough=count >= ROUGH_FROM_ROWS)
-    influence = Influence(modes, _features(modes, probe, unseen.x)[:, None])
-    fits = map(partial(fit_ridge, influence, unseen, network.outputs(unseen.x), objective), _RIDGES)
-    ridge = min(fits, key=lambda fit: fit.error)
+    features, outputs, at_landmarks = _features(modes, probe, unseen.x), network.outputs(unseen.x), network.outputs(x)
+    trees = None if net.forest is None else net.forest(unseen.x).double()
     progress("Finding the modes", len(train), len(train))
-    return TrainingFit(
-        network=network,
-        probe=probe,
-        objective=objective,
-        modes=modes,
-        fold=Fold(unseen.y.new_ones(()), modes.fold(ridge.coefficients), torch.zeros_like(unseen.y[0])),
-        error=ridge.error / train.y.shape[1],
-        kernels=kernels,
-        landmark_outputs=network.outputs(x),
-        training_landmarks=len(landmarks[0]),
-        scored=unseen,
-        ridge=ridge,
-        net=net,
-        rows=count,
-    )
+
+    def fit(columns: slice) -> TrainingFit:
+        own, scored = replace(modes, pull=modes.pull[:, columns]), replace(unseen, y=unseen.y[:, columns])
+        error = partial(objective.mean_squared_error, targets=scored.y, weights=scored.weights)
+        stepped = partial(left_out_of_ridge, Influence(own, features[:, None]), scored, outputs[:, columns], objective)
+        ridge = min(_RIDGES, key=lambda ridge: error(stepped(ridge)))
+        fold = Fold(outputs.new_ones(()), own.fold(own.step(ridge)), torch.zeros_like(scored.y[0]))
+        left_out, towards = stepped(ridge), None
+        if trees is not None:
+            share = min(_TREE_SHARES, key=lambda share: error(left_out.lerp(trees[:, columns], share)))
+            towards = Fold(tangent=net.forest_tangent(columns)) - fold
+            fold, left_out = fold + towards * share, left_out.lerp(trees[:, columns], share)
+        return TrainingFit(
+            network=Linearization(net, partial(read_outputs, columns=columns)),
+            probe=probe,
+            objective=objective,
+            modes=own,
+            fold=fold,
+            error=error(left_out) / scored.y.shape[1],
+            tails=[Tail.of((scored.y - left_out)[:, 0], scored.y[:, 0])] if objective.has_noise else [],
+            kernels=kernels | {"tilt": unit_diagonal(norms, "tilt")},
+            landmark_outputs=at_landmarks[:, columns],
+            training_landmarks=len(landmarks[0]),
+            scored=scored,
+            ridge=ridge,
+            left_out=left_out,
+            columns=columns,
+            towards_trees=towards,
+            net=net,
+            rows=count,
+        )
+
+    scales = [slice(scale, scale + 1) for scale in range(outputs.shape[1])]
+    return [fit(columns) for columns in (scales if objective.has_noise else [slice(None)])]
 
 
 def _features(modes: Modes, probe: Linearization, x: Tensor) -> Tensor:

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.func import functional_call, vmap
 
 from eigensieve.labelled import Encoded
-from eigensieve.objective.objective import Objective
+from eigensieve.objective.objective import Objective, weighted_mean
 from eigensieve.parallel.group import processes, rank
 from eigensieve.parallel.shares import agreed, summed
 from eigensieve.progress import Progress
@@ -75,8 +75,12 @@ def warm_up(
     generator: torch.Generator,
     progress: Progress,
     stage: str = "Warming up the network",
+    reach: float = math.inf,
 ) -> None:
-    """Train on `train`, and leave in `members` the running average of weights that did best on `held_out`."""
+    """Train on `train`, and leave in `members` the running average of weights that did best on `held_out`.
+
+    A residual beyond `reach` pulls no harder than one at it.
+    """
     live = {
         name: torch.stack([member.get_parameter(name) for member in members]).detach().requires_grad_()
         for name, _ in members[0].named_parameters()
@@ -95,7 +99,7 @@ def warm_up(
             batch = train.take(batches.draw())
             outputs = run(live, batch.x)
             gradient = objective.gradient(outputs.detach(), batch.y.to(outputs))
-            outputs.backward(batches.row_weight / objective.nat * gradient)
+            outputs.backward(batches.row_weight * (gradient / objective.nat).clamp(-reach, reach))
         _sum_gradients(live)
         optimizer.step()
         rates.step()
@@ -106,7 +110,8 @@ def warm_up(
 
         progress(stage, step, steps)
         outputs = run(average, held_out.x.expand(len(members), -1, -1)).mean(0)
-        error = agreed(objective.mean_squared_error(outputs, held_out.y, held_out.weights))
+        misses = (objective.predict(outputs) - held_out.y).clamp(-reach, reach)
+        error = agreed(weighted_mean(misses.square().sum(1), held_out.weights))
         if error < best.error:
             best = _Checkpoint(error, step, {name: tensor.clone() for name, tensor in average.items()})
         elif step > best.step + _PATIENCE * steps_per_check and error > 1.03 * best.error:

@@ -1,0 +1,29 @@
+import numpy as np
+import pytest
+import torch
+
+from eigensieve.labelled import Labelled
+from eigensieve.tabular import trees
+from oracle import assert_close
+from samples import brier, classifier
+
+
+@pytest.mark.parametrize(("numbers", "outputs"), [(True, 1), (True, 2), (False, 2), (False, 4)])
+def test_the_tensors_predict_what_scikit_learn_does(numbers, outputs, monkeypatch):
+    models, read = [], trees._trees
+    monkeypatch.setattr(trees, "_trees", lambda model, *rest: models.append(model) or read(model, *rest))
+    x = torch.randn(500, 5)
+    x[:, 4] = 1 + torch.randint(4, (500,)) * torch.finfo().eps  # the thresholds between these are not float32
+    signal = (x[:, :outputs] + torch.arange(outputs) * (x[:, 4:] > 1 + 1e-7) + 0.3 * torch.randn(500, outputs)).double()
+    rows = Labelled(x, signal if numbers else torch.eye(outputs).double()[signal.argmax(1)], torch.rand(500).double())
+    found = trees.grow_forest(rows.take(slice(400)), rows.take(slice(400, None)), numbers, seed=0)(x).double()
+    if numbers:
+        assert_close(found, np.column_stack([model.predict(x.numpy()) for model in models]), 1e-5)
+    else:
+        assert_close(found.softmax(1), models[0].predict_proba(x.numpy()), 1e-5)
+
+
+def test_sharp_thresholds_are_learned():
+    X = np.random.default_rng(0).normal(size=(3000, 8))
+    y = (X[:, 0] > 0.8) | ((X[:, 1] < -0.5) & (X[:, 2] > 0))
+    assert brier(classifier().fit(X[:1500], y[:1500]), X[1500:], y[1500:]) < 0.02  # the network alone has 0.1 or more
