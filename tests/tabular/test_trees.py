@@ -16,11 +16,14 @@ def test_the_tensors_predict_what_scikit_learn_does(numbers, outputs, monkeypatc
     x[:, 4] = 1 + torch.randint(4, (500,)) * torch.finfo().eps  # the thresholds between these are not float32
     signal = (x[:, :outputs] + torch.arange(outputs) * (x[:, 4:] > 1 + 1e-7) + 0.3 * torch.randn(500, outputs)).double()
     rows = Labelled(x, signal if numbers else torch.eye(outputs).double()[signal.argmax(1)], torch.rand(500).double())
-    found = trees.grow_forest(rows.take(slice(400)), rows.take(slice(400, None)), numbers, seed=0)(x).double()
-    if numbers:
-        assert_close(found, np.column_stack([model.predict(x.numpy()) for model in models]), 1e-5)
-    else:
-        assert_close(found.softmax(1), models[0].predict_proba(x.numpy()), 1e-5)
+    grown = trees.grow_forest(rows.take(slice(400)), rows.take(slice(400, None)), numbers, seed=0)
+    on_all, on_400 = models[:outputs], models[outputs:]
+    for found, own, inputs in [(grown.forest(x).double(), on_all, x), (grown.held_out, on_400, x[400:])]:
+        if numbers:
+            assert_close(found, np.column_stack([model.predict(inputs.numpy()) for model in own]), 1e-5)
+        else:
+            assert_close(found.softmax(1), own[0].predict_proba(inputs.numpy()), 1e-5)
+    assert (on_all[0]._predictors[0][0].nodes["count"][0], on_400[0]._predictors[0][0].nodes["count"][0]) == (500, 400)
 
 
 def test_sharp_thresholds_are_learned():

@@ -89,9 +89,11 @@ def learn_training_rows(
     if trusted is not None:
         landmarks.append(trusted.x[Shard(0, len(trusted), len(trusted)).draw(recipe.landmarks, generator)])
     unseen, seed = from_all(usual, held), recipe.seed % 2**32
-    if forest := agreed(grow_forest(from_all(usual, trained_on(_TREE_ROWS)), unseen, objective.has_noise, seed)):
-        net.plant(forest)
-    fits = fit_training_rows(net, usual, unseen, landmarks, objective, progress)
+    trees = None
+    if grown := agreed(grow_forest(from_all(usual, trained_on(_TREE_ROWS)), unseen, objective.has_noise, seed)):
+        net.plant(grown.forest)
+        trees = grown.held_out.to(device)
+    fits = fit_training_rows(net, usual, unseen, landmarks, objective, progress, trees)
     held_chances = from_all(replace(train, y=chances), held).y
     return Trained(fits, held_out, held_chances, from_all(usual, trained_on(_SEEN_ROWS)), chances)
 

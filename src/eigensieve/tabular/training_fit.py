@@ -73,11 +73,13 @@ def fit_training_rows(
     landmarks: Sequence[Tensor],
     objective: Objective,
     progress: Progress,
+    trees: Tensor | None = None,
 ) -> list[TrainingFit]:
     """The ridge fit on every process's training rows, scored on those that the network was not trained on.
 
     Classes get one fit, and a number gets one for each of its scales.
     `unseen` and `landmarks`, which are training inputs and then any trusted ones, are the same in every process.
+    `trees` are the forest's outputs on `unseen`, had it not seen them.
     """
     network, probe = Linearization(net, read_outputs), Linearization(net, read_probe)
     on_landmarks = probe.jacobian(x := torch.cat(list(landmarks)))
@@ -95,7 +97,6 @@ def fit_training_rows(
     count = Shard.of(len(train)).total
     modes = landmark_modes(on_landmarks, weights, chunks(), train.y.shape[1], rough=count >= ROUGH_FROM_ROWS)
     features, outputs, at_landmarks = _features(modes, probe, unseen.x), network.outputs(unseen.x), network.outputs(x)
-    trees = None if net.forest is None else net.forest(unseen.x).double()
     progress("Finding the modes", len(train), len(train))
 
     def fit(columns: slice) -> TrainingFit:

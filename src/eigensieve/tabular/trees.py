@@ -1,6 +1,7 @@
 """Boosted trees as plain tensors. They find the sharp thresholds that a network smooths over."""
 
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -10,7 +11,16 @@ from torch import Tensor, nn
 from eigensieve.labelled import Encoded
 
 _DEPTH = 6
-_SETTINGS = {"learning_rate": 0.08, "max_iter": 200, "max_leaf_nodes": 12, "min_samples_leaf": 10, "max_features": 0.5}
+_SETTINGS = {
+    "learning_rate": 0.08,
+    "max_leaf_nodes": 12,
+    "max_depth": _DEPTH,
+    "min_samples_leaf": 5,
+    "l2_regularization": 3.0,
+    "max_features": 0.4,
+    "max_bins": 127,
+}
+_MOST_TREES = 200
 _FEWEST_ROWS, _MOST_INPUTS_TIMES_OUTPUTS = 100, 1000  # past the second they cost more than the network, and add little
 
 
@@ -39,33 +49,40 @@ class Forest(nn.Module):
         return self.values.take(nodes).unflatten(1, self.roots.shape).sum(2)
 
 
-def grow_forest(train: Encoded, held_out: Encoded, numbers: bool, seed: int) -> Forest | None:
-    """Boosting stops when `held_out` no longer gains. None where trees cannot help."""
-    x, y, outputs = train.x.cpu().numpy(), train.y.cpu().numpy(), train.y.shape[1]
-    if len(x) < _FEWEST_ROWS or x.shape[1] * outputs > _MOST_INPUTS_TIMES_OUTPUTS:
-        return None
-    if not numbers and not (outputs > 1 and y.any(0).all()):
-        return None
+class Grown(NamedTuple):
+    forest: Forest  # on all the rows
+    held_out: Tensor  # the (rows, outputs) of a forest that lacks them
 
-    def boosted(kind: Any, labels: Any) -> Any:
-        model = kind(**_SETTINGS, max_depth=_DEPTH, max_bins=127, early_stopping=True, random_state=seed)
-        weights, held_weights = (
-            None if each.weights is None else each.weights.cpu().numpy() for each in (train, held_out)
-        )
-        held = {
-            "X_val": held_out.x.cpu().numpy(),
-            "y_val": labels(held_out.y.cpu().numpy()),
-            "sample_weight_val": held_weights,
-        }
-        return model.fit(x, labels(y), sample_weight=weights, **held)
 
-    if numbers:
-        models = [boosted(HistGradientBoostingRegressor, lambda y, each=each: y[:, each]) for each in range(outputs)]
-        return _as_tensors([_trees(model, 0, 1.0) for model in models])
-    model = boosted(HistGradientBoostingClassifier, lambda y: y.argmax(1))
-    if outputs == 2:  # one logit, which is the difference of ours
-        return _as_tensors([_trees(model, 0, -0.5), _trees(model, 0, 0.5)])
-    return _as_tensors([_trees(model, output, 1.0) for output in range(outputs)])
+def grow_forest(train: Encoded, held_out: Encoded, numbers: bool, seed: int) -> Grown | None:
+    """The held-out rows say when boosting stops, and then count too. None where trees cannot help."""
+    outputs = train.y.shape[1]
+    if len(train) < _FEWEST_ROWS or train.x.shape[1] * outputs > _MOST_INPUTS_TIMES_OUTPUTS:
+        return None
+    if not numbers and not (outputs > 1 and train.y.any(0).all()):
+        return None
+    kind = HistGradientBoostingRegressor if numbers else HistGradientBoostingClassifier
+
+    def arrays(rows: Encoded, output: int) -> tuple[np.ndarray, ...]:
+        labels, weights = rows.y[:, output] if numbers else rows.y.argmax(1), rows.weights
+        parts = (rows.x, labels, torch.ones(len(rows)) if weights is None else weights)
+        return tuple(part.cpu().numpy() for part in parts)
+
+    def boosted(output: int) -> tuple[Any, Any]:
+        x, y, weights = arrays(held_out, output)
+        first = kind(**_SETTINGS, max_iter=_MOST_TREES, early_stopping=True, random_state=seed)
+        first.fit(*arrays(train, output), X_val=x, y_val=y, sample_weight_val=weights)
+        second = kind(**_SETTINGS, max_iter=first.n_iter_, early_stopping=False, random_state=seed)
+        return first, second.fit(*arrays(train.followed_by([held_out]), output))
+
+    first, second = zip(*map(boosted, range(outputs if numbers else 1)), strict=True)
+    return Grown(_forest(second), _forest(first).to(held_out.x.device)(held_out.x).double())
+
+
+def _forest(models: Sequence[Any]) -> Forest:
+    if len(getattr(models[0], "classes_", ())) == 2:  # one logit, which is the difference of ours
+        return _as_tensors([_trees(models[0], 0, -0.5), _trees(models[0], 0, 0.5)])
+    return _as_tensors([_trees(model, each, 1.0) for model in models for each in range(model.n_trees_per_iteration_)])
 
 
 def _trees(model: Any, output: int, factor: float) -> list[np.ndarray]:
