@@ -41,8 +41,8 @@ LINEAR: Beliefs = {  # a line often travels better than the network that it is n
     "unshifted": Belief(0.0, 0.03),
     "indicators": Belief(0.1, 0.15, "lead"),
 }
-TREES: Beliefs = {  # they are mixed in as the held-out rows liked, and cannot extrapolate
-    "shifted": Belief(0.0, 0.25),
+TREES: Beliefs = {  # on top of the share that the held-out rows liked: a shift leads trees less far astray
+    "shifted": Belief(0.15, 0.25),
     "unshifted": Belief(0.0, 0.05),
     "indicators": Belief(0.0, 0.15, "lead"),
 }
