@@ -1,12 +1,14 @@
 """Results go to standard output; notices and progress go to standard error. Nothing is read as markup."""
 
 import json
+import os
 import re
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import TextIO
 
+from eigensieve.errors import InputError
 from eigensieve.progress import Progress, silent
 
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
@@ -18,10 +20,7 @@ def show(text: str = "") -> None:
 
 def show_table(csv: str) -> None:
     """To a pipe or a file, exactly as `--out` would write it, whatever the locale."""
-    if sys.stdout.isatty() or not hasattr(sys.stdout, "buffer"):
-        _write(sys.stdout, csv)
-    else:
-        sys.stdout.buffer.write(csv.encode())
+    _write(sys.stdout, csv, exactly=not sys.stdout.isatty())
 
 
 def show_json(record: Mapping[str, object]) -> None:
@@ -59,10 +58,23 @@ def progress_bar() -> Iterator[Progress]:
         yield report
 
 
-def _write(stream: TextIO, text: str) -> None:
-    encoding = stream.encoding or "utf-8"
-    stream.write(_printable(text).encode(encoding, "backslashreplace").decode(encoding))
-    stream.flush()
+def _write(stream: TextIO, text: str, *, exactly: bool = False) -> None:
+    encoding = "utf-8" if exactly else stream.encoding or "utf-8"
+    content = (text if exactly else _printable(text)).encode(encoding, "backslashreplace")
+    if not hasattr(stream, "buffer"):
+        stream.write(content.decode(encoding))
+        return
+    try:
+        stream.flush()
+        rest = memoryview(content)
+        while rest:  # without a buffer, a write may take only a part and say nothing of it
+            rest = rest[stream.buffer.write(rest) or 0 :]
+        stream.buffer.flush()
+    except OSError as error:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())  # or Python would try again as it exits
+        if isinstance(error, BrokenPipeError):
+            raise
+        raise InputError(f"Cannot write the output: {error.strerror}. It is incomplete; send it elsewhere.") from error
 
 
 def _printable(text: str) -> str:
