@@ -21,20 +21,17 @@ def evaluate(
     """
     from eigensieve import SieveClassifier, load
     from eigensieve.cli.model_inputs import ModelInputs
+    from eigensieve.reading.table_file import stacked
     from eigensieve.report.words import interval, loss_name, number
     from eigensieve.tabular import estimators
 
     estimator = load(model)
-    inputs = ModelInputs(estimator, file, hints)
-    report, rows = estimator.report_, inputs.whole()
-    if target is not None:
-        label = rows.position(target)
-    elif report.target is not None:
-        label = rows.named(report.target)
-    else:
+    inputs, report = ModelInputs(estimator, file, hints), estimator.report_
+    if (target := report.target if target is None else target) is None:
         raise InputError("The model was fitted to labels without a name. Name the label column with --target.")
-    labels = rows.labels(label, classes=isinstance(estimator, SieveClassifier))
-    result = estimators.evaluate(estimator, inputs.features(rows, label), labels)
+    classes = isinstance(estimator, SieveClassifier)
+    pieces = [(table, piece.labels(str(label), classes=classes)) for piece, table, label in inputs.pieces(target)]
+    result = estimators.evaluate(estimator, *map(stacked, zip(*pieces, strict=True)))
     notify_all(inputs.notices())
     if result.unlabelled_rows:
         notify(f"Notice: {result.unlabelled_rows} rows had no label and were left out.")

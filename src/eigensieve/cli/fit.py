@@ -7,10 +7,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
-from eigensieve.cli.options import NO_HINTS, Columns, Reading, check_outputs, matching_files
+from eigensieve.cli.options import NO_HINTS, Columns, Reading, check_outputs
 from eigensieve.cli.terminal import notify, notify_all, progress_bar, show, show_json
 from eigensieve.errors import InputError
-from eigensieve.parallel.group import gathered, process_group, rank, together
+from eigensieve.parallel.group import process_group, rank, together
 
 if TYPE_CHECKING:
     from eigensieve.report.report import Report
@@ -40,7 +40,7 @@ def fit(
     Give a column by its name, or by its position from 1; -1 is the last.
 
     Args:
-        train: The training rows: a file, or a quoted pattern such as 'parts/*.parquet'.
+        train: The training rows: a file, a folder, or a quoted pattern such as 'parts/*.parquet'.
         target: The column to predict.
         out: Where to save the model.
         trusted: Labelled rows from where the model will run.
@@ -59,16 +59,15 @@ def fit(
         if given is not None and trusted is None:
             raise InputError(f"{flag} is about trusted rows, and there are none. Pass --trusted too.")
 
+    from eigensieve.reading.fit_files import Roles, read_fit_files
+
     with _launched(device) as own_device:
         leads = rank() == 0
         with together():
-            parts = matching_files(train) if leads else []
-            check_outputs([out, report] if leads else [], [*parts, trusted])
-
-        from eigensieve.reading.fit_files import Roles, read_fit_files
+            check_outputs([out, report] if leads else [], [train, trusted] if leads else [])
 
         roles = Roles(target, ignore, weight, group)
-        data = read_fit_files(gathered(parts)[0], trusted, roles, task, hints)
+        data = read_fit_files(train, trusted, roles, task, hints)
         if data.reason is not None and leads:
             other = "regression" if data.task == "classification" else "classification"
             notify(f"Chose {data.task}, because {data.reason}. To override: --task {other}")

@@ -1,17 +1,18 @@
 """Reading a file for a model that is already fitted."""
 
-from collections import Counter
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from eigensieve.errors import InputError
-from eigensieve.reading.hints import Hints
+from eigensieve.reading.columns import require_column
+from eigensieve.reading.hints import Hints, Known, Reading
 from eigensieve.reading.pieces import read_pieces
 from eigensieve.reading.table_file import TableFile
-from eigensieve.reading.typist import Conventions
 from eigensieve.tabular.base import predictor_of
 from eigensieve.tabular.encoding import Encoding
 from eigensieve.tabular.estimators import Estimator, SieveClassifier, with_bounds
@@ -54,42 +55,45 @@ def _listed(counts: Counter[object]) -> str:
 
 
 class ModelInputs:
-    """Gives the columns that the model reads, typed as they were in the fit, and collects notices on the way."""
+    """Gives the columns that the model reads, read as they were in the fit, and collects notices on the way."""
 
     def __init__(self, model: Estimator, path: Path, hints: Hints) -> None:
         predictor, self._path, self._hints = predictor_of(model), path, hints
-        self._schema, self._encoding = predictor.schema, predictor.encoding
-        self._layout = self._schema.file_columns or self._schema.names
-        self._novelties = Novelties(self._encoding)
+        self._schema, self._novelties = predictor.schema, Novelties(predictor.encoding)
+        self._categories = {level for column in predictor.encoding.categories for level in column.levels}
         self._notices: dict[str, str] = {}
 
-    def whole(self) -> TableFile:
-        return TableFile.open(self._path, self._hints, self._layout, self._schema.target)
+    def pieces(self, target: str | None = None) -> Iterator[tuple[TableFile, pd.DataFrame, str | None]]:
+        """Each piece of the file, its features, and its name for the `target`, which may be given by position."""
+        schema, conventions = self._schema, defaultdict[str, dict[int, str]](dict)
+        readings = self._readings(schema.used_names or [], schema.target)
+        known = Known(schema.file_columns or schema.names or (), schema.target, readings, self._categories)
+        for raw in read_pieces(self._path, self._hints, known):
+            names = TableFile(raw, self._hints, known).raw.names
+            label = None if target is None else require_column(names, target, raw.source)
+            given, used = self._columns(names, label, raw.source)
+            file = TableFile(raw, self._hints, replace(known, readings=self._readings(used, label or schema.target)))
+            file.conventions = conventions[raw.source.partition(" (counting")[0]]  # of the same file's earlier pieces
+            self._novelties.count(table := file.table(used), raw.source)
+            yield file, table.reindex(columns=given), label
+            for notice in file.notices[: _MOST_NOTICES - len(self._notices)]:
+                self._notices.setdefault(notice.removeprefix(raw.source), notice)
 
-    def pieces(self) -> Iterator[TableFile]:
-        conventions: Conventions = {}
-        for raw in read_pieces(self._path, self._hints):
-            yield TableFile(raw, self._hints).named_like(self._layout, self._schema.target, self._hints, conventions)
+    def _readings(self, used: Sequence[str], target: str | None) -> dict[str, Reading]:
+        readings, own = dict(zip(used, self._schema.readings, strict=False)), self._schema.target_reading
+        return readings if target is None or own is None else {target: own} | readings
 
-    def features(self, file: TableFile, label: int | None = None) -> pd.DataFrame:
-        schema, source = self._schema, file.raw.source
-        if schema.used_names is not None:
-            given = used = schema.used_names
-        else:  # fitted on an array, so the columns go by position
-            given = [name for position, name in enumerate(file.raw.names) if position != label]
-            if len(given) != schema.count:
-                raise InputError(
-                    f"{source} has {len(given)} columns to predict from, and the model was fitted on {schema.count} "
-                    "without names. Give it those columns alone, in their order."
-                )
-            used = [given[position] for position in schema.used]
-        given = given or file.raw.names[:1]  # a model that reads no column still needs to know how many rows there are
-        numbers = {used[number.position] for number in self._encoding.numbers}
-        table = file.features(given, verbatim=set(given) - numbers)
-        self._novelties.count(table[used], source)
-        for notice in file.notices[: _MOST_NOTICES - len(self._notices)]:
-            self._notices.setdefault(notice.removeprefix(source), notice)
-        return table
+    def _columns(self, names: list[str], label: str | None, source: str) -> tuple[list[str], list[str]]:
+        """Those that the model must be given, and those of them that it reads."""
+        if (used := self._schema.used_names) is not None:
+            return used or names[:1], used  # a model that reads no column still has to count the rows
+        given = [name for name in names if name != label]  # fitted on an array, so they go by position
+        if len(given) != self._schema.count:
+            raise InputError(
+                f"{source} has {len(given)} columns to predict from, and the model was fitted on "
+                f"{self._schema.count} without names. Give it those columns alone, in their order."
+            )
+        return given, [given[position] for position in self._schema.used]
 
     def notices(self) -> list[str]:
         return [*self._notices.values(), *self._novelties.notices(str(self._path))]

@@ -1,6 +1,5 @@
 """What several commands share: options, and checks on their paths that are made before any work."""
 
-import glob
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
@@ -16,17 +15,10 @@ Columns = Annotated[tuple[str, ...], Parameter(show_default=False)]
 NO_HINTS = Hints()
 
 
-def matching_files(pattern: Path) -> list[Path]:
-    """The file of that name or, if there is none, those that its wildcards match."""
-    if pattern.exists() or not glob.has_magic(str(pattern)):
-        return [pattern]
-    if not (found := sorted(glob.glob(str(pattern.expanduser()), recursive=True))):  # noqa: PTH207
-        raise InputError(f"No file matches {pattern}. Check the folder and the pattern.")
-    return [Path(name) for name in found]
-
-
 def check_outputs(outputs: Sequence[Path | None], inputs: Sequence[Path | None]) -> None:
-    taken = [(path, "an input") for path in inputs if path is not None]
+    from eigensieve.reading.parts import find_parts
+
+    taken = [(part.path, "an input") for path in filter(None, inputs) for part in find_parts(path)]
     for output in filter(None, outputs):
         check_writable(output)
         for path, role in taken:

@@ -25,7 +25,7 @@ def predict(
 
     Args:
         model: A file that fit saved.
-        file: Rows with the columns that the model was fitted on. Other columns are ignored.
+        file: A file, a folder or a quoted pattern, with the columns that the model was fitted on. Others are ignored.
         out: Where to write the CSV, in place of standard output.
         keep: A column to copy into the predictions, such as an identifier. May be repeated.
         device: Where to compute, such as cuda.
@@ -36,17 +36,18 @@ def predict(
 
     from eigensieve import load
     from eigensieve.cli.model_inputs import ModelInputs, predictions
+    from eigensieve.reading.columns import require_columns
 
     estimator = load(model).set_params(device=device)
     inputs = ModelInputs(estimator, file, hints)
 
     def write_all(write: Callable[[str], object]) -> int:
         rows = 0
-        for piece in inputs.pieces():
-            kept = {piece.raw.names[position]: piece.verbatim(position) for position in piece.positions(keep)}
-            result = predictions(estimator, inputs.features(piece))
-            for name, column in kept.items():
-                result[f"input_{name}" if name in result else name] = column
+        for piece, table, _ in inputs.pieces():
+            kept = piece.named(require_columns(piece.raw.names, keep, piece.raw.source))
+            result = predictions(estimator, table)
+            for name, position in kept.items():
+                result[f"input_{name}" if name in result else name] = piece.as_written(position)
             write(to_csv(result, header=not rows))
             rows += len(result)
         notify_all(inputs.notices())

@@ -3,22 +3,24 @@
 Messages count rows by the index, from 1, so that a table that has lost rows still names the right ones.
 """
 
+import math
 import numbers
-from typing import Literal
+from collections.abc import Callable, Collection
+from decimal import Decimal
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 from numpy.typing import NDArray
-from pandas.api import types
 
 from eigensieve.errors import InputError
-from eigensieve.reading.dates import MICROSECONDS_A_DAY
-from eigensieve.reading.parsing import Parsed, describe_mixture, parse
+from eigensieve.reading.dates import MICROSECONDS_A_DAY, read_dates
+from eigensieve.reading.hints import Holds
+from eigensieve.reading.numerals import read_number
+from eigensieve.reading.parsing import describe_mixture, parse
 from eigensieve.reading.spellings import tidy
 
 Floats = NDArray[np.float64]
-Holds = Literal["numbers", "dates", "text"]
 
 _EPOCH = pd.Timestamp("1970-01-01", tz="UTC")
 _DAY = pd.Timedelta(days=1)
@@ -31,14 +33,42 @@ def spelling(cell: object) -> str:
     return tidy(str(cell))
 
 
-def as_codes(column: pd.Series) -> tuple[NDArray[np.intp], list[str]]:
+def as_codes(column: pd.Series, spell: Callable[[object], str] = spelling) -> tuple[NDArray[np.intp], list[str]]:
     """Each cell's place among the column's spellings. The empty text stands for a missing cell."""
     try:
         codes, values = pd.factorize(column)
     except TypeError:  # lists and the like have no hash
         codes, values = pd.factorize(column.map(str, na_action="ignore"))
-    merged, spellings = pd.factorize(np.array([*map(spelling, values), *[""] * int((codes < 0).any())], dtype=object))
+    merged, spellings = pd.factorize(np.array([*map(spell, values), *[""] * int((codes < 0).any())], dtype=object))
     return merged[codes], list(spellings)
+
+
+def as_texts(column: pd.Series) -> pa.Array:
+    """The cells for parsing. A stored 4.125 becomes 4125e-3, which is the same under either decimal mark."""
+
+    def spell(cell: object) -> str:
+        if not isinstance(cell, float | np.floating | Decimal) or not math.isfinite(cell) or cell == int(cell):
+            return spelling(cell)
+        sign, digits, power = Decimal(str(cell)).as_tuple()
+        return f"{'-' * sign}{''.join(map(str, digits))}e{power}"
+
+    codes, spellings = as_codes(column, spell)
+    return pa.array([text or None for text in spellings], pa.large_string()).take(codes)
+
+
+def without_codes(column: pd.Series, missing: Collection[str], *, comma: bool = False) -> pd.Series:
+    """With the cells that are spelled so, or have the value that is spelled so, as missing."""
+    if not missing or column.dtype.kind == "c":
+        return column
+    if column.dtype.kind == "M":
+        found = np.isin(typed_values(column), read_dates(list(missing)) / MICROSECONDS_A_DAY)
+    elif column.dtype.kind in "iuf":
+        values = [second if comma or np.isnan(first) else first for first, second in map(read_number, missing)]
+        found = np.isin(typed_values(column), values)
+    else:
+        codes, spellings = as_codes(column)
+        found = np.array([text in missing for text in spellings], dtype=bool)[codes]
+    return column.mask(found) if found.any() else column
 
 
 def count_spellings(column: pd.Series) -> dict[str, int]:
@@ -51,24 +81,24 @@ def is_categorical(column: pd.Series) -> bool:
 
 
 def is_blank(column: pd.Series) -> bool:
-    return bool(column.isna().all()) or (not _has_a_type(column) and not any(as_codes(column)[1]))
+    return bool(column.isna().all()) or (not has_a_type(column) and not any(as_codes(column)[1]))
 
 
 def holds(column: pd.Series) -> Holds:
     """A few stray words do not make a column text; `as_numbers` reports them."""
     if is_categorical(column):
         return "text"
-    if _has_a_type(column):
-        return "dates" if types.is_datetime64_any_dtype(column) else "numbers"
-    parsed = _parse(column)
-    if parsed.verdict in ("mixed", "text") or (parsed.kind == "truth" and _only_yes_and_no(column)):
+    if has_a_type(column):
+        return "dates" if column.dtype.kind == "M" else "numbers"
+    parsed = parse(as_texts(column))
+    if parsed.verdict in ("mixed", "text") or (parsed.kind == "truth" and not parsed.has("(?i)^(0|1|true|false)$")):
         return "text"
     return "dates" if parsed.kind == "date" else "numbers"
 
 
 def mixture_notices(column: pd.Series, where: str) -> list[str]:
     """For a column taken as text, a word about it if most of its cells are numbers."""
-    if is_categorical(column) or (parsed := _parse(column)).verdict != "mixed":
+    if is_categorical(column) or (parsed := parse(as_texts(column))).verdict != "mixed":
         return []
     return [describe_mixture(where, column.name, parsed, column.index[parsed.words.argmax()])]
 
@@ -91,13 +121,13 @@ def as_numbers(column: pd.Series, where: str, *, dates: bool = False, truths: bo
                 f"{locate(row)}: {str(column.iloc[row])!r} {problem} ({wrong.sum()} such in this column). {remedy}"
             )
 
-    if types.is_complex_dtype(column):
+    if column.dtype.kind == "c":
         raise InputError(f"Complex data not supported, in column {column.name!r}. Split it into two real columns.")
-    if _has_a_type(column):
-        values, kind = _typed_values(column), "date" if types.is_datetime64_any_dtype(column) else "number"
+    if has_a_type(column):
+        values, kind = typed_values(column), "date" if column.dtype.kind == "M" else "number"
     else:
-        parsed = _parse(column)
-        values, kind = parsed.settle(0 if parsed.reads_as_written_by_a_program() else None, locate), parsed.kind
+        parsed = parse(as_texts(column))
+        values, kind = parsed.settle("." if parsed.reads_as_written_by_a_program() else None, locate), parsed.kind
         values = values / MICROSECONDS_A_DAY if kind in ("date", "time") else values
     if dates and kind != "date":
         refuse(~np.isnan(values), "is not a date, as in the training rows", "Write dates as 2024-01-31.")
@@ -107,23 +137,13 @@ def as_numbers(column: pd.Series, where: str, *, dates: bool = False, truths: bo
     return values
 
 
-def _has_a_type(column: pd.Series) -> bool:
-    tests = (types.is_numeric_dtype, types.is_datetime64_any_dtype, types.is_timedelta64_dtype)
-    return any(test(column.dtype) for test in tests)
+def has_a_type(column: pd.Series) -> bool:
+    return column.dtype.kind in "biufcmM"
 
 
-def _typed_values(column: pd.Series) -> Floats:
-    if types.is_datetime64_any_dtype(column):
+def typed_values(column: pd.Series) -> Floats:
+    if column.dtype.kind == "M":
         column = pd.to_datetime(column, utc=True) - _EPOCH
-    if types.is_timedelta64_dtype(column):
+    if column.dtype.kind == "m":
         column = column / _DAY
     return column.to_numpy(dtype=float, na_value=np.nan)
-
-
-def _parse(column: pd.Series) -> Parsed:
-    codes, spellings = as_codes(column)
-    return parse(pa.array([text or None for text in spellings], pa.large_string()).take(codes))
-
-
-def _only_yes_and_no(column: pd.Series) -> bool:
-    return not {text.casefold() for text in as_codes(column)[1]} & {"0", "1", "true", "false"}

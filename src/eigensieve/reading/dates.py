@@ -1,4 +1,4 @@
-"""Dates and times as people write them, in microseconds. Each date is read twice: day first, and month first."""
+"""Dates and durations as people write them, in microseconds. Each date is read twice: day first, and month first."""
 
 import math
 import re
@@ -10,6 +10,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 MICROSECONDS_A_DAY = 86_400e6
+_SERIAL_OF_1970 = 25569  # spreadsheets count days from 1900
 
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}\.?"
 _YEAR = r"(?:\d{4}|\d\d)"
@@ -22,8 +23,9 @@ _MONTH_BY_NAME = re.compile(
     rf"|{_MONTH} \d\d?(?:st|nd|rd|th)?,? {_YEAR}){_TIME}",
     re.IGNORECASE,
 )
-_CLOCK = re.compile(r"(\d{1,3}):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))? ?(?:([ap])m)?", re.IGNORECASE)
-_EPOCH = pd.Timestamp("1970-01-01", tz="UTC").as_unit("us")
+_CLOCK = re.compile(r"(?:(-?\d+) days?,? \+?)?(-)?(\d{1,4}):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))? ?(?:([ap])m)?", re.I)
+_DURATION = re.compile(r"(-?\d+) days?|(-)?P(?=T?\d)(?:(\d+)D)?(?:T(?:(\d+)H)?(?:(\d+)M)?(?:(\d+(?:\.\d+)?)S)?)?")
+_EPOCH, _MICROSECOND = pd.Timestamp("1970-01-01", tz="UTC").as_unit("us"), pd.Timedelta(microseconds=1)
 
 
 def looks_like_a_date(text: str) -> bool:
@@ -38,16 +40,33 @@ def read_dates(texts: Sequence[str]) -> NDArray[np.float64]:
         if (unread := np.isnan(values) & pd.notna(candidates)).any():
             with warnings.catch_warnings(action="ignore"):
                 found = pd.to_datetime(candidates[unread], format=form, utc=True, errors="coerce")
-            values[unread] = (found.as_unit("us") - _EPOCH) / pd.Timedelta(microseconds=1)
+            values[unread] = (found.as_unit("us") - _EPOCH) / _MICROSECOND
     return values.reshape(-1, 2)
 
 
-def read_clock(text: str) -> float:
-    """A time of day or a duration, such as 9:30, or NaN."""
-    if not (parts := _CLOCK.fullmatch(text)):
+def read_duration(text: str) -> float:
+    """A time of day or a duration, such as 9:30, 2 days 09:30:00 or PT9H30M; or NaN."""
+    if clock := _CLOCK.fullmatch(text):
+        signed_days, minus, hours, minutes, seconds, half = clock.groups()
+        units = [0, int(hours) % 12 + 12 * (half in "pP") if half else hours, minutes, seconds]
+    elif duration := _DURATION.fullmatch(text):
+        signed_days, minus, *units = duration.groups()
+    else:
         return math.nan
-    hours = int(parts[1]) % 12 + 12 * (parts[4] in "pP") if parts[4] else int(parts[1])
-    return 1e6 * (3600 * hours + 60 * int(parts[2]) + float(parts[3] or 0))
+    length = sum(float(count or 0) * unit for count, unit in zip(units, (86_400e6, 3600e6, 60e6, 1e6), strict=True))
+    return int(signed_days or 0) * MICROSECONDS_A_DAY + round(-length if minus else length)
+
+
+def numbered_dates(numbers: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Dates that lost their format: 20240131, or a spreadsheet's count of days. NaN for any other number."""
+    digits = np.where(abs(numbers) < 1e8, numbers, 0).astype(int).astype(str)
+    packed = pd.to_datetime(np.where(numbers > 1e7, digits, ""), format="%Y%m%d", errors="coerce", utc=True)
+    serials = ((numbers - _SERIAL_OF_1970) * MICROSECONDS_A_DAY).round(-3)
+    return np.where((numbers > 0) & (numbers < 3e6), serials, (packed.as_unit("us") - _EPOCH) / _MICROSECOND)
+
+
+def as_times(microseconds: NDArray[np.float64], dtype: str) -> pd.Series:
+    return pd.Series(np.nan_to_num(microseconds).astype(np.int64).astype(dtype)).mask(np.isnan(microseconds))
 
 
 def _spelled_out(text: str) -> tuple[str | None, str | None]:

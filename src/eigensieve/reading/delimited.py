@@ -5,23 +5,30 @@ import io
 import re
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.csv
 
 from eigensieve.errors import InputError
 from eigensieve.reading.grid import Grid
+from eigensieve.reading.limits import check_size
 from eigensieve.reading.parsing import is_value
 
 Rows = Iterator[tuple[int, list[str]]]
 
-_SEPARATORS = ("\t", ";", "|", ",", " ")  # the least likely to be part of a cell comes first, and wins a tie
+# With what to call them. The least likely to be part of a cell comes first, and wins a tie.
+_SEPARATORS = {"\t": "the tab", ";": "';'", "|": "'|'", ",": "','", " ": "spaces"}
 _SINGLE_COLUMN = "\x1f"
 _SAMPLE_ROWS, _SAMPLE_CELLS, _SAMPLE_CHARACTERS = 200, 40, 2**21
 _USUAL_TITLES = 5  # so many rows may stay unsplit, however short the table
 _EXCEL_DIRECTIVE = re.compile(r'"?sep=(.)"?[,;\t ]*\n', re.IGNORECASE)
-_DECORATION = re.compile(r"^(?:```\w*|(?=.*[-=]{3})[-=+|: ]+)$", re.MULTILINE)  # code fences and ruled lines
+# Code fences and ruled lines. A quoted cell is matched as well, so that the lines inside it are passed over.
+_DECORATION = re.compile(r'(?<![^\s,;|])("(?:[^"]|"")*+")|^(?:```\w*|(?=.*[-=]{3})[-=+|: ]+)$', re.MULTILINE)
+_UNUSUAL_QUOTE = re.compile(r'"(?:(?<=\\")|(?<=[,;\t|\n ] "))')  # escaped, or opening a cell after spaces
 _OTHER_FORMAT = re.compile(r'\s*(?:\[\s*[{\[]|\{\s*"|<[?!]|<html|<table|%PDF)', re.IGNORECASE)
 
 
@@ -29,48 +36,78 @@ def split_text(text: str, source: str, separator: str | None, notices: list[str]
     """The rows, and the separator."""
     if _OTHER_FORMAT.match(text):
         raise InputError(f"{source} holds JSON, markup or a document, not rows of cells. Save the table as CSV.")
-    text = re.sub(r"\r\r?\n|\r", "\n", text) if "\r" in text else text
+    text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
     if "---" in text or "===" in text or "```" in text:
-        text = _DECORATION.sub(lambda line: line[0] if line.string.count('"', 0, line.start()) % 2 else "", text)
+        text = _DECORATION.sub(r"\1", text)
     if directive := _EXCEL_DIRECTIVE.match(text):
         separator, text = separator or directive[1], text[directive.end() - 1 :]
     if separator is None:
         separator = _find_separator(text[:_SAMPLE_CHARACTERS])
         if separator not in (",", _SINGLE_COLUMN):
-            notices.append(f"{source}: took {_name(separator)} as the separator.")
+            notices.append(f"{source}: took {_SEPARATORS[separator]} as the separator.")
     if separator == " ":
         text = _uncommented(text)
         if (aligned := _aligned_rows(text)) is not None:
             return Grid.from_rows(aligned, source), separator
-    try:
-        return Grid.from_rows(_rows(text, separator, source, strict=True), source), separator
-    except csv.Error:
-        return Grid.from_rows(_rows(text, separator, source, strict=False), source), separator
+    if separator == _SINGLE_COLUMN:  # this is how programs tell a row with one empty cell from a blank line
+        text = re.sub(r'(?m)^""$', "NaN", text)
+    return _regular_grid(text, separator, source) or _any_grid(text, separator, source), separator
 
 
-def _reader(text: str, separator: str, *, strict: bool) -> Any:
+def _regular_grid(text: str, separator: str, source: str) -> Grid | None:
+    """At Arrow's speed, where every line is one row, all rows are equally long, and quotes are used as usual."""
+    width = text.count(separator, 0, text.find("\n")) + 1
+    if separator == " " or not separator.isascii() or ('"' in text and _UNUSUAL_QUOTE.search(text)):
+        return None
+    check_size(source, columns=width)
+    names = list(map(str, range(width)))
+    with suppress(pa.ArrowInvalid):
+        table = pyarrow.csv.read_csv(
+            pa.BufferReader(f"{text}\n".encode()),  # with one more line, which an unclosed quote would swallow
+            pyarrow.csv.ReadOptions(column_names=names, use_threads=False),
+            pyarrow.csv.ParseOptions(delimiter=separator, ignore_empty_lines=False, newlines_in_values=True),
+            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.large_string())),
+        )
+        return Grid.from_columns(table) if len(table) == text.count("\n") + 1 else None
+    return None
+
+
+def _any_grid(text: str, separator: str, source: str) -> Grid:
+    """Quotes in a cell are doubled, or else escaped with a backslash, or else loose."""
+    if not re.search(rf'\\"(?:[^"\s{re.escape(separator)}]| \w)', text):  # such a quote cannot close a cell
+        with suppress(csv.Error):
+            return Grid.from_rows(_rows(text, separator, strict=True), source)
+    if '\\"' in text:
+        kept = re.sub(rf'(\\[\\"{re.escape(separator)}])|\\', lambda found: found[1] or r"\\", text)  # as in C:\data
+        with suppress(csv.Error):
+            return Grid.from_rows(_rows(kept, separator, strict=True, escapechar="\\"), source)
+    return Grid.from_rows(_loosely_quoted_rows(text, separator, source), source)
+
+
+def _rows(text: str, separator: str, **options: Any) -> Rows:
     lines: Iterator[str] = io.TextIOWrapper(io.BytesIO(text.encode()), "utf-8")  # a StringIO takes four times the room
-    if separator == " ":
-        lines = (line.replace("\t", " ").strip() + "\n" for line in lines)
-    return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
+    lines = (line.replace("\t", " ").strip() + "\n" for line in lines) if separator == " " else lines
+    reader, line = csv.reader(lines, delimiter=separator, skipinitialspace=True, **options), 1
+    for row in reader:
+        yield line, row
+        line = reader.line_num + 1
 
 
-def _rows(text: str, separator: str, source: str, *, strict: bool) -> Rows:
-    """Loose quoting is forgiven within a line. Across lines, an unclosed quote would swallow rows unseen."""
-    reader, line = _reader(text, separator, strict=strict), 1
-    try:
-        for row in reader:
-            if not strict and (reader.line_num > line or (row and row[-1].endswith("\n"))):
-                raise csv.Error
+def _loosely_quoted_rows(text: str, separator: str, source: str) -> Rows:
+    """That is forgiven within a line. Across lines, an unclosed quote would swallow rows unseen."""
+    line = 0
+    with suppress(csv.Error):
+        for line, row in _rows(text, separator):
+            if "\n" in "".join(row):
+                line -= 1
+                break
             yield line, row
-            line = reader.line_num + 1
-    except csv.Error as error:
-        if strict:
-            raise
-        raise InputError(
-            f"{source}, line {line}: a quotation mark is not closed properly here or below, or a cell is longer than "
-            f'{csv.field_size_limit():,} characters. Close the quote; inside a quoted cell, write " as "".'
-        ) from error
+        else:
+            return
+    raise InputError(
+        f"{source}, line {line + 1}: a quotation mark is not closed properly here or below, or a cell is longer than "
+        f'{csv.field_size_limit():,} characters. Close the quote; inside a quoted cell, write " as "".'
+    )
 
 
 def _find_separator(sample: str) -> str:
@@ -81,7 +118,7 @@ def _find_separator(sample: str) -> str:
     if not re.search("[,;\t|]", lines[0]) and not is_value(lines[0]) and lines[1:] and all(map(is_value, lines[1:])):
         return _SINGLE_COLUMN
     scores = {separator: _score(sample, separator) for separator in _SEPARATORS}
-    separator = max(_SEPARATORS[:-1], key=lambda separator: scores[separator][:2])
+    separator = max(list(_SEPARATORS)[:-1], key=lambda separator: scores[separator][:2])
     spaces, best = scores[" "], scores[separator]
     # Spaces occur inside cells too, so they must bring out numbers that the other separators do not.
     if spaces.numbers > best.numbers and (spaces.evenness, best.crowded) > (best.evenness, False):
@@ -97,8 +134,7 @@ class _Score(NamedTuple):
 
 def _score(sample: str, separator: str) -> _Score:
     try:
-        reader = _reader(sample, separator, strict=False)
-        rows = [row for row in islice(reader, _SAMPLE_ROWS) if any(map(str.strip, row))]
+        rows = [row for _, row in islice(_rows(sample, separator), _SAMPLE_ROWS) if any(map(str.strip, row))]
     except csv.Error:
         return _Score()
     widths = Counter(len(row) for row in rows if len(row) > 1)
@@ -137,7 +173,3 @@ def _aligned_rows(text: str) -> Rows | None:
     cells = (cell for _, row in rows[1:] for cell in row if " " in cell and not is_value(cell))
     bridged = any(map(_count_values, cells))
     return iter(rows) if len(spans) > 1 and all(rows[0][1][1:]) and not bridged else None
-
-
-def _name(separator: str) -> str:
-    return {"\t": "the tab", " ": "spaces"}.get(separator, repr(separator))

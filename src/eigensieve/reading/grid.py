@@ -5,31 +5,46 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from eigensieve.reading.limits import check_columns
+from eigensieve.errors import InputError
+from eigensieve.reading.limits import check_size
 
 Integers = NDArray[np.int64]
 
 _CHUNK_CELLS = 500_000  # held as Python strings at a time, which take ten times the room
 
 
+class NoRows(InputError):
+    """A file is whole, and has no rows."""
+
+
 @dataclass(frozen=True)
 class Grid:
-    cells: pa.Array  # row after row, trimmed
+    cells: pa.Array  # trimmed
     starts: Integers  # each row's place in `cells`
     lengths: Integers
     reaches: Integers  # each row's length without its trailing empty cells; 0 for a blank row
     lines: Integers  # where each row starts in the file, from 1
+    step: int = 1  # from a cell to the next in its row
+
+    @classmethod
+    def from_columns(cls, table: pa.Table) -> Self:
+        rows, width = table.shape
+        cells = pa.concat_arrays([pc.utf8_trim_whitespace(chunk) for column in table for chunk in column.chunks])
+        filled = pc.not_equal(cells, "").to_numpy(zero_copy_only=False).reshape(width, rows)
+        reaches = np.where(filled.any(axis=0), width - filled[::-1].argmax(axis=0), 0)
+        return cls(cells, np.arange(rows), np.full(rows, width), reaches, np.arange(1, rows + 1), rows)
 
     @classmethod
     def from_rows(cls, rows: Iterable[tuple[int, list[str]]], source: str) -> Self:
         chunks, lines, counts = [], [], []
         pending: list[str] = []
         for line, row in rows:
-            check_columns(len(row), source)
+            check_size(source, columns=len(row))
             lines.append(line)
             counts.append(len(row) or 1)
             pending += row or [""]
@@ -47,27 +62,29 @@ class Grid:
         return len(self.starts)
 
     def take(self, rows: slice | NDArray[np.bool_]) -> "Grid":
-        return Grid(self.cells, self.starts[rows], self.lengths[rows], self.reaches[rows], self.lines[rows])
+        return Grid(self.cells, self.starts[rows], self.lengths[rows], self.reaches[rows], self.lines[rows], self.step)
 
     def row(self, index: int) -> list[str]:
-        return self.cells.slice(self.starts[index], self.lengths[index]).to_pylist()
+        return self.cells.take(self.starts[index] + self.step * np.arange(self.lengths[index])).to_pylist()
 
     def column(self, position: int) -> pa.Array:
         """Null for the rows that do not reach it."""
-        return self.cells.take(pa.array(self.starts + position, mask=self.reaches <= position))
+        return self.cells.take(pa.array(self.starts + self.step * position, mask=self.reaches <= position))
 
 
 @dataclass(frozen=True)
 class RawTable:
     source: str
     names: list[str]
-    columns: list[pa.Array]  # text, unless the file stores types
+    columns: list[pa.Array | pd.Series]  # text to be parsed, or cells that have their type
     notices: list[str]
     named: bool = True  # whether the names are the file's own
     lines: Integers | None = None  # where each row starts in the file
     separator: str | None = None
     header: list[str] | None = None  # as written
+    index: pd.Index | None = None  # each row's place among those that the user gave
 
     def locate(self, row: int, position: int) -> str:
         line = "" if self.lines is None else f" (line {self.lines[row]})"
+        row = row if self.index is None else self.index[row]
         return f"{self.source}, row {row + 1}{line}, column {self.names[position]!r}"

@@ -3,11 +3,12 @@
 import math
 import re
 from collections import Counter
-from dataclasses import dataclass
 from itertools import pairwise
 
 from eigensieve.errors import InputError
+from eigensieve.reading.columns import find_names, loosely
 from eigensieve.reading.grid import Grid
+from eigensieve.reading.hints import Hints, Known
 from eigensieve.reading.numerals import read_number
 from eigensieve.reading.parsing import is_value
 from eigensieve.reading.spellings import GAPS, MISSING
@@ -15,48 +16,54 @@ from eigensieve.reading.spellings import GAPS, MISSING
 _SAMPLE_ROWS, _MOST_TITLES = 80, 40
 _EDGE_COLUMNS = 50  # of a wide table, this many at each end are evidence enough
 _BEYOND_CHANCE = 7  # so many numbers rise in order in one row of 5,000
+_NO_WORD = re.compile(r"true|false|yes|no|-?\d+ days?|-?P[\dT][\dTDHMS.]+", re.IGNORECASE)
 _UNIT = re.compile(r"|-|\(.*\)|\[.*\]")
 
 
-@dataclass(frozen=True)
-class Top:
-    """Places among a grid's rows."""
-
-    start: int  # all above is titles
-    header: int | None
-    body: int
-
-
-def find_top(grid: Grid, source: str, header_line: int | None) -> Top:
-    """`grid` has no blank rows. `header_line` is what the user said, if anything: 0 for no header."""
-    sample = _Sample(grid)
-    if header_line == 0:
-        return Top(0, None, 0)
-    if header_line is not None:
-        if header_line not in grid.lines:
-            raise InputError(f"{source}, line {header_line}: --header names this line, but it is empty. Name another.")
-        start = grid.lines.tolist().index(header_line)
-    else:
+def find_top(grid: Grid, source: str, hints: Hints, known: Known) -> tuple[int, list[str] | None, int]:
+    """Among rows that are not blank: the place where the titles end, the header, and the place of the first case."""
+    sample = _Sample(grid, hints, known)
+    if hints.header == 0:
+        return 0, None, 0
+    if hints.header is not None:
+        if hints.header not in grid.lines:
+            raise InputError(f"{source}, line {hints.header}: --header names this line, but it is empty. Name another.")
+        start = grid.lines.tolist().index(hints.header)
+    elif (start := sample.known_header) is None:
         start = sample.first_below_titles()
         if not sample.is_header(start, f"{source}, line {grid.lines[start]}"):
-            return Top(start, None, start)
-    return Top(start, start, start + 1 + sample.holds_units(start + 1))
+            return start, None, start
+    return start, grid.row(start), start + 1 + sample.holds_units(start + 1)
 
 
 class _Sample:
-    """The first rows, and which columns hold values (numbers, dates or times) further down."""
+    """The first rows, and which columns hold values (numbers, dates or times): in the fit, or else further down."""
 
-    def __init__(self, grid: Grid) -> None:
+    def __init__(self, grid: Grid, hints: Hints, known: Known) -> None:
         whole = [grid.row(index) for index in range(min(len(grid), _SAMPLE_ROWS))]
-        self.lines, self.lengths = grid.lines, [len(row) for row in whole]
+        self.lines, self.lengths, self.categories = grid.lines, [len(row) for row in whole], known.categories
         self.length = Counter(reversed(self.lengths[len(whole) // 2 :])).most_common(1)[0][0]
+        needed = [name for name in known.readings if name != known.target]
+        headers = (
+            index for index, row in enumerate(whole[:_MOST_TITLES]) if len(find_names(row, needed)) == len(needed)
+        )
+        self.known_header = next(headers, None) if needed else None
+
+        names = known.names_for(self.length) if self.known_header is None else whole[self.known_header]
+        names = [""] * (self.length - len(names or [])) + (names or [])  # R leaves its row names without a name
+        settled = {loosely(name): reading.holds != "text" for name, reading in known.readings.items()}
+        # What the fit can read, though it is no value, says as little as a missing cell does.
+        missing = {*hints.missing, *(text for reading in known.readings.values() for text in reading.missing)}
+        missing |= {cell for row in whole for cell in row if settled and _NO_WORD.fullmatch(cell)}
+        whole = [["?" if cell in missing else cell for cell in row] for row in whole]
+
         positions = [each for each in range(self.length) if min(each, self.length - 1 - each) < _EDGE_COLUMNS]
         positions = [each for each in positions if any(each < len(row) and row[each] for row in whole)] or [0]
         self.rows = [[row[each] if each < len(row) else "" for each in positions] for row in whole]
-        lower = [
-            [cell for cell in column if _present(cell)] for column in zip(*self.rows[len(whole) // 2 :], strict=True)
-        ]
-        self.measured = [bool(column) and 2 * sum(map(is_value, column)) >= len(column) for column in lower]
+        lower = (list(filter(_present, column)) for column in zip(*self.rows[len(whole) // 2 :], strict=True))
+        guesses = (bool(column) and 2 * sum(map(is_value, column)) >= len(column) for column in lower)
+        self.measured = [settled.get(loosely(names[at]), guess) for at, guess in zip(positions, guesses, strict=True)]
+        self.expects_values = any(settled.get(loosely(name)) for name in names)
 
     def first_below_titles(self) -> int:
         """The last row of names with only titles above it; failing that, the first row that is no remark."""
@@ -83,18 +90,19 @@ class _Sample:
         recurring, novel = self._compare_with_categories(index)
         if words:
             return words > 1 or recurring <= novel
-        return not values and (novel > recurring or not recurring)
+        return not values and not self.expects_values and (novel > recurring or not recurring)
 
     def holds_units(self, index: int) -> bool:
-        """Words or dashes above the values, and nothing that a row of data would have in its text columns."""
+        """Words above the values, and nothing that a row of data would have in its text columns."""
         if index >= len(self.rows) - 1:
             return False
         (values, words), cells = self._count(index), list(zip(self.rows[index], self.measured, strict=True))
-        if values or not any(cell for cell, measured in cells if measured):
+        if values or not words:
             return False
         if all(_UNIT.fullmatch(cell) for cell, measured in cells if not measured):
-            return words > 1 or all(_UNIT.fullmatch(cell) for cell, _ in cells) or (words == 1 and len(cells) > 2)
-        return words > 1 and words == sum(self.measured) and not self._compare_with_categories(index)[0]
+            return words > 1 or len(cells) > 2 or all(_UNIT.fullmatch(cell) for cell, _ in cells)
+        varied = len({cell for cell, measured in cells if measured}) > 1  # one word throughout may mean missing
+        return varied and words == sum(self.measured) and not self._compare_with_categories(index)[0]
 
     def _numbers_are_names(self, index: int) -> bool:
         """Whether a row's numbers rise as names do (0, 1, 2; years; wavelengths), unlike those of the rows below."""
@@ -122,7 +130,7 @@ class _Sample:
         repeated_headers = self.rows[index + 1 :].count(self.rows[index]) if any(self.measured) else 0
         for measured, (cell, *below) in zip(self.measured, zip(*self.rows[index:], strict=True), strict=True):
             if _present(cell) and not measured:
-                again = below.count(cell) > repeated_headers
+                again = below.count(cell) > repeated_headers or cell in self.categories
                 recurring, novel = recurring + again, novel + (not again and len(set(below)) < len(below))
         return recurring, novel
 
@@ -145,6 +153,8 @@ class _Sample:
         first, *others = self.rows[index]
         if first.startswith(("#", "%", "//")) and self.lengths[index] != self.length:
             return True
+        if self.expects_values and self.lengths[index] == self.length and not self._count(index)[1]:
+            return False
         alone = bool(others) and not any(others) and _present(first) and not is_value(first)
         return alone and all(row[0] != first for row in self.rows[index + 1 :])
 

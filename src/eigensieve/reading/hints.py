@@ -1,17 +1,19 @@
-"""What a user can say about a file, where its contents do not. Light enough for `--help` to import."""
+"""What a user or a fit says about a file, where its contents do not. Light enough for `--help` to import."""
 
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Literal
 
 from eigensieve.errors import InputError
 
 Decimal = Literal[".", ","]
 DateOrder = Literal["day-first", "month-first"]
+Holds = Literal["numbers", "dates", "text"]
 
 _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Hints:
     """How to read files. Each is needed only when a message asks for it, or a notice states a wrong guess.
 
@@ -49,3 +51,31 @@ class Hints:
     @property
     def separator_character(self) -> str | None:
         return None if self.separator is None else _SEPARATOR_NAMES.get(self.separator, self.separator)
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How one column was read. None is what its rows left open."""
+
+    holds: Holds
+    convention: str | None = None  # the decimal mark, or the order of dates
+    missing: tuple[str, ...] = ()  # among numbers and dates, these come on top of the usual spellings
+    unit: str | None = None  # "%", a currency's sign, "duration", or "" for bare numbers
+
+
+@dataclass(frozen=True)
+class Known:
+    """What the training rows have settled about a later file."""
+
+    columns: Sequence[str] = ()  # all of the training file's, in its order
+    target: str | None = None
+    readings: Mapping[str, Reading] = field(default_factory=dict)
+    categories: Collection[str] = ()  # of all columns
+
+    def names_for(self, count: int) -> list[str] | None:
+        """What so many columns without a header are: the training file's, with or without its target."""
+        layouts = (list(self.columns), [name for name in self.columns if name != self.target])
+        return next((names for names in layouts if len(names) == count), None)
+
+
+NOTHING_KNOWN = Known()

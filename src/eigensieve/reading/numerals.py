@@ -57,13 +57,20 @@ def read_number(text: str) -> tuple[float, float]:
 
 def read_plain_numbers(texts: pa.Array) -> NDArray[np.float64] | None:
     """The same (rows, 2) readings at Arrow's speed, or None unless every text is a number as programs write them."""
+    if (numbers := cast_or_none(texts, pa.float64())) is None:
+        return None
+    point = numbers.to_numpy(zero_copy_only=False)
+    dots = pc.find_substring(texts, ".").fill_null(-1).to_numpy()
+    comma = np.where(dots < 0, point, np.nan)
+    grouped = np.flatnonzero((dots > 0) & (pc.binary_length(texts).fill_null(0).to_numpy() == dots + 4))
+    grouped = grouped[pc.match_substring_regex(texts.take(grouped), MAYBE_THOUSANDS).to_numpy(zero_copy_only=False)]
+    comma[grouped] = (1000 * point[grouped]).round()
+    return np.array([point, comma]).T
+
+
+def cast_or_none(texts: pa.Array, kind: pa.DataType) -> pa.Array | None:
     try:
-        point = pc.cast(texts, pa.float64()).to_numpy(zero_copy_only=False)
+        texts[:100].cast(kind)  # a cast that fails takes long, as it goes on to the end
+        return texts.cast(kind)
     except pa.ArrowInvalid:
         return None
-    dotted = pc.match_substring(texts, ".").fill_null(False).to_numpy(zero_copy_only=False)
-    comma = np.where(dotted, np.nan, point)
-    if dotted.any():
-        grouped = pc.match_substring_regex(texts, MAYBE_THOUSANDS).fill_null(False).to_numpy(zero_copy_only=False)
-        comma[grouped] = (1000 * point[grouped]).round()
-    return np.column_stack([point, comma])

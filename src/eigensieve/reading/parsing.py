@@ -1,17 +1,19 @@
 """What a column of text holds. Files and DataFrames both come through here, so they cannot disagree."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from eigensieve.errors import InputError
-from eigensieve.reading.dates import looks_like_a_date, read_clock, read_dates
-from eigensieve.reading.numerals import read_number, read_plain_numbers
+from eigensieve.reading.dates import as_times, looks_like_a_date, read_dates, read_duration
+from eigensieve.reading.numerals import CURRENCY, cast_or_none, read_number, read_plain_numbers
 from eigensieve.reading.spellings import GAPS, MISSING, TRUTHS
 
 Kind = Literal["number", "date", "time", "truth"]
@@ -19,7 +21,7 @@ Mask = NDArray[np.bool_]
 Locate = Callable[[int], str]
 """Says where the cell at a position in a column is: its file, row and column."""
 
-_ABSENT = pa.array(sorted(MISSING | GAPS), pa.large_string())
+CONVENTIONS = {"number": (".", ","), "date": ("day-first", "month-first")}
 _MOST_CODES = 10  # a column with more different numbers than this holds quantities
 _SAMPLE = 2000
 _NOUNS = {"number": "a number", "date": "a date", "time": "a time", "truth": "yes or no"}
@@ -38,27 +40,29 @@ class Parsed:
     kind: Kind
     texts: pa.Array  # null where missing
     readings: NDArray[np.float64]  # (rows, 2); NaN where missing, or impossible under that convention
+    plain: bool = False  # whether every cell is a number or a date as programs write them
 
-    @property
+    @cached_property
     def values(self) -> Mask:
         return ~(np.isnan(self.readings[:, 0]) & np.isnan(self.readings[:, 1]))
 
-    @property
+    @cached_property
     def words(self) -> Mask:
         return self.texts.is_valid().to_numpy(zero_copy_only=False) & ~self.values
 
-    @property
+    @cached_property
     def ambiguous(self) -> Mask:
         first, second = self.readings.T
         return (first < second) | (first > second)
 
-    @property
-    def conventions(self) -> set[int]:
+    @cached_property
+    def conventions(self) -> set[str]:
         """Those without which some cell could not be read."""
         first, second = ~np.isnan(self.readings.T)
-        return {index for index, only in enumerate((first & ~second, second & ~first)) if only.any()}
+        needed = zip(CONVENTIONS.get(self.kind, ()), (first & ~second, second & ~first), strict=False)
+        return {convention for convention, cells in needed if cells.any()}
 
-    @property
+    @cached_property
     def verdict(self) -> Literal["values", "strays", "mixed", "text"]:
         """Whether the words in the column, if any, are mistakes or make it a column of categories."""
         values, words = int(self.values.sum()), int(self.words.sum())
@@ -73,7 +77,7 @@ class Parsed:
             return "strays"
         return "mixed" if values > words else "text"
 
-    def settle(self, convention: int | None, locate: Locate) -> NDArray[np.float64]:
+    def settle(self, convention: str | None, locate: Locate) -> NDArray[np.float64]:
         """The values. `convention` decides the cells that read both ways, unless the column itself does."""
         if (words := self.words).any():
             row = int(words.argmax())
@@ -82,13 +86,52 @@ class Parsed:
                 "column). Correct it or leave the cell empty; or pass it to --missing if it means missing, or the "
                 "column to --categorical or --ignore."
             )
-        if len(own := self.conventions) == 1:
-            convention = own.pop()
+        convention = only(self.conventions) or convention
         if convention is None and (ambiguous := self.ambiguous).any():
             row = int(ambiguous.argmax())
             raise InputError(f"{locate(row)}: {self.texts[row].as_py()!r} {_QUESTIONS[self.kind]}")
-        chosen, other = self.readings[:, convention or 0], self.readings[:, 1 - (convention or 0)]
+        if self.kind == "date" and len(self.conventions) > 1:
+            month, day = (int((np.isnan(reading) & self.values).argmax()) for reading in self.readings.T)
+            raise InputError(f"{locate(month)} has the month first, unlike {self.texts[day]}. Write all in one order.")
+        chosen, other = self.readings.T[:: -1 if convention in (",", "month-first") else 1]
         return np.where(np.isnan(chosen), other, chosen)
+
+    def series(self, values: NDArray[np.float64]) -> pd.Series:
+        complete = not self.texts.null_count
+        if self.kind == "truth":
+            return pd.Series(values).astype(bool if complete else "boolean")
+        if self.kind != "number":
+            return as_times(values, "datetime64[us]" if self.kind == "date" else "timedelta64[us]")
+        if (large := (np.abs(values) >= 2**53).any()) and (exact := cast_or_none(self.texts, pa.int64())) is not None:
+            return pd.Series(pd.array(exact.to_pylist(), dtype="int64" if complete else "Int64"))
+        whole = complete and not large and (values == values.round()).all() and not self.has(r"[.,]0{1,2}$")
+        return pd.Series(values.astype(np.int64) if whole else values)
+
+    @cached_property
+    def sign(self) -> str:
+        """The first percent or currency sign, if any."""
+        signs = [] if self.plain else pc.extract_regex(self.texts, f"(?P<sign>%|{CURRENCY})").drop_null()
+        return signs[0]["sign"].as_py() if len(signs) else ""
+
+    def guesses(self, values: NDArray[np.float64]) -> Iterator[str]:
+        """What a reader should know of how the cells became these values."""
+        first, second = (((reading != values) & self.values).any() for reading in self.readings.T)
+        if self.kind == "date" and (first or second):
+            yield f"read dates with the {'month' if first else 'day'} first"
+        if self.kind == "number" and ((commas := not self.plain and self.has(",")) or first):
+            role = "the decimal mark" if first and commas else "a thousands mark"
+            yield f"read the {'comma' if commas else 'point'} as {role}"
+        if self.sign:
+            yield "read percentages as fractions" if self.sign == "%" else "dropped currency signs, converting nothing,"
+
+    def is_better_as_text(self) -> bool:
+        """Whether a type would lose how the cells are spelled: yes and no, or codes such as 007."""
+        if self.kind == "truth":
+            return self.has("(?i)^(yes|no|y|n|1|0)$")
+        return self.kind == "number" and pc.all(pc.ascii_is_decimal(self.texts)).as_py() and self.has(r"^(0\d|\d{19})")
+
+    def has(self, pattern: str) -> bool:
+        return bool(pc.any(pc.match_substring_regex(self.texts, pattern)).as_py())
 
     def reads_as_written_by_a_program(self) -> bool:
         """Whether 1.234 can be taken at face value: no program writes 1.250 and 950 in one column of decimals."""
@@ -101,18 +144,20 @@ class Parsed:
 
 def parse(texts: pa.Array) -> Parsed:
     """The column as whichever kind leaves the fewest words."""
-    if (plain := read_plain_numbers(texts)) is None:
-        texts = without(texts, _ABSENT)
-        plain = read_plain_numbers(texts)
+    if (plain := read_plain_numbers(texts)) is None or np.isnan(plain[:, 0]).sum() > texts.null_count:
+        plain = read_plain_numbers(texts := without(texts, MISSING | GAPS))
     if plain is not None and np.isnan(plain[:, 0]).sum() == texts.null_count:
-        return Parsed("number", texts, plain)
+        return Parsed("number", texts, plain, plain=True)
+    if (dates := cast_or_none(texts, pa.timestamp("us"))) is not None:
+        microseconds = dates.cast(pa.int64()).to_numpy(zero_copy_only=False)
+        return Parsed("date", texts, np.array([microseconds] * 2, dtype=float).T, plain=True)
 
-    coded = without(texts, _ABSENT).dictionary_encode()
+    coded = texts.dictionary_encode()
     distinct = coded.dictionary.to_pylist()
     codes = coded.indices.fill_null(len(distinct)).to_numpy()
     candidates = []
     for kind, readings in _readings(distinct):
-        parsed = Parsed(kind, coded.dictionary_decode(), np.vstack([readings.reshape(-1, 2), [np.nan, np.nan]])[codes])
+        parsed = Parsed(kind, texts, np.vstack([readings.reshape(-1, 2), [np.nan, np.nan]])[codes])
         if not parsed.words.any():
             return parsed
         candidates.append(parsed)
@@ -124,9 +169,15 @@ def is_value(text: str) -> bool:
     return not np.isnan(read_number(text)).all() or looks_like_a_date(text)
 
 
-def without(texts: pa.Array, spellings: pa.Array) -> pa.Array:
-    """With null in place of the spellings."""
-    return pc.if_else(pc.is_in(texts, spellings), pa.scalar(None, texts.type), texts)
+def without(texts: pa.Array, spellings: Collection[str]) -> pa.Array:
+    """With null in place of the spellings, and of the empty text. A code such as -9 may be written -9.0."""
+    wholes = [text + end for text in spellings if text.lstrip("-").isdecimal() for end in (".0", ",0", ".00", ",00")]
+    found = pc.is_in(texts, pa.array(["", *spellings, *wholes], texts.type))
+    return pc.if_else(found, pa.scalar(None, texts.type), texts) if found.true_count else texts
+
+
+def only(conventions: set[str]) -> str | None:
+    return min(conventions) if len(conventions) == 1 else None
 
 
 def describe_mixture(source: str, column: object, parsed: Parsed, first_word: int) -> str:
@@ -137,11 +188,12 @@ def describe_mixture(source: str, column: object, parsed: Parsed, first_word: in
 
 
 def _readings(distinct: Sequence[str]) -> Iterator[tuple[Kind, NDArray[np.float64]]]:
-    if len(distinct) > _SAMPLE and not any(map(is_value, distinct[:: len(distinct) // _SAMPLE])):
+    sample = distinct[:: len(distinct) // _SAMPLE + 1]
+    if len(distinct) > _SAMPLE and not any(map(is_value, sample)) and np.isnan(list(map(read_duration, sample))).all():
         yield "number", np.full((len(distinct), 2), np.nan)  # plainly text, so the rest need not be looked at
         return
     yield "number", np.array([read_number(text) for text in distinct])
     if all(text.casefold() in TRUTHS for text in distinct):
         yield "truth", np.repeat([float(TRUTHS[text.casefold()]) for text in distinct], 2)
     yield "date", read_dates(distinct)
-    yield "time", np.repeat([read_clock(text) for text in distinct], 2)
+    yield "time", np.repeat([read_duration(text) for text in distinct], 2)

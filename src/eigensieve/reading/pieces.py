@@ -1,64 +1,84 @@
-"""A file of any size, as a series of tables with the same columns."""
+"""Files as tables whose cells are still as written: each file whole, or in pieces so that it may be of any size."""
 
 import codecs
-import io
 from collections.abc import Iterator
+from contextlib import nullcontext, suppress
 from dataclasses import replace
-from functools import partial
 from itertools import chain
-from pathlib import Path
+
+import pyarrow as pa
 
 from eigensieve.errors import InputError
-from eigensieve.reading.decoding import decode, unicode_form
+from eigensieve.files import PathLike
+from eigensieve.reading.decoding import decode, encoding_of
 from eigensieve.reading.delimited import split_text
-from eigensieve.reading.grid import RawTable
-from eigensieve.reading.hints import Hints
-from eigensieve.reading.layout import continue_table, find_table
+from eigensieve.reading.grid import NoRows, RawTable
+from eigensieve.reading.hints import NOTHING_KNOWN, Hints, Known
+from eigensieve.reading.layout import Layout
+from eigensieve.reading.limits import check_size
 from eigensieve.reading.parquet import parquet_pieces
-from eigensieve.reading.read import raw_from
-from eigensieve.reading.unpacking import unpacked
-from eigensieve.reading.workbook import is_workbook
+from eigensieve.reading.parts import PARQUET, Part, find_parts
+from eigensieve.reading.workbook import WORKBOOK, read_sheet
 
 PIECE_BYTES = 2**23
 _LONGEST_QUOTE = 2**20  # an odd quotation mark further back than this is a stray one, such as in 5" disk
 
 
-def read_pieces(path: Path, hints: Hints) -> Iterator[RawTable]:
-    """A small file, or a workbook, is one piece. The first piece settles the separator and the header."""
-    with unpacked(path.expanduser()) as stream:
-        head = stream.read(2 * PIECE_BYTES)
-        if head.startswith(b"PAR1\x15"):
-            yield from parquet_pieces(
-                stream if path.is_file() else io.BytesIO(head + stream.read()), str(path), PIECE_BYTES // 8
-            )
-        elif len(head) < 2 * PIECE_BYTES or is_workbook(head):
-            yield raw_from(head + stream.read(), str(path), hints)
-        else:
-            blocks = chain([head], iter(partial(stream.read, PIECE_BYTES), b""))
-            yield from _text_pieces(_whole_lines(_in_bytes_of_ascii(blocks, head, path)), str(path), hints)
+def read_pieces(
+    path: PathLike, hints: Hints, known: Known = NOTHING_KNOWN, *, whole: bool = False, share: slice = slice(None)
+) -> Iterator[RawTable]:
+    """Of a `share` of the path's files. One without rows is passed over, unless all are so."""
+    parts, empty = find_parts(path), []
+    for part in parts[share]:
+        try:
+            for raw in _pieces(part, hints, known, whole):
+                shared = {name: cell for name, cell in part.partition.items() if name not in raw.names}
+                columns = [
+                    pa.repeat(pa.scalar(cell, pa.large_string()), len(raw.columns[0])) for cell in shared.values()
+                ]
+                yield replace(raw, names=[*raw.names, *shared], columns=[*raw.columns, *columns])
+        except NoRows as error:
+            empty.append(error)
+    if len(empty) == len(parts):
+        raise empty[0]
 
 
-def _text_pieces(contents: Iterator[tuple[bytes, bool]], name: str, hints: Hints) -> Iterator[RawTable]:
-    first, lines = None, 0
-    for content, last in contents:
-        source = f"{name} (counting from its line {lines + 1:,})" if lines else name
-        notices: list[str] = []
+def _pieces(part: Part, hints: Hints, known: Known, whole: bool) -> Iterator[RawTable]:
+    """The first piece of a text settles its separator and header."""
+    name, rest, first, lines = str(part.path), part.blocks(PIECE_BYTES), None, 0
+    blocks, notices = chain([head := next(rest, b"")], rest), list[str]()
+    if head.startswith(PARQUET):
+        stored = part.path if part.is_parquet() else pa.BufferReader(_joined(blocks, name))
+        yield from parquet_pieces(stored, name, None if whole else PIECE_BYTES // 8)
+        return
+    if head.startswith(WORKBOOK):
+        yield Layout(name, known, notices).table(read_sheet(_joined(blocks, name), name, hints.sheet, notices), hints)
+        return
+    for content, last in [(_joined(blocks, name), True)] if whole else _whole_lines(_in_utf8(blocks, head, name)):
+        source, notices = f"{name} (counting from its line {lines + 1:,})" if lines else name, []
         text = decode(content, source, hints.encoding, notices)
         grid, separator = split_text(text, source, first.separator if first else hints.separator_character, notices)
-        if first is None:
-            first = replace(find_table(grid, source, hints.header, notices, ends=last), separator=separator)
-            yield first
-        elif (grid.reaches > 0).any():
-            yield continue_table(grid, first, source, notices, ends=last)
-        lines += content.count(b"\n") or content.count(b"\r")
+        with suppress(NoRows) if first else nullcontext():  # a later piece may be all notes
+            yield (piece := Layout(source, known, notices, first, last).table(grid, hints, separator))
+            first = first or piece
+        lines += 0 if last else content.count(b"\n") or content.count(b"\r")
 
 
-def _in_bytes_of_ascii(blocks: Iterator[bytes], head: bytes, path: Path) -> Iterator[bytes]:
+def _joined(blocks: Iterator[bytes], source: str) -> bytes:
+    held, size = [], 0
+    for block in blocks:
+        check_size(source, unpacked=(size := size + len(block)))
+        held.append(block)
+    return b"".join(held)
+
+
+def _in_utf8(blocks: Iterator[bytes], head: bytes, source: str) -> Iterator[bytes]:
     """UTF-16 and UTF-32 become UTF-8, so that a line's end is one byte."""
+    form = encoding_of(head) or ""
     try:
-        yield from blocks if (form := unicode_form(head)) is None else map(str.encode, codecs.iterdecode(blocks, form))
+        yield from map(str.encode, codecs.iterdecode(blocks, form)) if form[:6] in ("utf-16", "utf-32") else blocks
     except UnicodeDecodeError as error:
-        raise InputError(f"{path} is not valid {error.encoding} throughout. Save it as UTF-8.") from error
+        raise InputError(f"{source} is not valid {error.encoding} throughout. Save it as UTF-8.") from error
 
 
 def _whole_lines(blocks: Iterator[bytes]) -> Iterator[tuple[bytes, bool]]:

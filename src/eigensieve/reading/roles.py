@@ -9,8 +9,8 @@ import pandas as pd
 from pandas.api.types import is_bool_dtype, is_string_dtype
 
 from eigensieve.reading.cells import as_numbers, count_spellings, holds, is_blank, is_categorical
-from eigensieve.reading.columns import absent_columns, name_words
-from eigensieve.reading.origin import source_of
+from eigensieve.reading.columns import find_names, name_words
+from eigensieve.reading.frames import source_of
 from eigensieve.reading.spellings import listed
 
 Task = Literal["regression", "classification"]
@@ -25,12 +25,12 @@ _WITH_A_UNIT = re.compile(r"-?\d[\d.,]* ?[^\d\s.,+-][^\d\s]{0,5}")
 
 def usable_columns(table: pd.DataFrame, trusted_names: Sequence[str] | None) -> tuple[tuple[int, ...], list[str]]:
     """The positions of the training columns to keep, and notices about the others."""
-    lacking = set() if trusted_names is None else absent_columns(trusted_names, list(map(str, table.columns)))
+    shared = find_names(trusted_names or (), list(map(str, table.columns)))
     kept, notices, empty = [], [], []
     for position, (name, column) in enumerate(table.items()):
         if is_blank(column):
             empty.append(name)
-        elif str(name) in lacking and column.nunique() == 1:
+        elif trusted_names is not None and str(name) not in shared and column.nunique() == 1:
             notices.append(f"Column {name!r} was left out: it has one value, and the trusted rows lack it.")
         elif reason := _reason_to_leave_out(name, column):
             notices.append(f"Column {name!r} was left out: {reason}.")

@@ -1,71 +1,98 @@
-"""A command's file, from which it picks features and labels by what the user calls them."""
+"""A file, from which columns are picked by what the user calls them; and several files as one table."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import Any
 
 import pandas as pd
+import pyarrow as pa
 
 from eigensieve.errors import InputError
-from eigensieve.files import PathLike
-from eigensieve.reading.columns import find_column, match_columns, require_column
+from eigensieve.reading.columns import find_column, find_names, match_columns
+from eigensieve.reading.frames import Origin, notices_of, origin_of, remember, source_of
 from eigensieve.reading.grid import RawTable
-from eigensieve.reading.hints import Hints
-from eigensieve.reading.read import read_raw
-from eigensieve.reading.typist import Conventions, Typist
+from eigensieve.reading.hints import Hints, Known, Reading
+from eigensieve.reading.parsing import only
+from eigensieve.reading.typist import Typist
 
 
 class TableFile(Typist):
-    @classmethod
-    def open(
-        cls, path: PathLike, hints: Hints, layout: Sequence[str] | None = None, target: str | None = None
-    ) -> "TableFile":
-        """`layout` is the training file's columns, which name this file's if one of the two has no header."""
-        return cls(read_raw(path, hints), hints).named_like(layout, target, hints)
+    def __init__(self, raw: RawTable, hints: Hints, known: Known) -> None:
+        raw = _named_like(raw, known) if known.columns else raw
+        fitted = {place: known.readings[name] for name, place in find_names(raw.names, list(known.readings)).items()}
+        super().__init__(raw, hints, fitted)
+        self._categorical = {find_column(raw.names, name) for name in hints.categorical}
 
-    def named_like(
-        self, layout: Sequence[str] | None, target: str | None, hints: Hints, earlier: Conventions | None = None
-    ) -> "TableFile":
-        return TableFile(self.raw if layout is None else _named_like(self.raw, layout, target), hints, earlier)
+    def named(self, names: Sequence[str]) -> dict[str, int]:
+        return dict(zip(names, match_columns(self.raw.names, names, self.raw.source), strict=True))
 
-    def position(self, name: str) -> int:
-        """By name or, failing that, by position."""
-        return require_column(self.raw.names, name, self.raw.source)
+    def table(self, names: Sequence[str], *, as_text: bool = False, keep_cells: bool = False) -> pd.DataFrame:
+        """`keep_cells` lets a model read the cells again, in its own way."""
+        columns, readings, guessed, hints = {}, {}, {}, self.hints
+        for name, position in self.named(names).items():
+            chosen, cells = position in self._categorical, self.raw.columns[position]
+            column = self.text(position) if as_text or chosen else self.column(position)
+            columns[name], readings[name] = column.astype("category") if chosen else column, self.reading(position)
+            if keep_cells and isinstance(cells, pa.Array):
+                if self.shows_plain_decimals(position):  # only what they say of the other columns is worth keeping
+                    hints = replace(hints, decimal=hints.decimal or ".")
+                else:
+                    guessed[name] = columns[name], cells
+        table = pd.DataFrame(columns, index=pd.RangeIndex(len(self.raw.columns[0])))
+        return remember(table, self.raw.source, self.notices, Origin(tuple(self.raw.names), readings, hints, guessed))
 
-    def positions(self, names: Sequence[str]) -> list[int]:
-        """Like `position`, and an entry may list several with commas."""
-        whole = [[name] if find_column(self.raw.names, name) is not None else name.split(",") for name in names]
-        return [self.position(name.strip()) for entry in whole for name in entry]
-
-    def named(self, name: str) -> int:
-        return match_columns(self.raw.names, [name], self.raw.source)[0]
-
-    def features(
-        self, names: Sequence[str], text: Collection[str] = (), verbatim: Collection[str] = ()
-    ) -> pd.DataFrame:
-        """The named columns, typed by their contents unless they are known to hold categories."""
-        positions = match_columns(self.raw.names, names, self.raw.source)
-        readers = dict.fromkeys(text, self.text) | dict.fromkeys(verbatim, self.verbatim)
-        columns = zip(names, positions, strict=True)
-        return self.table({name: readers.get(name, self.inferred)(position) for name, position in columns})
-
-    def labels(self, position: int, *, classes: bool) -> pd.Series:
+    def labels(self, name: str, *, classes: bool) -> pd.Series:
         """Classes stay text wherever a type would change their spelling, as it would that of +1, 01 or TRUE."""
-        labels = _typed_if_lossless(self.text(position)) if classes else self.inferred(position)
-        return self.table({self.raw.names[position]: labels}).iloc[:, 0]
+        table = self.table([name], as_text=classes)
+        table[name] = _typed_if_lossless(table[name]) if classes else table[name]
+        return table[name]
 
 
-def _named_like(raw: RawTable, layout: Sequence[str], target: str | None) -> RawTable:
-    numbered = list(layout) == [f"column_{place + 1}" for place in range(len(layout))]
-    if raw.named and not (numbered and not set(layout) & set(raw.names)):
+def read_alike(
+    raws: Sequence[RawTable], hints: Hints, known: Known, names: Sequence[str], of_all: Callable[[Any], Any] = list
+) -> list[TableFile]:
+    """The parts of a table, with one reading of each column, as a column of codes may be all numbers in one of them.
+
+    `of_all` adds the other processes' surveys of their parts.
+    """
+    files = (TableFile(raw, hints, known) for raw in raws)
+    surveys = of_all({name: file.survey(place) for name, place in file.named(names).items()} for file in files)
+    shown = {name: set(filter(None, (survey[name] for survey in surveys))) for name in names}
+    known = replace(known, readings={name: _merged(readings) for name, readings in shown.items() if readings})
+    return [TableFile(raw, hints, known) for raw in raws]
+
+
+def stacked(parts: Sequence[Any]) -> Any:
+    """The tables, or the labels, of several files as one."""
+    if len(parts) == 1:
+        return parts[0]
+    joined = pd.concat(parts, ignore_index=True)
+    if isinstance(joined, pd.DataFrame):  # categories that differ between the parts would turn into plain values
+        joined = joined.astype(dict.fromkeys(parts[0].select_dtypes("category"), "category"))
+    source = f"{source_of(parts[0], '')} with the {len(parts) - 1:,} parts after it"
+    notices = [notice for part in parts for notice in notices_of(part)]
+    return remember(joined.infer_objects(), source, notices, origin_of(parts[0]))
+
+
+def _merged(readings: set[Reading]) -> Reading:
+    if texts := [set(reading.missing) for reading in readings if reading.holds == "text"]:
+        return Reading("text", missing=tuple(sorted(set.intersection(*texts))))
+    conventions = {reading.convention for reading in readings if reading.convention}
+    return Reading("dates" if all(reading.holds == "dates" for reading in readings) else "numbers", only(conventions))
+
+
+def _named_like(raw: RawTable, known: Known) -> RawTable:
+    """The training file's columns name this file's, if one of the two has no header."""
+    numbered = list(known.columns) == [f"column_{place + 1}" for place in range(len(known.columns))]
+    if raw.named and not (numbered and not set(known.columns) & set(raw.names)):
         return raw
-    for names in (list(layout), [name for name in layout if name != target]):
-        if len(names) == len(raw.names):
-            notice = f"{raw.source}: its columns were matched to the training file's by position, for want of a header."
-            return replace(raw, names=names, notices=[*raw.notices, notice])
-    raise InputError(
-        f"{raw.source} has {len(raw.names)} columns and the training file has {len(layout)}. One of them has no "
-        "header, so they can be matched only by position. Give both a header, or the same columns."
-    )
+    if (names := known.names_for(len(raw.names))) is None:
+        raise InputError(
+            f"{raw.source} has {len(raw.names)} columns and the training file has {len(known.columns)}. One of them "
+            "has no header, so they can be matched only by position. Give both a header, or the same columns."
+        )
+    notice = f"{raw.source}: its columns were matched to the training file's by position, for want of a header."
+    return replace(raw, names=names, named=True, notices=[*raw.notices, notice])
 
 
 def _typed_if_lossless(labels: pd.Series) -> pd.Series:

@@ -1,9 +1,10 @@
-"""Giving a file's columns their types, and noting what had to be guessed."""
+"""Giving columns their types: as a fit settled them, or else by their cells, noting what had to be guessed."""
 
 import re
 from collections import defaultdict
-from collections.abc import Mapping
-from functools import partial
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+from functools import cached_property, partial
 
 import numpy as np
 import pandas as pd
@@ -11,215 +12,186 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from eigensieve.errors import InputError
-from eigensieve.reading.columns import find_column, name_words
-from eigensieve.reading.dates import MICROSECONDS_A_DAY
+from eigensieve.reading.cells import has_a_type, holds, is_blank, without_codes
+from eigensieve.reading.columns import name_words
+from eigensieve.reading.dates import as_times, numbered_dates
 from eigensieve.reading.grid import RawTable
-from eigensieve.reading.hints import Hints
-from eigensieve.reading.numerals import CURRENCY
-from eigensieve.reading.origin import remember
-from eigensieve.reading.parsing import Kind, Parsed, describe_mixture, parse, without
-from eigensieve.reading.spellings import GAPS, MISSING, SPREADSHEET_ERRORS, TRUTHS, listed
+from eigensieve.reading.hints import Hints, Reading
+from eigensieve.reading.parsing import CONVENTIONS, Mask, Parsed, describe_mixture, only, parse, without
+from eigensieve.reading.spellings import GAPS, MISSING, SPREADSHEET_ERRORS, listed
 
-_CONVENTIONS = {".": 0, ",": 1, "day-first": 0, "month-first": 1, None: None}
 _DATE_WORDS = {"date", "datum", "fecha", "datetime", "timestamp"}
-_SERIAL_OF_1970, _SERIALS = 25569, (15_000, 75_000)  # spreadsheets count days from 1900; these span 1941 to 2105
-_EMPTY = pa.array([""], pa.large_string())
+_LIKELY_DATES = ((15_000, 75_000), (1900_00_00, 2200_00_00))  # a spreadsheet's 1941 to 2105, and such as 20240131
 _REGION_CODE = re.compile("[A-Z]{2}")
-
-Conventions = dict[tuple[int, Kind], int]
-"""The convention that each column has been read under so far, for a file that comes in pieces."""
 
 
 class Typist:
     """Each method gives one column, so a column that is never asked for can cause no error."""
 
-    def __init__(self, raw: RawTable, hints: Hints, earlier: Conventions | None = None) -> None:
-        self._earlier = {} if earlier is None else earlier
-        self.raw, self._hints = raw, hints
-        self._missing = pa.array([text.strip() for text in hints.missing], pa.large_string())
-        self._categorical = {find_column(raw.names, name) for name in hints.categorical}
-        self._guesses: dict[str, list[str]] = defaultdict(list)
+    def __init__(self, raw: RawTable, hints: Hints, fitted: Mapping[int, Reading]) -> None:
+        self.raw, self.hints, self._fitted = raw, hints, fitted
+        self.conventions: dict[int, str] = {}  # those relied on so far, which a file's next piece takes over
+        self._readings: dict[int, Reading] = {}
+        self._parses: dict[int, Parsed] = {}
+        self._guesses: dict[str, dict[str, None]] = defaultdict(dict)
         self._notices = list(raw.notices)
-        self._shown: dict[Kind, set[int]] = {}
-
-    def table(self, columns: Mapping[str, pd.Series]) -> pd.DataFrame:
-        table = pd.DataFrame(columns, index=pd.RangeIndex(len(self.raw.columns[0])))
-        remember(table, self.raw.source, self.notices, self.raw.names)
-        return table
 
     @property
     def notices(self) -> list[str]:
-        guesses = [f"{self.raw.source}: {guess} in {listed(names)}." for guess, names in self._guesses.items()]
+        guesses = [f"{self.raw.source}: {guess} in {listed(list(names))}." for guess, names in self._guesses.items()]
         return list(dict.fromkeys(self._notices + guesses))
 
-    def inferred(self, position: int) -> pd.Series:
-        """Numbers, dates, times or booleans if the column holds those, and otherwise text."""
-        if position in self._categorical or not self._is_text(position):
-            return self.text(position)
-        parsed = parse(self._texts(position))
-        if parsed.verdict == "mixed":
-            first_word = int(parsed.words.argmax())
-            self._notices.append(describe_mixture(self.raw.source, self.raw.names[position], parsed, first_word))
-        if parsed.verdict in ("mixed", "text") or _is_better_as_text(parsed):
-            return self.text(position)
-        values = parsed.settle(self._settled(position, parsed), partial(self.raw.locate, position=position))
-        self._note_guesses(position, parsed, values)
-        if parsed.kind == "number" and (dates := self._numbered_dates(position, values)) is not None:
-            return dates
-        return _series(parsed, values)
-
-    def text(self, position: int) -> pd.Series:
-        """Categories, with the usual spellings of missing as missing."""
-        if not self._is_text(position):
-            series = self._stored(position).to_pandas()
-        else:
-            texts = self._texts(position)
-            series = without(texts, pa.array(sorted(self._absent(position, texts)), pa.large_string())).to_pandas()
-        return series.astype("category") if position in self._categorical else series
-
-    def verbatim(self, position: int) -> pd.Series:
-        """The cells as written, so that none depends on the others."""
-        if not self._is_text(position):
-            return self._stored(position).to_pandas(integer_object_nulls=True)
-        return self._texts(position).to_pandas()
-
-    def _is_text(self, position: int) -> bool:
-        return pa.types.is_large_string(self.raw.columns[position].type)
-
-    def _stored(self, position: int) -> pa.Array:
-        """The column as the file has it, without the user's codes for missing."""
-        column = self.raw.columns[position]
-        if not self._hints.missing:
-            return column
-        return column.take(
-            pa.array(np.arange(len(column)), mask=_is_code(column.cast(pa.large_string()), self._missing))
+    def reading(self, position: int) -> Reading:
+        """How a column has been read. Where it needed no convention, a later file is likely to have this file's."""
+        if (reading := self._readings[position]).holds == "text":
+            return reading
+        dates = reading.holds == "dates"
+        settled = (
+            self.conventions.get(position, self.hints.dates if dates else self.hints.decimal) or reading.convention
+        )
+        return replace(
+            reading, convention=settled or only(self._shown[0] & {*CONVENTIONS["date" if dates else "number"]})
         )
 
-    def _texts(self, position: int) -> pa.Array:
-        return without(self._stored(position), _EMPTY)
+    def survey(self, position: int) -> Reading | None:
+        """What the column shows of itself, unless it is blank."""
+        if isinstance(column := self.raw.columns[position], pd.Series):
+            return None if is_blank(column) else Reading(holds(column) if has_a_type(column) else "text")
+        if (parsed := self._parsed(position)).verdict == "mixed":
+            first_word = int(parsed.words.argmax())
+            self._notices.append(describe_mixture(self.raw.source, self.raw.names[position], parsed, first_word))
+        if parsed.verdict in ("mixed", "text") or parsed.is_better_as_text():
+            return Reading("text", missing=self._absent(position))
+        dated = parsed.kind == "date" or _are_numbered_dates(self.raw.names[position], parsed)
+        return Reading("dates" if dated else "numbers", only(parsed.conventions)) if parsed.values.any() else None
 
-    def _absent(self, position: int, texts: pa.Array) -> frozenset[str]:
-        distinct = set(texts.drop_null().unique().to_pylist())
-        others = distinct - MISSING
-        if "NA" in distinct and len(others) > 1 and all(map(_REGION_CODE.fullmatch, others)):
-            self._guess("took NA as a code like the others, not as missing,", position)
-            return MISSING - {"NA"}
-        if (
-            distinct & GAPS
-            and others - GAPS
-            and (parsed := parse(texts)).verdict == "values"
-            and parsed.kind != "truth"
-        ):
-            return MISSING | GAPS
-        return MISSING | SPREADSHEET_ERRORS
+    def column(self, position: int) -> pd.Series:
+        """Numbers, dates, durations, booleans or text. The fit itself refuses another type than it had."""
+        fitted = self._fitted.get(position) or self.survey(position) or Reading("numbers")
+        if fitted.holds == "text":
+            return self.text(position, fitted)
+        column, unit = self.raw.columns[position], fitted.unit
+        if not isinstance(column, pd.Series):
+            column, unit = self._settled(position, fitted)
+        if column.dtype.kind in "mif" and column.count():
+            unit = "duration" if column.dtype.kind == "m" else "" if unit in (None, "duration") else unit
+            if fitted.unit is not None and (unit == "duration") != (fitted.unit == "duration"):
+                wanted = "a number" if unit == "duration" else "a duration such as 1:30:00"
+                self._refuse(position, column.notna().to_numpy(), f"is not {wanted}, as in the training rows.")
+        missing = self._missing(position)
+        self._readings[position] = replace(fitted, missing=missing, unit=unit if fitted.unit is None else fitted.unit)
+        column = without_codes(column, missing, comma=fitted.convention == ",")
+        if fitted.holds != "dates" or column.dtype.kind not in "iuf" or not _names_dates(self.raw.names[position]):
+            return column
+        dates = numbered_dates(column.to_numpy(float, na_value=np.nan))
+        self._refuse(position, np.isnan(dates) & column.notna().to_numpy(), "is not a date. Write it as 2024-01-31.")
+        self._guess("read numbers such as 45322 or 20240131 as dates", position, column.count() > 0)
+        return as_times(dates, "datetime64[us]")
 
-    def _settled(self, position: int, parsed: Parsed) -> int | None:
-        """The column's convention, which must be that of the file's earlier pieces."""
-        key, shown = (position, parsed.kind), parsed.conventions
-        convention = min(shown) if len(shown) == 1 else self._earlier.get(key)
-        if convention is None and (convention := self._convention(parsed)) is None:
-            return None
-        if self._earlier.setdefault(key, convention) != convention:
+    def text(self, position: int, fitted: Reading | None = None) -> pd.Series:
+        """Categories, without the fit's spellings of missing, or else the usual ones."""
+        fitted = fitted or self._fitted.get(position)
+        usual = fitted.missing if fitted is not None and fitted.holds == "text" else self._absent(position)
+        self._readings[position] = Reading("text", missing=tuple(sorted({*usual, *self._missing(position)})))
+        return self.as_written(position, self._readings[position].missing)
+
+    def as_written(self, position: int, missing: Collection[str] = ()) -> pd.Series:
+        column = self.raw.columns[position]
+        return without_codes(column, missing) if isinstance(column, pd.Series) else without(column, missing).to_pandas()
+
+    def shows_plain_decimals(self, position: int) -> bool:
+        """Whether nobody could read the column in another way."""
+        parsed = self._parsed(position)
+        return parsed.plain and parsed.conventions == {"."} and not parsed.texts.null_count
+
+    def _missing(self, position: int) -> tuple[str, ...]:
+        fitted = self._fitted[position].missing if position in self._fitted else ()
+        return tuple(dict.fromkeys([*fitted, *map(str.strip, self.hints.missing)]))
+
+    def _parsed(self, position: int) -> Parsed:
+        if position not in self._parses:
+            self._parses[position] = parse(without(self.raw.columns[position], self._missing(position)))
+        return self._parses[position]
+
+    def _absent(self, position: int) -> tuple[str, ...]:
+        """Which of the usual spellings of missing mean that, in a column of categories."""
+        if isinstance(column := self.raw.columns[position], pd.Series):
+            return ()
+        distinct = set(without(column.unique(), self._missing(position)).drop_null().to_pylist())
+        others, absent, parsed = distinct - MISSING, MISSING | SPREADSHEET_ERRORS, self._parsed(position)
+        coded = "NA" in distinct and len(others) > 1 and all(map(_REGION_CODE.fullmatch, others))
+        self._guess("took NA as a code like the others, not as missing,", position, coded)
+        among_values = others - GAPS and parsed.verdict == "values" and parsed.kind != "truth"
+        return tuple(sorted(absent - {"NA"} if coded else absent | GAPS if among_values else absent))
+
+    def _settled(self, position: int, fitted: Reading) -> tuple[pd.Series, str | None]:
+        """The values of a column of text, and their unit."""
+        parsed = self._parsed(position)
+        if (parsed.words.any() and not parsed.values.any()) or (parsed.kind == "truth" and parsed.is_better_as_text()):
+            return parsed.texts.to_pandas(), None
+        convention = self._convention(position, parsed, fitted)
+        if convention is not None and self.conventions.setdefault(position, convention) != convention:
             raise InputError(
                 f"{self.raw.source}, column {self.raw.names[position]!r}: these rows write their {parsed.kind}s in "
                 "another way than the rows before them. Write them all in one way, or pass --decimal or --dates."
             )
-        return convention
+        values = parsed.settle(convention, partial(self.raw.locate, position=position))
+        for guess in parsed.guesses(values):
+            self._guess(guess, position)
+        gaps = self.raw.columns[position].filter(parsed.texts.is_null()).unique().to_pylist()
+        self._guess("took spreadsheet errors such as #DIV/0! as missing", position, bool(SPREADSHEET_ERRORS & {*gaps}))
+        unit, bare = parsed.sign, np.abs(values) > 1  # a smaller number among percentages is a fraction
+        if "%" in (unit, fitted.unit):
+            bare &= ~pc.match_substring(parsed.texts, "%").fill_null(False).to_numpy(zero_copy_only=False)
+            self._refuse(position, bare & (fitted.unit == "%"), "lacks the training rows' %. Write 20% or 0.2, not 20.")
+        changed = fitted.unit not in (None, unit) and bool(unit or fitted.unit == "%") and bool(parsed.values.any())
+        self._guess(
+            f"found {unit or 'no unit'} where the training rows had {fitted.unit or 'none'},", position, changed
+        )
+        return parsed.series(values), "" if unit == "%" and bare.any() else unit
 
-    def _convention(self, parsed: Parsed) -> int | None:
-        """For cells that read both ways in a column that does not say which."""
-        if len(parsed.conventions) == 1 or not parsed.ambiguous.any():
-            return None
-        if (said := _CONVENTIONS[self._hints.dates if parsed.kind == "date" else self._hints.decimal]) is not None:
-            return said
-        if shown := self._conventions_in_file(parsed.kind):
-            return min(shown) if len(shown) == 1 else None
+    def _convention(self, position: int, parsed: Parsed, fitted: Reading) -> str | None:
+        """What the column itself shows; then a flag; then the fit, unless the file contradicts it; then the file."""
+        if (own := only(parsed.conventions)) or not parsed.ambiguous.any():
+            return own
+        options, (shown, against) = set(CONVENTIONS[parsed.kind]), self._shown
+        by_fit = None if against & options else fitted.convention
+        for given in (self.conventions.get(position), self.hints.decimal, self.hints.dates, by_fit):
+            if given in options:
+                return given
         # Semicolons are the mark of a country where the point groups thousands.
-        return 0 if self.raw.separator != ";" and parsed.reads_as_written_by_a_program() else None
+        at_face_value = self.raw.separator != ";" and parsed.reads_as_written_by_a_program()
+        return only(shown & options) if shown & options else "." if at_face_value else None
 
-    def _conventions_in_file(self, kind: Kind) -> set[int]:
-        if kind not in self._shown:
-            columns = (parse(self._texts(place)) for place in range(len(self.raw.names)) if self._is_text(place))
-            shown = (each.conventions for each in columns if each.kind == kind and each.verdict == "values")
-            self._shown[kind] = set().union(*shown)
-        return self._shown[kind]
+    @cached_property
+    def _shown(self) -> tuple[set[str], set[str]]:
+        """The conventions that any column shows, and those of them that are against the fit."""
+        shown, against = set(), set()
+        for position, column in enumerate(self.raw.columns):
+            fitted = self._fitted.get(position, Reading("numbers"))
+            if isinstance(column, pa.Array) and fitted.holds != "text" and self._parsed(position).verdict == "values":
+                shown |= (own := self._parsed(position).conventions)
+                against |= own - {fitted.convention} if fitted.convention else set()
+        return shown, against
 
-    def _note_guesses(self, position: int, parsed: Parsed, values: np.ndarray) -> None:
-        first, second = ((parsed.readings[:, index] != values) & parsed.values for index in (0, 1))
-        if parsed.kind == "date" and (first.any() or second.any()):
-            if first.any() and second.any():
-                raise InputError(
-                    f"{self.raw.locate(int(first.argmax()), position)} has the month first, but row "
-                    f"{second.argmax() + 1} has the day first. Write every date in one way, best as 2024-01-31."
-                )
-            self._guess(f"read dates with the {'month' if first.any() else 'day'} first", position)
-        if parsed.kind == "number":
-            commas = _any_match(parsed.texts, ",")
-            if first.any() and commas:
-                self._guess("read the comma as the decimal mark", position)
-            elif first.any() or commas:
-                self._guess(f"read the {'comma' if commas else 'point'} as a thousands mark", position)
-            if _any_match(parsed.texts, "%"):
-                self._guess("read percentages as fractions of 1", position)
-            if _any_match(parsed.texts, CURRENCY):
-                self._guess("dropped currency signs, converting nothing,", position)
-        if parsed.texts.null_count and _any_match(self.raw.columns[position], r"^#[A-Z/0]+[!?]$"):
-            self._guess("took spreadsheet errors such as #DIV/0! as missing", position)
+    def _refuse(self, position: int, wrong: Mask, problem: str) -> None:
+        if wrong.any():
+            cell = self.as_written(position).iloc[row := int(wrong.argmax())]
+            raise InputError(f"{self.raw.locate(row, position)}: {str(cell)!r} {problem}")
 
-    def _numbered_dates(self, position: int, values: np.ndarray) -> pd.Series | None:
-        """Dates that lost their format, in a column whose name says that they are dates."""
-        present = values[~np.isnan(values)]
-        if not len(present) or not _DATE_WORDS.intersection(name_words(self.raw.names[position])):
-            return None
-        if _SERIALS[0] < present.min() and present.max() < _SERIALS[1]:
-            self._guess("read numbers as a spreadsheet's dates", position)
-            return _times(((values - _SERIAL_OF_1970) * MICROSECONDS_A_DAY).round(-3), "datetime64[us]")
-        if present.min() > 1900_00_00 and present.max() < 2200_00_00:
-            dates = pd.to_datetime(pd.Series(values).map("{:.0f}".format), format="%Y%m%d", errors="coerce")
-            if dates.count() == len(present):
-                self._guess("read numbers such as 20240131 as dates", position)
-                return dates.astype("datetime64[us]")
-        return None
-
-    def _guess(self, guess: str, position: int) -> None:
-        if self.raw.names[position] not in self._guesses[guess][-1:]:
-            self._guesses[guess].append(self.raw.names[position])
+    def _guess(self, guess: str, position: int, made: bool = True) -> None:
+        if made:
+            self._guesses[guess][self.raw.names[position]] = None
 
 
-def _is_code(texts: pa.Array, codes: pa.Array) -> np.ndarray:
-    """A code such as -9 is the same when it is written -9.0."""
-    whole = pc.replace_substring_regex(texts, r"^(-?\d+)[.,]0{1,2}$", r"\1")
-    return pc.or_(pc.is_in(texts, codes), pc.is_in(whole, codes)).to_numpy(zero_copy_only=False)
+def _names_dates(name: object) -> bool:
+    return not _DATE_WORDS.isdisjoint(name_words(str(name)))
 
 
-def _is_better_as_text(parsed: Parsed) -> bool:
-    """Whether a type would lose how the cells are spelled: yes and no, or codes such as 007."""
-    if parsed.kind == "truth":
-        return _any_match(parsed.texts, f"(?i)^({'|'.join(word for word in TRUTHS if word not in ('true', 'false'))})$")
-    return parsed.kind == "number" and _any_match(parsed.texts, r"^(0\d+|\d{19,})$") and _all_digits(parsed.texts)
-
-
-def _series(parsed: Parsed, values: np.ndarray) -> pd.Series:
-    complete = not parsed.texts.null_count
-    if parsed.kind == "truth":
-        return pd.Series(values).astype(bool if complete else "boolean")
-    if parsed.kind != "number":
-        return _times(values, "datetime64[us]" if parsed.kind == "date" else "timedelta64[us]")
-    if not np.isnan(values).all() and np.nanmax(np.abs(values)) >= 2**53 and _all_digits(parsed.texts):
-        return pd.Series(pd.array(parsed.texts.cast(pa.int64()).to_pylist(), dtype="int64" if complete else "Int64"))
-    whole = complete and (np.abs(values) < 2**53).all() and (values % 1 == 0).all()
-    written_as_decimals = whole and _any_match(parsed.texts, r"[.,]0{1,2}$")
-    return pd.Series(values.astype(np.int64) if whole and not written_as_decimals else values)
-
-
-def _times(microseconds: np.ndarray, dtype: str) -> pd.Series:
-    missing = np.isnan(microseconds)
-    return pd.Series(np.where(missing, 0, microseconds).astype(np.int64).astype(dtype)).mask(missing)
-
-
-def _any_match(texts: pa.Array, pattern: str) -> bool:
-    return bool(pc.any(pc.match_substring_regex(texts, pattern)).as_py())
-
-
-def _all_digits(texts: pa.Array) -> bool:
-    return bool(pc.all(pc.ascii_is_decimal(texts)).as_py())
+def _are_numbered_dates(name: str, parsed: Parsed) -> bool:
+    """A name such as sales_to_date speaks of a sum."""
+    if parsed.kind != "number" or not _names_dates(name) or name_words(name)[1:][-2:] == ["to", "date"]:
+        return False
+    numbers = np.fmax(*parsed.readings[parsed.values].T)
+    likely = any(((low < numbers) & (numbers < high)).all() for low, high in _LIKELY_DATES)
+    return likely and not np.isnan(numbered_dates(numbers)).any()

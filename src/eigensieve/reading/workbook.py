@@ -5,55 +5,63 @@ import io
 import re
 import zipfile
 import zlib
+from typing import Any
 
-from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
+from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
 from eigensieve.errors import InputError
 from eigensieve.reading.grid import Grid
-from eigensieve.reading.limits import MOST_CELLS, check_bytes, check_shape
+from eigensieve.reading.limits import MOST_EMPTY_CELLS, check_size
 from eigensieve.reading.numerals import MAYBE_THOUSANDS
 from eigensieve.reading.spellings import folded, listed
 
-_ZIP, _OLD_EXCEL = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
-_DECLARED_CORNER = re.compile(rb'<dimension ref="(?:\w+:)?([A-Z]+)(\d+)"')
-_FILLED_CELL = re.compile(rb'<c r="([A-Z]+)(\d+)"[^>/]*>')
+WORKBOOK = _ZIP, _OLD_EXCEL = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
+_FILLED_CELL = re.compile(rb'<(?:\w+:)?c [^>]*?\br="([A-Z]+)(\d+)"[^>/]*>')
 _LOOKS_GROUPED = re.compile(MAYBE_THOUSANDS)
-
-
-def is_workbook(content: bytes) -> bool:
-    return content.startswith((_ZIP, _OLD_EXCEL))
 
 
 def read_sheet(content: bytes, source: str, name: str | None, notices: list[str]) -> Grid:
     try:
         if content.startswith(_ZIP):
-            _check_size(zipfile.ZipFile(io.BytesIO(content)), source)
+            _check_span(zipfile.ZipFile(io.BytesIO(content)), source)
         with CalamineWorkbook.from_filelike(io.BytesIO(content)) as book:
-            sheet = book.get_sheet_by_name(_choose_sheet(book, source, name, notices))
-            rows = sheet.to_python(skip_empty_area=False)
+            rows = _unmerged(book.get_sheet_by_name(_choose_sheet(book, source, name, notices)))
     except (CalamineError, zipfile.BadZipFile, zlib.error) as error:
         raise InputError(
             f"{source} is an archive, or a workbook that is damaged or has a password ({error}). Unpack it, or save "
             "it again without a password."
         ) from error
-    return Grid.from_rows(enumerate(([_text(cell) for cell in row] for row in rows), 1), source)
+    used = [position for position, column in enumerate(zip(*rows, strict=True)) if column.count("") < len(column)]
+    margin = min(used, default=0)
+    return Grid.from_rows(enumerate(([_text(cell) for cell in row[margin:]] for row in rows or [[]]), 1), source)
 
 
-def _check_size(archive: zipfile.ZipFile, source: str) -> None:
+def _unmerged(sheet: CalamineSheet) -> list[list[Any]]:
+    """A merged cell gives its value to each of its rows. Among values it fills its columns too; a title does not."""
+    rows: list[list[Any]] = sheet.to_python(skip_empty_area=False)
+    for (top, left), (bottom, right) in sheet.merged_cell_ranges or ():
+        for row in rows[top : bottom + 1]:
+            among_values = not all(isinstance(cell, str) for cell in row[:left] + row[right + 1 :])
+            for position in range(left, min(right + 1 if among_values else left + 1, len(row))):
+                row[position] = rows[top][left]
+    return rows
+
+
+def _check_span(archive: zipfile.ZipFile, source: str) -> None:
     """A sheet is loaded as a full rectangle, so one stray cell in its far corner would exhaust memory."""
-    check_bytes(sum(member.file_size for member in archive.infolist()), source)
+    check_size(source, unpacked=sum(member.file_size for member in archive.infolist()))
     for member in archive.namelist():
         if re.fullmatch(r"xl/worksheets/[^/]+\.xml", member):
-            with archive.open(member) as stream:
-                rows, columns = _extent(_DECLARED_CORNER.findall(stream.read(4096)))
-            if rows * columns > MOST_CELLS:  # formatting alone can do that, so look at the cells
-                check_shape(*_extent(_FILLED_CELL.findall(archive.read(member))), source)
-
-
-def _extent(cells: list[tuple[bytes, bytes]]) -> tuple[int, int]:
-    last = max((letters for letters, _ in cells), key=lambda letters: (len(letters), letters), default=b"")
-    columns = sum((letter - ord("A") + 1) * 26**place for place, letter in enumerate(reversed(last)))
-    return max((int(row) for _, row in cells), default=0), columns
+            filled, rows, last = 0, 0, (0, b"")
+            for cell in _FILLED_CELL.finditer(archive.read(member)):
+                filled, rows, last = filled + 1, max(rows, int(cell[2])), max(last, (len(cell[1]), cell[1]))
+            columns = sum((letter - ord("A") + 1) * 26**place for place, letter in enumerate(reversed(last[1])))
+            if rows * columns - filled > MOST_EMPTY_CELLS:
+                raise InputError(
+                    f"{source} has a sheet that spans {rows:,} rows by {columns:,} columns, and the limit is "
+                    f"{MOST_EMPTY_CELLS:,} empty cells. Delete any stray cell in row {rows} or column "
+                    f"{last[1].decode()}, or save the table as CSV."
+                )
 
 
 def _choose_sheet(book: CalamineWorkbook, source: str, name: str | None, notices: list[str]) -> str:
@@ -89,6 +97,6 @@ def _text(cell: object) -> str:
     if isinstance(cell, bool):
         return str(cell).upper()
     if isinstance(cell, datetime.timedelta):
-        minutes, seconds = divmod(cell.total_seconds(), 60)
-        return f"{minutes // 60:.0f}:{minutes % 60:02.0f}:{seconds:06.3f}"
+        minutes, seconds = divmod(abs(cell.total_seconds()), 60)
+        return f"{'-' if cell.days < 0 else ''}{minutes // 60:.0f}:{minutes % 60:02.0f}:{seconds:06.3f}"
     return str(cell)

@@ -18,10 +18,18 @@ from eigensieve.parallel.group import processes, together
 from eigensieve.parallel.shares import agreed
 from eigensieve.posterior.posterior import Posterior
 from eigensieve.progress import Progress, silent
-from eigensieve.reading.origin import source_of
+from eigensieve.reading.frames import source_of
 from eigensieve.report.report import Report
 from eigensieve.tabular.fitting import fit_network
-from eigensieve.tabular.inputs import Examples, as_examples, as_table, used_columns, with_groups, with_weights
+from eigensieve.tabular.inputs import (
+    Examples,
+    as_examples,
+    as_new_table,
+    as_table,
+    used_columns,
+    with_groups,
+    with_weights,
+)
 from eigensieve.tabular.labels import NumberLabels
 from eigensieve.tabular.predictor import Labels, Predictor
 from eigensieve.tabular.preparation import prepare
@@ -125,7 +133,7 @@ class SieveEstimator(BaseEstimator, Generic[Labels]):
         return tags
 
     def _outputs(self, X: Any, count: int | None = None) -> Tensor:
-        predictor, table = predictor_of(self), as_table(X, "X")
+        predictor, table = predictor_of(self), as_new_table(X, "X")
         columns = used_columns(table, predictor.schema, "X", type(self).__name__)
         return predictor.outputs(columns, source_of(table, "X"), usable_device(self.device), count)
 
@@ -150,7 +158,7 @@ def _trusted(X_trusted: Any, y_trusted: Any, trusted_groups: Any) -> Examples | 
     if _is_empty_share(X_trusted):
         return None
     if X_trusted is not None:
-        return with_groups(as_examples(as_table(X_trusted, "X_trusted"), y_trusted, "X_trusted"), trusted_groups)
+        return with_groups(as_examples(as_new_table(X_trusted, "X_trusted"), y_trusted, "X_trusted"), trusted_groups)
     if trusted_groups is not None:
         raise InputError("trusted_groups was given without trusted rows. Pass X_trusted and y_trusted too.")
     return None

@@ -6,17 +6,21 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from numpy.typing import NDArray
 from scipy import sparse
 from sklearn.utils import check_array, column_or_1d
 
 from eigensieve.errors import InputError
 from eigensieve.parallel.group import processes
-from eigensieve.reading.cells import Floats, as_codes, as_numbers
+from eigensieve.reading.cells import Floats, as_codes, as_numbers, holds
 from eigensieve.reading.columns import match_columns
-from eigensieve.reading.limits import check_columns
-from eigensieve.reading.origin import source_of
+from eigensieve.reading.frames import Origin, as_written, origin_of, read_frame, source_of
+from eigensieve.reading.hints import Reading
+from eigensieve.reading.limits import check_size
 from eigensieve.tabular.encoding import with_tuples
+
+_BY_POSITION = "position"  # names the axis of columns that came from an array
 
 
 @dataclass(frozen=True)
@@ -26,23 +30,37 @@ class Schema:
     used: tuple[int, ...]  # the positions that the model reads; the others need not be there again
     target: str | None
     file_columns: tuple[str, ...] | None  # every column of the training file, for files without a header
+    labels: tuple[str, ...] | None = None  # of a DataFrame's columns, if none of them was text
+    readings: tuple[Reading, ...] = ()  # of the used columns
+    target_reading: Reading | None = None
 
     @property
     def used_names(self) -> list[str] | None:
         return None if self.names is None else [self.names[position] for position in self.used]
 
     def matches_by_name(self, table: pd.DataFrame) -> bool:
-        return self.names is not None and any(isinstance(name, str) for name in table.columns)
+        return self.names is not None and column_names(table) is not None
 
-    def select(self, table: pd.DataFrame, where: str) -> pd.DataFrame:
-        """The used columns: by name where both tables have names, else by position."""
+    def select(self, table: pd.DataFrame, where: str, estimator: str) -> pd.DataFrame:
+        """The used columns: by name where both tables have names or the same labels, else by position."""
+        present, labels, positions = list(map(str, table.columns)), column_labels(table), list(self.used)
         if self.matches_by_name(table):
-            return table.iloc[:, match_columns(list(map(str, table.columns)), self.used_names or [], where)]
-        return table.iloc[:, list(self.used)]
+            positions = match_columns(present, self.used_names or [], source_of(table, where))
+        elif table.shape[1] != self.count:
+            raise InputError(
+                f"{where} has {table.shape[1]} features, but {estimator} is expecting {self.count} features "
+                "as input. Give it the columns of the training rows, transformed in the same way."
+            )
+        elif self.labels and labels and labels != self.labels and set(labels) == set(self.labels):
+            positions = match_columns(present, [self.labels[position] for position in self.used], where)
+        selected = table.iloc[:, positions]
+        selected.attrs = {}  # pandas would copy them for every column that is looked at
+        return selected
 
     @classmethod
     def from_json(cls, record: Mapping[str, Any]) -> Self:
-        return cls(**with_tuples(record))
+        readings = [each and Reading(**with_tuples(each)) for each in (*record["readings"], record["target_reading"])]
+        return cls(**with_tuples({**record, "readings": readings[:-1], "target_reading": readings[-1]}))
 
 
 @dataclass(frozen=True)
@@ -89,51 +107,108 @@ class Examples:
         )
 
 
+def as_new_table(X: Any, where: str) -> pd.DataFrame:
+    """Rows that the fit's readings apply to, so without what `read_table` guessed of them."""
+    return as_table(as_written(X) if isinstance(X, pd.DataFrame) else X, where)
+
+
 def as_table(X: Any, where: str) -> pd.DataFrame:
     if sparse.issparse(X):
         raise TypeError(f"{where} is sparse, and sparse input is not supported. Convert it with .toarray().")
-    if not isinstance(X, pd.DataFrame) and hasattr(X, "columns"):  # another library's frame
-        X = pd.DataFrame({name: np.asarray(X[name]) for name in getattr(X, "column_names", X.columns)})
-    if not isinstance(X, pd.DataFrame):
-        # As objects, so that numbers in a list of mixed rows do not turn into text.
-        array = np.asarray(X, dtype=object if isinstance(X, list | tuple) else None)
-        X = pd.DataFrame(check_array(array, dtype=None, ensure_all_finite=False))
+    X = _as_frame(X, where)
     if X.empty:
         raise InputError(
             f"{source_of(X, where)} has {len(X)} rows and {X.shape[1]} columns to predict from. It needs one of each."
         )
-    check_columns(X.shape[1], source_of(X, where))
-    return X.reset_index(drop=True).infer_objects()
+    check_size(source_of(X, where), columns=X.shape[1])
+    table = X.reset_index(drop=True).infer_objects()
+    for position, dtype in enumerate(table.dtypes):
+        if isinstance(dtype, pd.ArrowDtype):
+            table.isetitem(position, _as_series(table.iloc[:, position]))
+    return table
+
+
+def _as_frame(X: Any, where: str) -> pd.DataFrame:
+    if hasattr(X, "to_pandas"):  # another library's frame
+        X = X.to_pandas()
+    elif not isinstance(X, pd.DataFrame) and hasattr(X, "collect"):
+        raise InputError(f"{where} is a {type(X).__name__}, which holds no rows yet. Pass {where}.collect().")
+    elif not isinstance(X, pd.DataFrame) and hasattr(X, "columns"):
+        X = pd.DataFrame({name: np.asarray(X[name]) for name in getattr(X, "column_names", X.columns)})
+    if isinstance(X, pd.DataFrame):
+        return X
+    if isinstance(X, Mapping) and not all(map(pd.api.types.is_list_like, X.values())):
+        X = [X]  # one row
+    if isinstance(X, Mapping):
+        if len(lengths := {len(column) for column in X.values()}) > 1:
+            raise InputError(
+                f"{where} has columns of {min(lengths)} and of {max(lengths)} rows. Make them all as long."
+            )
+        return pd.DataFrame({name: _as_series(column).array for name, column in X.items()})
+    if isinstance(X, list | tuple) and X and all(isinstance(row, Mapping) for row in X):
+        return pd.DataFrame([dict(row) for row in X])
+    array = _as_array(X)
+    if array.dtype.names:
+        return pd.DataFrame(array)
+    return pd.DataFrame(check_array(array, dtype=None, ensure_all_finite=False)).rename_axis(columns=_BY_POSITION)
+
+
+def _as_array(given: Any) -> NDArray[Any]:
+    """Lists as objects, so that numbers in mixed rows do not turn into text. Masked cells are missing."""
+    if np.ma.is_masked(given):
+        return np.where(given.mask, np.nan, given.data if given.dtype.kind == "f" else given.data.astype(object))
+    return np.asarray(given, dtype=object if isinstance(given, list | tuple) else None)
+
+
+def _as_series(column: Any) -> pd.Series:
+    """With one of NumPy's types, or pandas' categories, in place of Arrow's."""
+    if not isinstance(column, pd.Series):
+        return column.to_pandas() if hasattr(column, "to_pandas") else pd.Series(_as_array(column)).infer_objects()
+    if not isinstance(column.dtype, pd.ArrowDtype) or column.dtype.pyarrow_dtype == pa.large_string():
+        return column
+    plain = pa.array(column).to_pandas().set_axis(column.index).rename(column.name)
+    plain.attrs = column.attrs
+    return plain
 
 
 def column_names(table: pd.DataFrame) -> tuple[str, ...] | None:
     """The names, where the columns have been given any."""
-    return tuple(table.columns) if all(isinstance(name, str) for name in table.columns) else None
+    return tuple(map(str, table.columns)) if any(isinstance(name, str) for name in table.columns) else None
+
+
+def column_labels(table: pd.DataFrame) -> tuple[str, ...] | None:
+    """What a DataFrame's columns have in place of names, such as years."""
+    return None if column_names(table) or table.columns.name == _BY_POSITION else tuple(map(str, table.columns))
 
 
 def used_columns(table: pd.DataFrame, schema: Schema, where: str, estimator: str) -> pd.DataFrame:
-    if not schema.matches_by_name(table) and table.shape[1] != schema.count:
-        raise InputError(
-            f"{where} has {table.shape[1]} features, but {estimator} is expecting {schema.count} features "
-            "as input. Give it the columns of the training rows, transformed in the same way."
-        )
-    selected = schema.select(table, source_of(table, where))
-    selected.attrs = {}  # pandas would copy them for every column that is looked at
-    return selected
+    """Read as the training rows were."""
+    selected = schema.select(table, where, estimator)
+    return read_frame(selected, source_of(table, where), origin_of(table).hints, schema.readings)[0]
+
+
+def learn_readings(table: pd.DataFrame, where: str, origin: Origin, notices: list[str]) -> tuple[Reading, ...]:
+    """The training rows decide each type. The rest is as their file was read, or else as their own text shows."""
+    readings = [replace(origin.readings.get(name, Reading("text")), holds=holds(each)) for name, each in table.items()]
+    readings = [replace(each, unit=None) if each.unit == "duration" else each for each in readings]  # the dtype tells
+    typist = read_frame(table, where, origin.hints, readings)[1]
+    notices += typist.notices
+    return tuple(map(typist.reading, range(len(readings))))
 
 
 def as_examples(table: pd.DataFrame, y: Any, where: str) -> Examples:
     where = source_of(table, where)
+    y = y.to_pandas() if hasattr(y, "to_pandas") else y
     if isinstance(y, pd.DataFrame) and y.shape[1] == 1:
         y = y.iloc[:, 0]
     if not isinstance(y, pd.Series):
-        array = np.asarray(y, dtype=object if isinstance(y, list | tuple) else None)
+        array = _as_array(y)
         if array.dtype.kind == "c":
             raise InputError(f"Complex data not supported, in the labels of {where}. Fit each part on its own.")
         y = pd.Series(column_or_1d(array, warn=True), name="y")
     if len(y) != len(table):
         raise InputError(f"{where} has {len(table)} rows but {len(y)} labels. Give one label per row.")
-    return Examples(where, table, y.reset_index(drop=True))
+    return Examples(where, table, _as_series(y).reset_index(drop=True))
 
 
 def with_weights(examples: Examples, sample_weight: Any) -> Examples:
@@ -166,11 +241,9 @@ def with_groups(examples: Examples, trusted_groups: Any) -> Examples:
 
 
 def _one_per_row(given: Any, argument: str, examples: Examples) -> pd.Series:
-    if not isinstance(given, pd.Series):
-        array = np.asarray(given)
-        if array.ndim != 1:
-            raise InputError(f"{argument} has the shape {array.shape}. Give one value per row of {examples.where}.")
-        given = pd.Series(array)
+    if not isinstance(given, pd.Series) and len(shape := np.asarray(given).shape) != 1:
+        raise InputError(f"{argument} has the shape {shape}. Give one value per row of {examples.where}.")
+    given = _as_series(given)
     if len(given) != len(examples):
         raise InputError(
             f"{examples.where} has {len(examples)} rows but {argument} has {len(given)}. Give one per row."

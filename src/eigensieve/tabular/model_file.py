@@ -66,7 +66,7 @@ def _assemble(estimator: Part, network: Part, report: Part) -> Estimator:
     record, architecture = estimator.record, Architecture(**network.record)
     regression = record["task"] == "regression"
     predictor: Predictor[Any] = Predictor(
-        schema=Schema.from_json(record["columns"]),
+        schema=Schema.from_json(_without_readings(record["encoding"]) | record["columns"]),
         encoding=Encoding.from_json(record["encoding"]),
         labels=(NumberLabels if regression else ClassLabels).from_json(record["labels"]),
         network=FoldedNetwork.loaded(architecture, network.tensors),
@@ -75,3 +75,10 @@ def _assemble(estimator: Part, network: Part, report: Part) -> Estimator:
     model = (SieveRegressor if regression else SieveClassifier)(**record["parameters"])
     install(model, predictor, report_from(report.record))
     return model
+
+
+def _without_readings(encoding: dict[str, Any]) -> dict[str, Any]:
+    """Format version 1 knows each column's type alone, and leaves the rest to the new rows."""
+    holds = {column["position"]: "text" for column in encoding["categories"]}
+    holds |= {column["position"]: "dates" if column.get("dates") else "numbers" for column in encoding["numbers"]}
+    return {"readings": [{"holds": holds[position]} for position in sorted(holds)], "target_reading": None}

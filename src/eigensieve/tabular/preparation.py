@@ -12,10 +12,12 @@ from eigensieve.errors import InputError
 from eigensieve.labelled import Encoded
 from eigensieve.parallel.group import gathered, processes, together
 from eigensieve.parallel.shares import Shard, all_shares, own_share, pooled
-from eigensieve.reading.origin import file_columns_of, notices_of
+from eigensieve.reading.cells import holds
+from eigensieve.reading.frames import notices_of, origin_of, read_frame
+from eigensieve.reading.hints import Reading
 from eigensieve.reading.roles import usable_columns
 from eigensieve.tabular.encoding import Encoding, learn_encoding
-from eigensieve.tabular.inputs import Examples, Schema, column_names, used_columns
+from eigensieve.tabular.inputs import Examples, Schema, column_labels, column_names, learn_readings, used_columns
 from eigensieve.tabular.labels import MOST_CLASSES, ClassLabels, NumberLabels
 from eigensieve.tabular.network import Architecture
 from eigensieve.tabular.predictor import Labels
@@ -50,6 +52,8 @@ def prepare(
     if own is None:
         raise InputError("X has no rows in any process. Give at least 2 labelled rows.")
     notices = [notice for each in gathered(notices_of(own.table)) for notice in each]
+    with together():
+        own, trusted, target_reading = _read_labels(own, trusted, label_type)
     own = _rows_that_count(own, "training", label_type, notices, gathered)
     sets: list[Examples] = [_sample_of_all(own)]
     if trusted is not None:
@@ -58,12 +62,14 @@ def prepare(
     _check_sizes(*sets)
 
     schema = _learn_schema(sets[0], None if trusted is None else column_names(trusted.table), notices)
+    schema = replace(schema, target_reading=target_reading)
 
     def narrowed(examples: Examples) -> Examples:
         return replace(examples, table=used_columns(examples.table, schema, examples.where, estimator))
 
-    own = narrowed(own)
-    sets = [narrowed(each) for each in sets]
+    with together():
+        sets = [narrowed(each) for each in sets]
+        own = sets[0] if processes() == 1 else narrowed(own)
     encoding, encoding_notices = learn_encoding([(each.where, each.table) for each in sets])
     notices += encoding_notices
     labels = label_type.learn(sets, notices, scale)
@@ -81,6 +87,22 @@ def prepare(
         notices,
         own.table.index.to_numpy() + 1,
     )
+
+
+def _read_labels(
+    train: Examples, trusted: Examples | None, label_type: type[NumberLabels | ClassLabels]
+) -> tuple[Examples, Examples | None, Reading | None]:
+    """Numbers are read in one way in both. Classes stay as they are, so that they come back as they went in."""
+    origin = origin_of(train.labels)
+    if label_type is ClassLabels or not len(train) or holds(train.labels) != "numbers":
+        return train, trusted, origin.readings.get(train.labels.name)
+    readings = learn_readings(train.labels.to_frame(), train.where, origin, [])
+
+    def read(examples: Examples) -> Examples:
+        labels = read_frame(examples.labels.to_frame(), examples.where, origin_of(examples.labels).hints, readings)[0]
+        return replace(examples, labels=labels.iloc[:, 0].rename(examples.labels.name))
+
+    return read(train), trusted and read(trusted), readings[0]
 
 
 def _sample_of_all(own: Examples) -> Examples:
@@ -141,7 +163,9 @@ def _learn_schema(train: Examples, trusted_names: tuple[str, ...] | None, notice
     if not used:
         notices.append("No column is left to learn from, so every row gets the same prediction.")
     target = None if train.labels.name is None else str(train.labels.name)
-    return Schema(table.shape[1], column_names(table), used, target, file_columns_of(train.table))
+    origin = origin_of(train.table)
+    readings = learn_readings(table.iloc[:, list(used)], train.where, origin, notices)
+    return Schema(table.shape[1], column_names(table), used, target, origin.columns, column_labels(table), readings)
 
 
 def _encode(examples: Examples, encoding: Encoding, labels: NumberLabels | ClassLabels) -> Encoded:

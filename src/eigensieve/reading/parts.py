@@ -1,0 +1,66 @@
+"""The files that a path stands for, and their bytes. Their contents say what they are; their names do not."""
+
+import glob
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import takewhile
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.dataset as ds
+from xopen import xopen
+
+from eigensieve.errors import InputError
+from eigensieve.files import PathLike
+
+PARQUET = (b"PAR1\x15", b"PAR1\x19")
+
+
+@dataclass(frozen=True)
+class Part:
+    path: Path
+    partition: dict[str, str | None]  # the cells that all its rows share, from folders such as site=north
+
+    def blocks(self, size: int) -> Iterator[bytes]:
+        """Decompressed if need be. By its descriptor a file has no name, which xopen would believe."""
+        try:
+            with (
+                self.path.open("rb") as file,
+                xopen(open(file.fileno(), "rb", closefd=False), "rb", threads=0) as stream,
+            ):
+                yield from iter(lambda: stream.read(size), b"")
+        except Exception as error:  # each decompressor has its own
+            problem = getattr(error, "strerror", None) or f"it is damaged or cut short ({error})"
+            raise InputError(f"Cannot read {self.path}: {problem}. Check the path, or copy it again.") from error
+
+    def is_parquet(self) -> bool:
+        """As it lies on the disk, so that it can be read from its end."""
+        if not os.path.isfile(self.path) or not os.access(self.path, os.R_OK):  # noqa: PTH113
+            return False
+        with self.path.open("rb") as file:
+            return file.read(5) in PARQUET
+
+
+def find_parts(given: PathLike) -> list[Part]:
+    """The file of that name; or the files of that folder or pattern, without markers such as _SUCCESS."""
+    path = Path(given).expanduser()
+    if not os.path.isdir(path) and (os.path.exists(path) or not glob.has_magic(str(path))):  # noqa: PTH110, PTH112
+        return [Part(path, {})]
+    base = path if path.is_dir() else Path(*takewhile(lambda name: not glob.has_magic(name), path.parts))
+    matches = [path] if path == base else map(Path, glob.glob(str(path), recursive=True))  # noqa: PTH207
+    files = {file.relative_to(base) for match in matches for file in (match, *match.rglob("*")) if file.is_file()}
+    shown = [file for file in files if not any(name[0] in "._" and "=" not in name for name in file.parts)]
+    parts = [Part(base / file, _partition(file)) for file in sorted(shown, key=str)]
+    if not parts:
+        raise InputError(f"No file matches {given}. Check the folder and the pattern.")
+    if path == base and (other := next((part for part in parts if not part.is_parquet()), None)):
+        raise InputError(f"Cannot read {given} as a folder of Parquet: it has {other.path}. Give a file or a pattern.")
+    return parts
+
+
+def _partition(file: Path) -> dict[str, str | None]:
+    names = re.findall(r"([^/=]+)=", file.parent.as_posix())
+    scheme = ds.HivePartitioning(pa.schema([(name, pa.string()) for name in names]))
+    return dict.fromkeys(names) | ds.get_partition_keys(scheme.parse(file.as_posix()))
