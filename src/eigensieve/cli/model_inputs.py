@@ -58,7 +58,8 @@ class ModelInputs:
     """Gives the columns that the model reads, read as they were in the fit, and collects notices on the way."""
 
     def __init__(self, model: Estimator, path: Path, hints: Hints) -> None:
-        predictor, self._path, self._hints = predictor_of(model), path, hints
+        predictor, self._path = predictor_of(model), path
+        self._hints = replace(hints, encoding=hints.encoding or predictor.schema.text_encoding)
         self._schema, self._novelties = predictor.schema, Novelties(predictor.encoding)
         self._categories = {level for column in predictor.encoding.categories for level in column.levels}
         self._notices: dict[str, str] = {}
@@ -67,7 +68,8 @@ class ModelInputs:
         """Each piece of the file, its features, and its name for the `target`, which may be given by position."""
         schema, conventions = self._schema, defaultdict[str, dict[int, str]](dict)
         readings = self._readings(schema.used_names or [], schema.target)
-        known = Known(schema.file_columns or schema.names or (), schema.target, readings, self._categories)
+        columns = schema.file_columns or schema.names or ()
+        known = Known(columns, schema.target, readings, self._categories, schema.separator)
         for raw in read_pieces(self._path, self._hints, known):
             names = TableFile(raw, self._hints, known).raw.names
             label = None if target is None else require_column(names, target, raw.source)
@@ -88,6 +90,7 @@ class ModelInputs:
         if (used := self._schema.used_names) is not None:
             return used or names[:1], used  # a model that reads no column still has to count the rows
         given = [name for name in names if name != label]  # fitted on an array, so they go by position
+        given = list(labels) if (labels := self._schema.labels) and set(given) == set(labels) else given
         if len(given) != self._schema.count:
             raise InputError(
                 f"{source} has {len(given)} columns to predict from, and the model was fitted on "

@@ -15,13 +15,14 @@ import pyarrow.csv
 
 from eigensieve.errors import InputError
 from eigensieve.reading.grid import Grid
+from eigensieve.reading.hints import Known
 from eigensieve.reading.limits import check_size
 from eigensieve.reading.parsing import is_value
 
 Rows = Iterator[tuple[int, list[str]]]
 
-# With what to call them. The least likely to be part of a cell comes first, and wins a tie.
-_SEPARATORS = {"\t": "the tab", ";": "';'", "|": "'|'", ",": "','", " ": "spaces"}
+_SEPARATORS = "\t;|,"  # the least likely to be part of a cell comes first, and wins a tie
+_NAMES = {"\t": "the tab", " ": "spaces"}
 _SINGLE_COLUMN = "\x1f"
 _SAMPLE_ROWS, _SAMPLE_CELLS, _SAMPLE_CHARACTERS = 200, 40, 2**21
 _USUAL_TITLES = 5  # so many rows may stay unsplit, however short the table
@@ -32,7 +33,7 @@ _UNUSUAL_QUOTE = re.compile(r'"(?:(?<=\\")|(?<=[,;\t|\n ] "))')  # escaped, or o
 _OTHER_FORMAT = re.compile(r'\s*(?:\[\s*[{\[]|\{\s*"|<[?!]|<html|<table|%PDF)', re.IGNORECASE)
 
 
-def split_text(text: str, source: str, separator: str | None, notices: list[str]) -> tuple[Grid, str]:
+def split_text(text: str, source: str, separator: str | None, known: Known, notices: list[str]) -> tuple[Grid, str]:
     """The rows, and the separator."""
     if _OTHER_FORMAT.match(text):
         raise InputError(f"{source} holds JSON, markup or a document, not rows of cells. Save the table as CSV.")
@@ -42,9 +43,9 @@ def split_text(text: str, source: str, separator: str | None, notices: list[str]
     if directive := _EXCEL_DIRECTIVE.match(text):
         separator, text = separator or directive[1], text[directive.end() - 1 :]
     if separator is None:
-        separator = _find_separator(text[:_SAMPLE_CHARACTERS])
+        separator = _find_separator(text[:_SAMPLE_CHARACTERS], known)
         if separator not in (",", _SINGLE_COLUMN):
-            notices.append(f"{source}: took {_SEPARATORS[separator]} as the separator.")
+            notices.append(f"{source}: took {_NAMES.get(separator, repr(separator))} as the separator.")
     if separator == " ":
         text = _uncommented(text)
         if (aligned := _aligned_rows(text)) is not None:
@@ -110,16 +111,17 @@ def _loosely_quoted_rows(text: str, separator: str, source: str) -> Rows:
     )
 
 
-def _find_separator(sample: str) -> str:
-    lines = [line.strip() for line in sample.split("\n", _SAMPLE_ROWS)[:_SAMPLE_ROWS] if line.strip(",;|\t ")]
+def _find_separator(sample: str, known: Known) -> str:
+    lines = [line.strip(" ") for line in sample.split("\n", _SAMPLE_ROWS)[:_SAMPLE_ROWS] if line.strip(",;|\t ")]
     if not lines:
         return ","
     # A name above numbers such as 1,5 is one column, though a comma would split every number evenly.
-    if not re.search("[,;\t|]", lines[0]) and not is_value(lines[0]) and lines[1:] and all(map(is_value, lines[1:])):
+    named = not re.search("[,;\t|]", lines[0]) and not is_value(lines[0]) and len(lines) > 1
+    if (named or (known.separator != "," and known.names_for(1, 1))) and all(map(is_value, lines[named:])):
         return _SINGLE_COLUMN
-    scores = {separator: _score(sample, separator) for separator in _SEPARATORS}
-    separator = max(list(_SEPARATORS)[:-1], key=lambda separator: scores[separator][:2])
-    spaces, best = scores[" "], scores[separator]
+    scores = {separator: _score(sample, separator) for separator in (known.separator or "").strip(" ") + _SEPARATORS}
+    separator = max(scores, key=lambda separator: scores[separator][:2])
+    spaces, best = _score(sample, " "), scores[separator]
     # Spaces occur inside cells too, so they must bring out numbers that the other separators do not.
     if spaces.numbers > best.numbers and (spaces.evenness, best.crowded) > (best.evenness, False):
         return " "

@@ -91,7 +91,7 @@ def _sample(labels: pd.Series) -> pd.Series:
 
 def _with_trusted(data: FitData, path: Path, roles: Roles, hints: Hints, known: Known) -> FitData:
     X, groups, readings = data.X, None, {**origin_of(data.X).readings, **origin_of(data.y).readings}
-    known = replace(known, readings=readings)
+    known = replace(known, readings=readings, separator=origin_of(X).separator)
     files = [TableFile(raw, hints, known) for raw in read_pieces(path, hints, known, whole=True)]
     if roles.group is not None:
         group = require_column(files[0].raw.names, roles.group, files[0].raw.source)

@@ -7,7 +7,6 @@ from typing import Any, Self
 import pandas as pd
 import pyarrow as pa
 
-from eigensieve.reading.cells import as_texts, has_a_type
 from eigensieve.reading.grid import RawTable
 from eigensieve.reading.hints import Hints, Reading
 from eigensieve.reading.typist import Typist
@@ -20,6 +19,7 @@ class Origin:
     columns: tuple[str, ...] | None = None  # all of the file's, in its order
     readings: Mapping[str, Reading] = field(default_factory=dict)
     hints: Hints = field(default_factory=Hints)
+    separator: str | None = None
     # Columns that a model may read otherwise: the values that they were given, and their cells as written.
     guessed: Mapping[str, tuple[pd.Series, pa.Array]] = field(default_factory=dict)
 
@@ -73,10 +73,7 @@ def read_frame(
     table: pd.DataFrame, where: str, hints: Hints, readings: Sequence[Reading]
 ) -> tuple[pd.DataFrame, Typist]:
     """The typed columns, and the typist who knows how they were read."""
-    pairs = zip(table.items(), readings, strict=True)
-    cells = [each if reading.holds == "text" or has_a_type(each) else as_texts(each) for (_, each), reading in pairs]
-    typist = Typist(
-        RawTable(where, list(table.columns), cells, [], index=table.index), hints, dict(enumerate(readings))
-    )
-    columns = {position: typist.column(position).array for position in range(len(cells))}
+    raw = RawTable(where, list(table.columns), [column for _, column in table.items()], [], index=table.index)
+    typist = Typist(raw, hints, dict(enumerate(readings)))
+    columns = {position: typist.column(position).array for position in range(len(readings))}
     return pd.DataFrame(columns, index=table.index, copy=False).set_axis(table.columns, axis=1), typist

@@ -49,13 +49,14 @@ class _Sample:
         )
         self.known_header = next(headers, None) if needed else None
 
-        names = known.names_for(self.length) if self.known_header is None else whole[self.known_header]
-        names = [""] * (self.length - len(names or [])) + (names or [])  # R leaves its row names without a name
+        reach = int(grid.reaches[len(whole) // 2 :].max())
+        names = (known.names_for(self.length, reach) if self.known_header is None else whole[self.known_header]) or []
+        names = [""] * (reach - len(names)) + names + [""] * self.length  # R leaves its row names without a name
         settled = {loosely(name): reading.holds != "text" for name, reading in known.readings.items()}
         # What the fit can read, though it is no value, says as little as a missing cell does.
         missing = {*hints.missing, *(text for reading in known.readings.values() for text in reading.missing)}
         missing |= {cell for row in whole for cell in row if settled and _NO_WORD.fullmatch(cell)}
-        whole = [["?" if cell in missing else cell for cell in row] for row in whole]
+        whole = [["?" if cell in missing and _present(cell) else cell for cell in row] for row in whole]
 
         positions = [each for each in range(self.length) if min(each, self.length - 1 - each) < _EDGE_COLUMNS]
         positions = [each for each in positions if any(each < len(row) and row[each] for row in whole)] or [0]

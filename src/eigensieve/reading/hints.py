@@ -61,6 +61,7 @@ class Reading:
     convention: str | None = None  # the decimal mark, or the order of dates
     missing: tuple[str, ...] = ()  # among numbers and dates, these come on top of the usual spellings
     unit: str | None = None  # "%", a currency's sign, "duration", or "" for bare numbers
+    shares: bool = False  # whether it had percentages and none above 100%, so that a bare 20 must be a mistake
 
 
 @dataclass(frozen=True)
@@ -71,11 +72,10 @@ class Known:
     target: str | None = None
     readings: Mapping[str, Reading] = field(default_factory=dict)
     categories: Collection[str] = ()  # of all columns
+    separator: str | None = None
 
-    def names_for(self, count: int) -> list[str] | None:
-        """What so many columns without a header are: the training file's, with or without its target."""
+    def names_for(self, length: int, reach: int) -> list[str] | None:
+        """The training file's columns, with or without its target, for rows whose cells are empty past `reach`."""
         layouts = (list(self.columns), [name for name in self.columns if name != self.target])
-        return next((names for names in layouts if len(names) == count), None)
-
-
-NOTHING_KNOWN = Known()
+        possible = [names for names in layouts if 0 < reach <= len(names) <= length]
+        return min(possible, key=lambda names: (len(names) != length, len(names) != reach), default=None)

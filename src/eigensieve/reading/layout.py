@@ -52,7 +52,7 @@ class Layout:
 
     def _below_top(self, grid: Grid, hints: Hints) -> tuple[list[str] | None, Grid]:
         if not len(filled := grid.take(grid.reaches > 0)):
-            raise InputError(f"{self.source} is empty. Check that it is the right file, and that its export finished.")
+            raise NoRows(f"{self.source} is empty. Check that it is the right file, and that its export finished.")
         start, header, body = find_top(filled, self.source, hints, self.known)
         self._skip(filled.lines[:start], "titles above the table. If the header is elsewhere, pass --header")
         self._skip(filled.lines[start + 1 : body], "units below the header")
@@ -93,7 +93,7 @@ class Layout:
         return count
 
     def _ends_in_totals(self, body: Grid) -> bool:
-        """A word such as Total or Average may be a category, so its row must sum up the others, if they are all here."""
+        """A word such as Total or Average may be a category, so its row must sum up any others that are here."""
         last = body.row(-1)
         words = {cell: place for place, cell in enumerate(last) if cell and not is_value(cell) and cell not in GAPS}
         numbers = [place for place, cell in enumerate(last) if is_value(cell)][:_SUMMED_COLUMNS]
@@ -110,8 +110,8 @@ class Layout:
 
     def _named(self, body: Grid, header: list[str] | None) -> tuple[list[str], list[pa.Array]]:
         width, length = _width(header, body, self.source), int(body.lengths.min())
-        as_in_the_fit = not header and self.known.names_for(length)
-        columns = [body.column(position) for position in range(length if as_in_the_fit else width)]
+        as_in_the_fit = None if header else self.known.names_for(length, width)
+        columns = [body.column(position) for position in range(len(as_in_the_fit) if as_in_the_fit else width)]
         if header:
             names = [tidy(name) for name in (re.sub(r"^# +(?=\S+$)", "", header[0]), *header[1:])]  # numpy writes a #
             kept = [place for place, column in enumerate(columns) if names[place] or not _is_empty(column)]

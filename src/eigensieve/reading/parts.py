@@ -44,7 +44,7 @@ class Part:
 
 
 def find_parts(given: PathLike) -> list[Part]:
-    """The file of that name; or the files of that folder or pattern, without markers such as _SUCCESS."""
+    """The file of that name; or those of that folder or pattern, but for empty ones and markers such as _SUCCESS."""
     path = Path(given).expanduser()
     if not os.path.isdir(path) and (os.path.exists(path) or not glob.has_magic(str(path))):  # noqa: PTH110, PTH112
         return [Part(path, {})]
@@ -52,7 +52,7 @@ def find_parts(given: PathLike) -> list[Part]:
     matches = [path] if path == base else map(Path, glob.glob(str(path), recursive=True))  # noqa: PTH207
     files = {file.relative_to(base) for match in matches for file in (match, *match.rglob("*")) if file.is_file()}
     shown = [file for file in files if not any(name[0] in "._" and "=" not in name for name in file.parts)]
-    parts = [Part(base / file, _partition(file)) for file in sorted(shown, key=str)]
+    parts = [Part(base / file, _partition(file)) for file in sorted(shown, key=str) if (base / file).stat().st_size]
     if not parts:
         raise InputError(f"No file matches {given}. Check the folder and the pattern.")
     if path == base and (other := next((part for part in parts if not part.is_parquet()), None)):

@@ -13,7 +13,7 @@ from eigensieve.files import PathLike
 from eigensieve.reading.decoding import decode, encoding_of
 from eigensieve.reading.delimited import split_text
 from eigensieve.reading.grid import NoRows, RawTable
-from eigensieve.reading.hints import NOTHING_KNOWN, Hints, Known
+from eigensieve.reading.hints import Hints, Known
 from eigensieve.reading.layout import Layout
 from eigensieve.reading.limits import check_size
 from eigensieve.reading.parquet import parquet_pieces
@@ -25,13 +25,13 @@ _LONGEST_QUOTE = 2**20  # an odd quotation mark further back than this is a stra
 
 
 def read_pieces(
-    path: PathLike, hints: Hints, known: Known = NOTHING_KNOWN, *, whole: bool = False, share: slice = slice(None)
+    path: PathLike, hints: Hints, known: Known | None = None, *, whole: bool = False, share: slice = slice(None)
 ) -> Iterator[RawTable]:
     """Of a `share` of the path's files. One without rows is passed over, unless all are so."""
     parts, empty = find_parts(path), []
     for part in parts[share]:
         try:
-            for raw in _pieces(part, hints, known, whole):
+            for raw in _pieces(part, hints, known or Known(), whole):
                 shared = {name: cell for name, cell in part.partition.items() if name not in raw.names}
                 columns = [
                     pa.repeat(pa.scalar(cell, pa.large_string()), len(raw.columns[0])) for cell in shared.values()
@@ -57,7 +57,8 @@ def _pieces(part: Part, hints: Hints, known: Known, whole: bool) -> Iterator[Raw
     for content, last in [(_joined(blocks, name), True)] if whole else _whole_lines(_in_utf8(blocks, head, name)):
         source, notices = f"{name} (counting from its line {lines + 1:,})" if lines else name, []
         text = decode(content, source, hints.encoding, notices)
-        grid, separator = split_text(text, source, first.separator if first else hints.separator_character, notices)
+        given = first.separator if first else hints.separator_character
+        grid, separator = split_text(text, source, given, known, notices)
         with suppress(NoRows) if first else nullcontext():  # a later piece may be all notes
             yield (piece := Layout(source, known, notices, first, last).table(grid, hints, separator))
             first = first or piece

@@ -28,18 +28,16 @@ class TableFile(Typist):
 
     def table(self, names: Sequence[str], *, as_text: bool = False, keep_cells: bool = False) -> pd.DataFrame:
         """`keep_cells` lets a model read the cells again, in its own way."""
-        columns, readings, guessed, hints = {}, {}, {}, self.hints
+        columns, readings, guessed = {}, {}, {}
         for name, position in self.named(names).items():
             chosen, cells = position in self._categorical, self.raw.columns[position]
             column = self.text(position) if as_text or chosen else self.column(position)
             columns[name], readings[name] = column.astype("category") if chosen else column, self.reading(position)
             if keep_cells and isinstance(cells, pa.Array):
-                if self.shows_plain_decimals(position):  # only what they say of the other columns is worth keeping
-                    hints = replace(hints, decimal=hints.decimal or ".")
-                else:
-                    guessed[name] = columns[name], cells
+                guessed[name] = columns[name], cells
         table = pd.DataFrame(columns, index=pd.RangeIndex(len(self.raw.columns[0])))
-        return remember(table, self.raw.source, self.notices, Origin(tuple(self.raw.names), readings, hints, guessed))
+        origin = Origin(tuple(self.raw.names), readings, self.hints, self.raw.separator, guessed)
+        return remember(table, self.raw.source, self.notices, origin)
 
     def labels(self, name: str, *, classes: bool) -> pd.Series:
         """Classes stay text wherever a type would change their spelling, as it would that of +1, 01 or TRUE."""
@@ -86,7 +84,7 @@ def _named_like(raw: RawTable, known: Known) -> RawTable:
     numbered = list(known.columns) == [f"column_{place + 1}" for place in range(len(known.columns))]
     if raw.named and not (numbered and not set(known.columns) & set(raw.names)):
         return raw
-    if (names := known.names_for(len(raw.names))) is None:
+    if (names := known.names_for(len(raw.names), len(raw.names))) is None:
         raise InputError(
             f"{raw.source} has {len(raw.names)} columns and the training file has {len(known.columns)}. One of them "
             "has no header, so they can be matched only by position. Give both a header, or the same columns."

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from eigensieve.errors import InputError
-from eigensieve.reading.cells import has_a_type, holds, is_blank, without_codes
+from eigensieve.reading.cells import as_texts, has_a_type, holds, is_blank, typed_values, without_codes
 from eigensieve.reading.columns import name_words
 from eigensieve.reading.dates import as_times, numbered_dates
 from eigensieve.reading.grid import RawTable
@@ -29,7 +29,8 @@ class Typist:
     """Each method gives one column, so a column that is never asked for can cause no error."""
 
     def __init__(self, raw: RawTable, hints: Hints, fitted: Mapping[int, Reading]) -> None:
-        self.raw, self.hints, self._fitted = raw, hints, fitted
+        columns = [_to_parse(column, fitted.get(position)) for position, column in enumerate(raw.columns)]
+        self.raw, self.hints, self._fitted = replace(raw, columns=columns), hints, fitted
         self.conventions: dict[int, str] = {}  # those relied on so far, which a file's next piece takes over
         self._readings: dict[int, Reading] = {}
         self._parses: dict[int, Parsed] = {}
@@ -45,13 +46,9 @@ class Typist:
         """How a column has been read. Where it needed no convention, a later file is likely to have this file's."""
         if (reading := self._readings[position]).holds == "text":
             return reading
-        dates = reading.holds == "dates"
-        settled = (
-            self.conventions.get(position, self.hints.dates if dates else self.hints.decimal) or reading.convention
-        )
-        return replace(
-            reading, convention=settled or only(self._shown[0] & {*CONVENTIONS["date" if dates else "number"]})
-        )
+        options = {*CONVENTIONS["date" if reading.holds == "dates" else "number"]}
+        given = (self.conventions.get(position), self.hints.decimal, self.hints.dates, reading.convention)
+        return replace(reading, convention=next(filter(options.__contains__, given), only(self._shown[0] & options)))
 
     def survey(self, position: int) -> Reading | None:
         """What the column shows of itself, unless it is blank."""
@@ -70,17 +67,10 @@ class Typist:
         fitted = self._fitted.get(position) or self.survey(position) or Reading("numbers")
         if fitted.holds == "text":
             return self.text(position, fitted)
-        column, unit = self.raw.columns[position], fitted.unit
-        if not isinstance(column, pd.Series):
-            column, unit = self._settled(position, fitted)
-        if column.dtype.kind in "mif" and column.count():
-            unit = "duration" if column.dtype.kind == "m" else "" if unit in (None, "duration") else unit
-            if fitted.unit is not None and (unit == "duration") != (fitted.unit == "duration"):
-                wanted = "a number" if unit == "duration" else "a duration such as 1:30:00"
-                self._refuse(position, column.notna().to_numpy(), f"is not {wanted}, as in the training rows.")
-        missing = self._missing(position)
-        self._readings[position] = replace(fitted, missing=missing, unit=unit if fitted.unit is None else fitted.unit)
+        cells, missing = self.raw.columns[position], self._missing(position)
+        column = cells if isinstance(cells, pd.Series) else self._settled(position, fitted)
         column = without_codes(column, missing, comma=fitted.convention == ",")
+        self._readings[position] = replace(self._with_unit(position, column, fitted), missing=missing)
         if fitted.holds != "dates" or column.dtype.kind not in "iuf" or not _names_dates(self.raw.names[position]):
             return column
         dates = numbered_dates(column.to_numpy(float, na_value=np.nan))
@@ -98,11 +88,6 @@ class Typist:
     def as_written(self, position: int, missing: Collection[str] = ()) -> pd.Series:
         column = self.raw.columns[position]
         return without_codes(column, missing) if isinstance(column, pd.Series) else without(column, missing).to_pandas()
-
-    def shows_plain_decimals(self, position: int) -> bool:
-        """Whether nobody could read the column in another way."""
-        parsed = self._parsed(position)
-        return parsed.plain and parsed.conventions == {"."} and not parsed.texts.null_count
 
     def _missing(self, position: int) -> tuple[str, ...]:
         fitted = self._fitted[position].missing if position in self._fitted else ()
@@ -124,11 +109,10 @@ class Typist:
         among_values = others - GAPS and parsed.verdict == "values" and parsed.kind != "truth"
         return tuple(sorted(absent - {"NA"} if coded else absent | GAPS if among_values else absent))
 
-    def _settled(self, position: int, fitted: Reading) -> tuple[pd.Series, str | None]:
-        """The values of a column of text, and their unit."""
+    def _settled(self, position: int, fitted: Reading) -> pd.Series:
         parsed = self._parsed(position)
         if (parsed.words.any() and not parsed.values.any()) or (parsed.kind == "truth" and parsed.is_better_as_text()):
-            return parsed.texts.to_pandas(), None
+            return parsed.texts.to_pandas()
         convention = self._convention(position, parsed, fitted)
         if convention is not None and self.conventions.setdefault(position, convention) != convention:
             raise InputError(
@@ -140,15 +124,26 @@ class Typist:
             self._guess(guess, position)
         gaps = self.raw.columns[position].filter(parsed.texts.is_null()).unique().to_pylist()
         self._guess("took spreadsheet errors such as #DIV/0! as missing", position, bool(SPREADSHEET_ERRORS & {*gaps}))
-        unit, bare = parsed.sign, np.abs(values) > 1  # a smaller number among percentages is a fraction
-        if "%" in (unit, fitted.unit):
-            bare &= ~pc.match_substring(parsed.texts, "%").fill_null(False).to_numpy(zero_copy_only=False)
-            self._refuse(position, bare & (fitted.unit == "%"), "lacks the training rows' %. Write 20% or 0.2, not 20.")
-        changed = fitted.unit not in (None, unit) and bool(unit or fitted.unit == "%") and bool(parsed.values.any())
-        self._guess(
-            f"found {unit or 'no unit'} where the training rows had {fitted.unit or 'none'},", position, changed
-        )
-        return parsed.series(values), "" if unit == "%" and bare.any() else unit
+        return parsed.series(values)
+
+    def _with_unit(self, position: int, column: pd.Series, fitted: Reading) -> Reading:
+        """The column's unit, where the fit has none. Otherwise the two must agree."""
+        if column.dtype.kind not in "miuf" or not column.count():
+            return fitted
+        parsed = self._parsed(position) if isinstance(self.raw.columns[position], pa.Array) else None
+        unit = "duration" if column.dtype.kind == "m" else parsed.sign if parsed else ""
+        large = np.abs(typed_values(column)) > 1
+        if fitted.unit is None:
+            return replace(fitted, unit=unit, shares=unit == "%" and not large.any())
+        if (unit == "duration") != (fitted.unit == "duration"):
+            wanted = "a number" if unit == "duration" else "a duration such as 1:30:00"
+            self._refuse(position, column.notna().to_numpy(), f"is not {wanted}, as in the training rows.")
+        if parsed and fitted.shares:
+            signed = pc.match_substring(parsed.texts, "%").fill_null(True).to_numpy(zero_copy_only=False)
+            self._refuse(position, large & ~signed, "lacks the training rows' %. Write 20% or 0.2, not 20.")
+        if parsed and unit != fitted.unit and (unit or fitted.unit == "%"):
+            self._guess(f"found {unit or 'no unit'} where the training rows had {fitted.unit or 'none'},", position)
+        return fitted
 
     def _convention(self, position: int, parsed: Parsed, fitted: Reading) -> str | None:
         """What the column itself shows; then a flag; then the fit, unless the file contradicts it; then the file."""
@@ -182,6 +177,11 @@ class Typist:
     def _guess(self, guess: str, position: int, made: bool = True) -> None:
         if made:
             self._guesses[guess][self.raw.names[position]] = None
+
+
+def _to_parse(column: pa.Array | pd.Series, fitted: Reading | None) -> pa.Array | pd.Series:
+    stays = isinstance(column, pa.Array) or has_a_type(column) or fitted is None or fitted.holds == "text"
+    return column if stays else as_texts(column)
 
 
 def _names_dates(name: object) -> bool:

@@ -16,6 +16,7 @@ from eigensieve.reading.numerals import MAYBE_THOUSANDS
 from eigensieve.reading.spellings import folded, listed
 
 WORKBOOK = _ZIP, _OLD_EXCEL = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
+_SPARSEST = 10
 _FILLED_CELL = re.compile(rb'<(?:\w+:)?c [^>]*?\br="([A-Z]+)(\d+)"[^>/]*>')
 _LOOKS_GROUPED = re.compile(MAYBE_THOUSANDS)
 
@@ -56,11 +57,11 @@ def _check_span(archive: zipfile.ZipFile, source: str) -> None:
             for cell in _FILLED_CELL.finditer(archive.read(member)):
                 filled, rows, last = filled + 1, max(rows, int(cell[2])), max(last, (len(cell[1]), cell[1]))
             columns = sum((letter - ord("A") + 1) * 26**place for place, letter in enumerate(reversed(last[1])))
-            if rows * columns - filled > MOST_EMPTY_CELLS:
+            if rows * columns > MOST_EMPTY_CELLS + _SPARSEST * filled:
                 raise InputError(
                     f"{source} has a sheet that spans {rows:,} rows by {columns:,} columns, and the limit is "
-                    f"{MOST_EMPTY_CELLS:,} empty cells. Delete any stray cell in row {rows} or column "
-                    f"{last[1].decode()}, or save the table as CSV."
+                    f"{MOST_EMPTY_CELLS:,} cells, plus {_SPARSEST} for each filled one. Delete any stray cell in row "
+                    f"{rows} or column {last[1].decode()}, or save the table as CSV."
                 )
 
 

@@ -33,6 +33,8 @@ class Schema:
     labels: tuple[str, ...] | None = None  # of a DataFrame's columns, if none of them was text
     readings: tuple[Reading, ...] = ()  # of the used columns
     target_reading: Reading | None = None
+    separator: str | None = None  # of the training file
+    text_encoding: str | None = None  # if the user named one
 
     @property
     def used_names(self) -> list[str] | None:
@@ -43,7 +45,7 @@ class Schema:
 
     def select(self, table: pd.DataFrame, where: str, estimator: str) -> pd.DataFrame:
         """The used columns: by name where both tables have names or the same labels, else by position."""
-        present, labels, positions = list(map(str, table.columns)), column_labels(table), list(self.used)
+        present, positions = tuple(map(str, table.columns)), list(self.used)
         if self.matches_by_name(table):
             positions = match_columns(present, self.used_names or [], source_of(table, where))
         elif table.shape[1] != self.count:
@@ -51,7 +53,7 @@ class Schema:
                 f"{where} has {table.shape[1]} features, but {estimator} is expecting {self.count} features "
                 "as input. Give it the columns of the training rows, transformed in the same way."
             )
-        elif self.labels and labels and labels != self.labels and set(labels) == set(self.labels):
+        elif self.labels and present != self.labels and set(present) == set(self.labels) and not _is_array(table):
             positions = match_columns(present, [self.labels[position] for position in self.used], where)
         selected = table.iloc[:, positions]
         selected.attrs = {}  # pandas would copy them for every column that is looked at
@@ -178,19 +180,31 @@ def column_names(table: pd.DataFrame) -> tuple[str, ...] | None:
 
 def column_labels(table: pd.DataFrame) -> tuple[str, ...] | None:
     """What a DataFrame's columns have in place of names, such as years."""
-    return None if column_names(table) or table.columns.name == _BY_POSITION else tuple(map(str, table.columns))
+    return None if column_names(table) or _is_array(table) else tuple(map(str, table.columns))
+
+
+def _is_array(table: pd.DataFrame) -> bool:
+    return table.columns.name == _BY_POSITION
 
 
 def used_columns(table: pd.DataFrame, schema: Schema, where: str, estimator: str) -> pd.DataFrame:
     """Read as the training rows were."""
     selected = schema.select(table, where, estimator)
-    return read_frame(selected, source_of(table, where), origin_of(table).hints, schema.readings)[0]
+    origin = origin_of(table)
+    own = (origin.readings.get(name, fitted) for name, fitted in zip(selected.columns, schema.readings, strict=True))
+    # What the fit left open, the file may have shown in a column that is not selected.
+    readings = [
+        replace(fitted, convention=fitted.convention or each.convention)
+        for fitted, each in zip(schema.readings, own, strict=True)
+    ]
+    return read_frame(selected, source_of(table, where), origin.hints, readings)[0]
 
 
 def learn_readings(table: pd.DataFrame, where: str, origin: Origin, notices: list[str]) -> tuple[Reading, ...]:
     """The training rows decide each type. The rest is as their file was read, or else as their own text shows."""
     readings = [replace(origin.readings.get(name, Reading("text")), holds=holds(each)) for name, each in table.items()]
-    readings = [replace(each, unit=None) if each.unit == "duration" else each for each in readings]  # the dtype tells
+    # The caller may since have turned durations into numbers, or numbers into durations.
+    readings = [replace(each, unit=None) if each.unit in ("duration", "") else each for each in readings]
     typist = read_frame(table, where, origin.hints, readings)[1]
     notices += typist.notices
     return tuple(map(typist.reading, range(len(readings))))

@@ -165,7 +165,8 @@ def _learn_schema(train: Examples, trusted_names: tuple[str, ...] | None, notice
     target = None if train.labels.name is None else str(train.labels.name)
     origin = origin_of(train.table)
     readings = learn_readings(table.iloc[:, list(used)], train.where, origin, notices)
-    return Schema(table.shape[1], column_names(table), used, target, origin.columns, column_labels(table), readings)
+    schema = Schema(table.shape[1], column_names(table), used, target, origin.columns, column_labels(table), readings)
+    return replace(schema, separator=origin.separator, text_encoding=origin.hints.encoding)
 
 
 def _encode(examples: Examples, encoding: Encoding, labels: NumberLabels | ClassLabels) -> Encoded:
