@@ -42,12 +42,13 @@ def rows_of(columns, rows):
     return {name: [cells[row] for row in rows] for name, cells in columns.items()}
 
 
-def read(path, dialect):
+def read(path, dialect, names):
     """With whatever `read_table` guesses, and with hints only if it refuses to."""
     try:
         return es.read_table(path, missing=[dialect.missing])
     except es.InputError:
-        return es.read_table(path, missing=[dialect.missing], **dialect.hints)
+        categorical = ["branch"] if "branch" in names else []  # without the model, a lone word may be a mistake
+        return es.read_table(path, missing=[dialect.missing], categorical=categorical, **dialect.hints)
 
 
 @pytest.mark.parametrize("seed", range(10))
@@ -70,7 +71,7 @@ def test_any_subset_of_new_rows_is_predicted_as_within_the_whole_file(run, monke
         assert result.status == 0, result.err
         texts = as_frame({name: list(map(dialect.cell, cells)) for name, cells in columns.items()})
         return {
-            "read_table": model.predict(read("new", dialect) if dialect.header else texts),
+            "read_table": model.predict(read("new", dialect, columns) if dialect.header else texts),
             "command": pd.read_csv(io.StringIO(result.out))["prediction"],
             "text in a frame": model.predict(texts),
             "text in dicts": model.predict(texts.to_dict("records")),

@@ -99,9 +99,22 @@ def test_int96_dates_do_not_wrap_round(read):
 @pytest.mark.parametrize("escaped", [True, False], ids=["backslash", "doubled"])
 def test_quotes_are_read_however_they_are_escaped(read, name, escaped):
     options = {"doublequote": False, "escapechar": "\\"} if escaped else {}
-    rows = [["part", "name", "price"], [1, "bolt", 4], [2, name, 5], [3, "nut", 6]]
+    rows = [["part", "name", "price"], [1, "bolt", 4], [2, name, 5], [3, 'a "wing" nut', 6]]
     csv.writer(text := io.StringIO(), quoting=csv.QUOTE_NONNUMERIC, **options).writerows(rows)
     assert read(text.getvalue()).to_numpy().tolist() == rows[1:]
+
+
+@pytest.mark.parametrize("path", ["C:\\", "\\\\host\\share\\"])
+def test_backslashes_stay_where_no_quote_is_escaped(read, path):
+    assert read(f'"path","n"\n"{path}",1\n"D:",2\n')["path"].tolist() == [path, "D:"]
+
+
+@pytest.mark.parametrize(
+    ("last", "expected"), [("007", "007"), ("1" * 19, "1" * 19), (" 7 ", 7), ("7.0", 7.0), ("0.125", 0.125)]
+)
+def test_the_last_of_many_cells_may_decide_a_columns_type(read, last, expected):
+    found = read("n,m\n" + "10,1\n" * 3000 + f"{last},1\n")["n"].tolist()[-1]
+    assert (found, type(found)) == (expected, type(expected))
 
 
 WAITS = pd.DataFrame({"wait": pd.to_timedelta(["1h30min", "50h", "-90s", "0.25s", None]), "n": range(5)})

@@ -90,6 +90,12 @@ def test_masked_cells_are_missing(dtype):
     np.testing.assert_allclose(regressor(**TINY).fit(masked, y).predict(masked), expected, rtol=1e-9)
 
 
+def test_masked_dates_are_missing():
+    days, mask = np.arange(80).astype("datetime64[D]").astype("datetime64[ns]"), np.arange(80) % 7 == 0
+    fit = regressor(**TINY).fit(plain := pd.DataFrame({"day": pd.Series(days).mask(mask)}), Y)
+    np.testing.assert_array_equal(fit.predict({"day": np.ma.array(days, mask=mask)}), fit.predict(plain))
+
+
 @pytest.mark.parametrize("labels", [[0, 1, "c"], [2, 0, 1], [2019, 2020.5, None], [("a", 1), ("a", 2), ("b", 1)]])
 def test_columns_match_by_label_whatever_its_type(labels):
     table = pd.DataFrame(np.random.default_rng(0).normal(size=(80, 3)), columns=labels)

@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 
 from cyclopts import App, CycloptsError, MissingArgumentError, Parameter
 
@@ -11,14 +12,13 @@ from eigensieve.cli.evaluate import evaluate
 from eigensieve.cli.fit import fit
 from eigensieve.cli.predict import predict
 from eigensieve.cli.reproduce import reproduce
-from eigensieve.cli.terminal import notify
+from eigensieve.cli.terminal import notify, writing_to
 from eigensieve.errors import InputError, PeerError
 
 app = App(
     name="eigensieve",
     help="Fit on plenty of slightly wrong rows and a few trusted ones, with an honest error estimate.",
     default_parameter=Parameter(negative=(), json_list=False),
-    result_action="return_value",
 )
 _COMMANDS: tuple[Callable[..., None], ...] = (demo, fit, predict, evaluate, reproduce)
 for position, command in enumerate(_COMMANDS):
@@ -28,12 +28,13 @@ for position, command in enumerate(_COMMANDS):
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run one command and return the exit status: 2 for a mistake that the user can put right."""
     try:
-        app(arguments, exit_on_error=False, print_error=False)
-        sys.stdout.flush()
+        command, bound, _ = app.parse_args(arguments, exit_on_error=False, print_error=False)
+        with nullcontext() if command in _COMMANDS or not sys.stdout else writing_to(sys.stdout):  # help or version
+            command(*bound.args, **bound.kwargs)
     except MissingArgumentError as error:
-        command, name = " ".join(error.command_chain or ()), error.argument.name if error.argument else "more"
+        chain, name = " ".join(error.command_chain or ()), error.argument.name if error.argument else "more"
         lacking = f"a value for {name}" if name.startswith("-") else name
-        notify(f"Error: {command} needs {lacking}. See eigensieve {command} --help.")
+        notify(f"Error: {chain} needs {lacking}. See eigensieve {chain} --help.")
         return 2
     except CycloptsError as error:
         notify(f"Error: {str(error).strip()} See eigensieve --help.")

@@ -5,7 +5,7 @@ import os
 import re
 import sys
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import TextIO
 
 from eigensieve.errors import InputError
@@ -20,7 +20,7 @@ def show(text: str = "") -> None:
 
 def show_table(csv: str) -> None:
     """To a pipe or a file, exactly as `--out` would write it, whatever the locale."""
-    _write(sys.stdout, csv, exactly=not sys.stdout.isatty())
+    _write(sys.stdout, csv, exactly=not (sys.stdout and sys.stdout.isatty()))
 
 
 def show_json(record: Mapping[str, object]) -> None:
@@ -28,7 +28,8 @@ def show_json(record: Mapping[str, object]) -> None:
 
 
 def notify(text: str) -> None:
-    _write(sys.stderr, text + "\n")
+    with suppress(InputError):  # there is nowhere left to say so, and the result may still be whole
+        _write(sys.stderr, text + "\n")
 
 
 def notify_all(notices: Iterable[str]) -> None:
@@ -58,18 +59,27 @@ def progress_bar() -> Iterator[Progress]:
         yield report
 
 
-def _write(stream: TextIO, text: str, *, exactly: bool = False) -> None:
+def _write(stream: TextIO | None, text: str, *, exactly: bool = False) -> None:
+    if stream is None:
+        raise InputError("Cannot write the output: it is closed. Send it to a file or a pipe.")
     encoding = "utf-8" if exactly else stream.encoding or "utf-8"
     content = (text if exactly else _printable(text)).encode(encoding, "backslashreplace")
     if not hasattr(stream, "buffer"):
         stream.write(content.decode(encoding))
         return
-    try:
+    with writing_to(stream):
         stream.flush()
         rest = memoryview(content)
         while rest:  # without a buffer, a write may take only a part and say nothing of it
             rest = rest[stream.buffer.write(rest) or 0 :]
-        stream.buffer.flush()
+
+
+@contextmanager
+def writing_to(stream: TextIO) -> Iterator[None]:
+    """Turns a full disk into one message."""
+    try:
+        yield
+        stream.flush()
     except OSError as error:
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())  # or Python would try again as it exits
         if isinstance(error, BrokenPipeError):

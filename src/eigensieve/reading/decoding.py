@@ -14,8 +14,8 @@ _NOT_WESTERN = re.compile(rb"[\x80-\xff]{4}|[\xc2\xc3][\x80-\xbf]|\xe2\x80")
 
 
 def encoding_of(content: bytes) -> str | None:
-    found = chardet.detect(content, max_bytes=len(content) + 1, include_encodings=_ENCODINGS, compat_names=False)
-    return found["encoding"]
+    enough = 2**16 if content.isascii() else len(content) + 1  # a lone accent may be on the last line
+    return chardet.detect(content, max_bytes=enough, include_encodings=_ENCODINGS, compat_names=False)["encoding"]
 
 
 def decode(content: bytes, source: str, encoding: str | None, notices: list[str]) -> str:

@@ -38,7 +38,8 @@ def split_text(text: str, source: str, separator: str | None, known: Known, noti
     if _OTHER_FORMAT.match(text):
         raise InputError(f"{source} holds JSON, markup or a document, not rows of cells. Save the table as CSV.")
     text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
-    if "---" in text or "===" in text or "```" in text:
+    ends = text[:_SAMPLE_CHARACTERS] + text[-_SAMPLE_CHARACTERS:]
+    if "---" in ends or "===" in ends or "```" in ends:
         text = _DECORATION.sub(r"\1", text)
     if directive := _EXCEL_DIRECTIVE.match(text):
         separator, text = separator or directive[1], text[directive.end() - 1 :]
@@ -58,18 +59,20 @@ def split_text(text: str, source: str, separator: str | None, known: Known, noti
 def _regular_grid(text: str, separator: str, source: str) -> Grid | None:
     """At Arrow's speed, where every line is one row, all rows are equally long, and quotes are used as usual."""
     width = text.count(separator, 0, text.find("\n")) + 1
-    if separator == " " or not separator.isascii() or ('"' in text and _UNUSUAL_QUOTE.search(text)):
+    quoted = '"' in text
+    if separator == " " or not separator.isascii() or (quoted and _UNUSUAL_QUOTE.search(text)):
         return None
     check_size(source, columns=width)
     names = list(map(str, range(width)))
+    content = f"{text}\n".encode()  # with one more line, which an unclosed quote would swallow
     with suppress(pa.ArrowInvalid):
         table = pyarrow.csv.read_csv(
-            pa.BufferReader(f"{text}\n".encode()),  # with one more line, which an unclosed quote would swallow
+            pa.BufferReader(content),
             pyarrow.csv.ReadOptions(column_names=names, use_threads=False),
-            pyarrow.csv.ParseOptions(delimiter=separator, ignore_empty_lines=False, newlines_in_values=True),
-            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.large_string())),
+            pyarrow.csv.ParseOptions(delimiter=separator, ignore_empty_lines=False, newlines_in_values=quoted),
+            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.large_string()), check_utf8=False),
         )
-        return Grid.from_columns(table) if len(table) == text.count("\n") + 1 else None
+        return None if quoted and len(table) != content.count(b"\n") else Grid.from_columns(table)
     return None
 
 

@@ -34,9 +34,9 @@ class Grid:
     @classmethod
     def from_columns(cls, table: pa.Table) -> Self:
         rows, width = table.shape
-        cells = pa.concat_arrays([pc.utf8_trim_whitespace(chunk) for column in table for chunk in column.chunks])
-        filled = pc.not_equal(cells, "").to_numpy(zero_copy_only=False).reshape(width, rows)
-        reaches = np.where(filled.any(axis=0), width - filled[::-1].argmax(axis=0), 0)
+        cells = pa.concat_arrays([_trimmed(chunk) for column in table for chunk in column.chunks])
+        filled = pc.binary_length(cells).to_numpy().astype(bool).reshape(width, rows)
+        reaches = (filled * np.arange(1, width + 1, dtype=np.uint16)[:, None]).max(axis=0).astype(np.int64)
         return cls(cells, np.arange(rows), np.full(rows, width), reaches, np.arange(1, rows + 1), rows)
 
     @classmethod
@@ -68,8 +68,21 @@ class Grid:
         return self.cells.take(self.starts[index] + self.step * np.arange(self.lengths[index])).to_pylist()
 
     def column(self, position: int) -> pa.Array:
-        """Null for the rows that do not reach it."""
+        """Null or empty for the rows that do not reach it."""
+        if len(self) and self.starts[-1] - self.starts[0] == len(self) - 1 and position < self.lengths.min():
+            return self.cells.slice(self.starts[0] + self.step * position, len(self))  # no copy is needed
         return self.cells.take(pa.array(self.starts + self.step * position, mask=self.reaches <= position))
+
+
+def bytes_of(texts: pa.Array) -> NDArray[np.int8]:
+    """Of all cells in a row, to rule a character out at a glance. Those beyond ASCII are negative."""
+    _, offsets, content = texts.cast(pa.large_string()).buffers()
+    start, end = np.frombuffer(offsets, np.int64)[[texts.offset, texts.offset + len(texts)]] if len(texts) else (0, 0)
+    return np.frombuffer(content or b"", np.int8)[start:end]
+
+
+def _trimmed(texts: pa.Array) -> pa.Array:
+    return pc.utf8_trim_whitespace(texts) if (bytes_of(texts) <= ord(" ")).any() else texts
 
 
 @dataclass(frozen=True)

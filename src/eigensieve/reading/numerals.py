@@ -9,6 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from eigensieve.reading.grid import bytes_of
+
 MAYBE_THOUSANDS = r"^[+-]?[1-9]\d{0,2}\.\d{3}$"
 CURRENCY = "[$€£¥₹₩₽]"
 
@@ -56,16 +58,18 @@ def read_number(text: str) -> tuple[float, float]:
 
 
 def read_plain_numbers(texts: pa.Array) -> NDArray[np.float64] | None:
-    """The same (rows, 2) readings at Arrow's speed, or None unless every text is a number as programs write them."""
+    """The column's (rows, 2) readings at Arrow's speed, or None unless every text is a number as programs write them."""
     if (numbers := cast_or_none(texts, pa.float64())) is None:
         return None
     point = numbers.to_numpy(zero_copy_only=False)
-    dots = pc.find_substring(texts, ".").fill_null(-1).to_numpy()
-    comma = np.where(dots < 0, point, np.nan)
-    grouped = np.flatnonzero((dots > 0) & (pc.binary_length(texts).fill_null(0).to_numpy() == dots + 4))
-    grouped = grouped[pc.match_substring_regex(texts.take(grouped), MAYBE_THOUSANDS).to_numpy(zero_copy_only=False)]
-    comma[grouped] = (1000 * point[grouped]).round()
-    return np.array([point, comma]).T
+    if ord(".") not in bytes_of(texts):
+        return np.broadcast_to(point, (2, len(point))).T
+    for cells in (texts[:1000], texts):  # the first cells mostly settle it
+        dotted, grouped = pc.match_substring(cells, "."), pc.match_substring_regex(cells, MAYBE_THOUSANDS)
+        if dotted.true_count > grouped.true_count:
+            return np.array([point, np.full_like(point, np.nan)]).T
+    in_thousands = grouped.fill_null(False).to_numpy(zero_copy_only=False)
+    return np.array([point, np.where(in_thousands, (1000 * point).round(), point)]).T
 
 
 def cast_or_none(texts: pa.Array, kind: pa.DataType) -> pa.Array | None:

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from eigensieve.errors import InputError
 from eigensieve.reading.dates import as_times, looks_like_a_date, read_dates, read_duration
+from eigensieve.reading.grid import bytes_of
 from eigensieve.reading.numerals import CURRENCY, cast_or_none, read_number, read_plain_numbers
 from eigensieve.reading.spellings import GAPS, MISSING, TRUTHS
 
@@ -23,7 +24,9 @@ Locate = Callable[[int], str]
 
 CONVENTIONS = {"number": (".", ","), "date": ("day-first", "month-first")}
 _MOST_CODES = 10  # a column with more different numbers than this holds quantities
-_SAMPLE = 2000
+_SAMPLE, _MANY_WORDS = 2000, 50
+_LONG_CODE = 19  # digits, which no float keeps
+_LEAST_BY_DIGITS = np.array([0, 0, *10.0 ** np.arange(1, _LONG_CODE)])  # without a leading zero
 _NOUNS = {"number": "a number", "date": "a date", "time": "a time", "truth": "yes or no"}
 _QUESTIONS = {
     "number": "may have a decimal mark or a thousands mark, and nothing else in the table says which. Name the decimal "
@@ -104,13 +107,17 @@ class Parsed:
             return as_times(values, "datetime64[us]" if self.kind == "date" else "timedelta64[us]")
         if (large := (np.abs(values) >= 2**53).any()) and (exact := cast_or_none(self.texts, pa.int64())) is not None:
             return pd.Series(pd.array(exact.to_pylist(), dtype="int64" if complete else "Int64"))
-        whole = complete and not large and (values == values.round()).all() and not self.has(r"[.,]0{1,2}$")
+        whole = complete and not large and (values == values.round()).all() and not self._shows_decimals()
         return pd.Series(values.astype(np.int64) if whole else values)
+
+    def _shows_decimals(self) -> bool:
+        return (not self.plain or ord(".") in bytes_of(self.texts)) and self.has(r"[.,]0{1,2}$")
 
     @cached_property
     def sign(self) -> str:
         """The first percent or currency sign, if any."""
-        signs = [] if self.plain else pc.extract_regex(self.texts, f"(?P<sign>%|{CURRENCY})").drop_null()
+        bare = self.plain or self.kind != "number"
+        signs = [] if bare else pc.extract_regex(self.texts, f"(?P<sign>%|{CURRENCY})").drop_null()
         return signs[0]["sign"].as_py() if len(signs) else ""
 
     def guesses(self, values: NDArray[np.float64]) -> Iterator[str]:
@@ -127,8 +134,12 @@ class Parsed:
     def is_better_as_text(self) -> bool:
         """Whether a type would lose how the cells are spelled: yes and no, or codes such as 007."""
         if self.kind == "truth":
-            return self.has("(?i)^(yes|no|y|n|1|0)$")
-        return self.kind == "number" and pc.all(pc.ascii_is_decimal(self.texts)).as_py() and self.has(r"^(0\d|\d{19})")
+            return any(text.casefold() not in ("true", "false") for text in self.texts.unique().drop_null().to_pylist())
+        if self.kind != "number" or pc.ascii_is_decimal(self.texts[:100]).false_count:
+            return False
+        digits = pc.binary_length(self.texts).fill_null(0).to_numpy().clip(max=_LONG_CODE)
+        coded = (digits == _LONG_CODE) | (self.readings[:, 0] < _LEAST_BY_DIGITS[digits])
+        return bool(coded.any()) and not pc.ascii_is_decimal(self.texts).false_count
 
     def has(self, pattern: str) -> bool:
         return bool(pc.any(pc.match_substring_regex(self.texts, pattern)).as_py())
@@ -152,6 +163,10 @@ def parse(texts: pa.Array) -> Parsed:
         microseconds = dates.cast(pa.int64()).to_numpy(zero_copy_only=False)
         return Parsed("date", texts, np.array([microseconds] * 2, dtype=float).T, plain=True)
 
+    sample = texts[:: len(texts) // _SAMPLE + 1].unique().drop_null().to_pylist() if len(texts) > _SAMPLE else []
+    if len(sample) > _MANY_WORDS and not any(map(is_value, sample)) and np.isnan([*map(read_duration, sample)]).all():
+        return Parsed("number", texts, np.full((len(texts), 2), np.nan))  # the rest need not be looked at
+
     coded = texts.dictionary_encode()
     distinct = coded.dictionary.to_pylist()
     codes = coded.indices.fill_null(len(distinct)).to_numpy()
@@ -172,7 +187,7 @@ def is_value(text: str) -> bool:
 def without(texts: pa.Array, spellings: Collection[str]) -> pa.Array:
     """With null in place of the spellings, and of the empty text. A code such as -9 may be written -9.0."""
     wholes = [text + end for text in spellings if text.lstrip("-").isdecimal() for end in (".0", ",0", ".00", ",00")]
-    found = pc.is_in(texts, pa.array(["", *spellings, *wholes], texts.type))
+    found = pc.is_in(texts, pa.array(["", *spellings, *wholes], texts.type)) if spellings else pc.equal(texts, "")
     return pc.if_else(found, pa.scalar(None, texts.type), texts) if found.true_count else texts
 
 
@@ -188,10 +203,6 @@ def describe_mixture(source: str, column: object, parsed: Parsed, first_word: in
 
 
 def _readings(distinct: Sequence[str]) -> Iterator[tuple[Kind, NDArray[np.float64]]]:
-    sample = distinct[:: len(distinct) // _SAMPLE + 1]
-    if len(distinct) > _SAMPLE and not any(map(is_value, sample)) and np.isnan(list(map(read_duration, sample))).all():
-        yield "number", np.full((len(distinct), 2), np.nan)  # plainly text, so the rest need not be looked at
-        return
     yield "number", np.array([read_number(text) for text in distinct])
     if all(text.casefold() in TRUTHS for text in distinct):
         yield "truth", np.repeat([float(TRUTHS[text.casefold()]) for text in distinct], 2)

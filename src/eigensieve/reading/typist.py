@@ -102,11 +102,12 @@ class Typist:
         """Which of the usual spellings of missing mean that, in a column of categories."""
         if isinstance(column := self.raw.columns[position], pd.Series):
             return ()
-        distinct = set(without(column.unique(), self._missing(position)).drop_null().to_pylist())
-        others, absent, parsed = distinct - MISSING, MISSING | SPREADSHEET_ERRORS, self._parsed(position)
-        coded = "NA" in distinct and len(others) > 1 and all(map(_REGION_CODE.fullmatch, others))
+        absent, parsed, missing = MISSING | SPREADSHEET_ERRORS, self._parsed(position), self._missing(position)
+        has_na = "NA" not in missing and pc.equal(column, "NA").true_count
+        others = without(column.unique(), {*missing, *MISSING}).drop_null().to_pylist() if has_na else []
+        coded = len(others) > 1 and all(map(_REGION_CODE.fullmatch, others))
         self._guess("took NA as a code like the others, not as missing,", position, coded)
-        among_values = others - GAPS and parsed.verdict == "values" and parsed.kind != "truth"
+        among_values = parsed.values.any() and parsed.verdict == "values" and parsed.kind != "truth"
         return tuple(sorted(absent - {"NA"} if coded else absent | GAPS if among_values else absent))
 
     def _settled(self, position: int, fitted: Reading) -> pd.Series:

@@ -42,7 +42,7 @@ def _unmerged(sheet: CalamineSheet) -> list[list[Any]]:
     rows: list[list[Any]] = sheet.to_python(skip_empty_area=False)
     for (top, left), (bottom, right) in sheet.merged_cell_ranges or ():
         for row in rows[top : bottom + 1]:
-            among_values = not all(isinstance(cell, str) for cell in row[:left] + row[right + 1 :])
+            among_values = not all(isinstance(cell, str) for cell in row)
             for position in range(left, min(right + 1 if among_values else left + 1, len(row))):
                 row[position] = rows[top][left]
     return rows

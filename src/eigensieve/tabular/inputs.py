@@ -149,14 +149,16 @@ def _as_frame(X: Any, where: str) -> pd.DataFrame:
         return pd.DataFrame({name: _as_series(column).array for name, column in X.items()})
     if isinstance(X, list | tuple) and X and all(isinstance(row, Mapping) for row in X):
         return pd.DataFrame([dict(row) for row in X])
+    if isinstance(X, np.ndarray) and X.dtype.names:
+        return pd.DataFrame({name: _as_series(X[name]) for name in X.dtype.names})
     array = _as_array(X)
-    if array.dtype.names:
-        return pd.DataFrame(array)
     return pd.DataFrame(check_array(array, dtype=None, ensure_all_finite=False)).rename_axis(columns=_BY_POSITION)
 
 
 def _as_array(given: Any) -> NDArray[Any]:
     """Lists as objects, so that numbers in mixed rows do not turn into text. Masked cells are missing."""
+    if np.ma.is_masked(given) and given.dtype.kind in "mM":
+        return np.asarray(given.filled(np.array("NaT", given.dtype)))
     if np.ma.is_masked(given):
         return np.where(given.mask, np.nan, given.data if given.dtype.kind == "f" else given.data.astype(object))
     return np.asarray(given, dtype=object if isinstance(given, list | tuple) else None)
