@@ -68,7 +68,7 @@ def _regular_grid(text: str, separator: str, source: str) -> Grid | None:
     with suppress(pa.ArrowInvalid):
         table = pyarrow.csv.read_csv(
             pa.BufferReader(content),
-            pyarrow.csv.ReadOptions(column_names=names, use_threads=False),
+            pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=2**20 + 2**12 * width),
             pyarrow.csv.ParseOptions(delimiter=separator, ignore_empty_lines=False, newlines_in_values=quoted),
             pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.large_string()), check_utf8=False),
         )

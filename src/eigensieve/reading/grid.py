@@ -34,8 +34,8 @@ class Grid:
     @classmethod
     def from_columns(cls, table: pa.Table) -> Self:
         rows, width = table.shape
-        cells = pa.concat_arrays([_trimmed(chunk) for column in table for chunk in column.chunks])
-        filled = pc.binary_length(cells).to_numpy().astype(bool).reshape(width, rows)
+        cells = _trimmed(pa.concat_arrays([chunk for column in table for chunk in column.chunks]))
+        filled = pc.not_equal(cells, "").to_numpy(zero_copy_only=False).reshape(width, rows)
         reaches = (filled * np.arange(1, width + 1, dtype=np.uint16)[:, None]).max(axis=0).astype(np.int64)
         return cls(cells, np.arange(rows), np.full(rows, width), reaches, np.arange(1, rows + 1), rows)
 
@@ -51,7 +51,7 @@ class Grid:
             if len(pending) >= _CHUNK_CELLS:
                 chunks.append(pa.array(pending, pa.large_string()))
                 pending = []
-        cells = pc.utf8_trim_whitespace(pa.concat_arrays([*chunks, pa.array(pending, pa.large_string())]))
+        cells = _trimmed(pa.concat_arrays([*chunks, pa.array(pending, pa.large_string())]))
         lengths = np.array(counts, dtype=np.int64)
         starts = lengths.cumsum() - lengths
         filled_up_to = np.arange(1, len(cells) + 1) * (pc.binary_length(cells).to_numpy() > 0)
@@ -75,14 +75,14 @@ class Grid:
 
 
 def bytes_of(texts: pa.Array) -> NDArray[np.int8]:
-    """Of all cells in a row, to rule a character out at a glance. Those beyond ASCII are negative."""
-    _, offsets, content = texts.cast(pa.large_string()).buffers()
+    """Of all cells end to end, to rule a character out at a glance. Those beyond ASCII are negative."""
+    _, offsets, content = (texts if texts.type == pa.large_string() else texts.cast(pa.large_string())).buffers()
     start, end = np.frombuffer(offsets, np.int64)[[texts.offset, texts.offset + len(texts)]] if len(texts) else (0, 0)
     return np.frombuffer(content or b"", np.int8)[start:end]
 
 
 def _trimmed(texts: pa.Array) -> pa.Array:
-    return pc.utf8_trim_whitespace(texts) if (bytes_of(texts) <= ord(" ")).any() else texts
+    return pc.utf8_trim_whitespace(texts) if bytes_of(texts).min(initial=ord("!")) <= ord(" ") else texts
 
 
 @dataclass(frozen=True)

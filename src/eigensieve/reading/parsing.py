@@ -1,8 +1,9 @@
 """What a column of text holds. Files and DataFrames both come through here, so they cannot disagree."""
 
+import math
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Literal
 
 import numpy as np
@@ -179,9 +180,10 @@ def parse(texts: pa.Array) -> Parsed:
     return min(candidates, key=lambda each: each.words.sum())
 
 
+@lru_cache(maxsize=2**13)  # the search for a separator and a header asks about the same cells many times
 def is_value(text: str) -> bool:
     """Whether one cell is a number, a date or a time."""
-    return not np.isnan(read_number(text)).all() or looks_like_a_date(text)
+    return not all(map(math.isnan, read_number(text))) or looks_like_a_date(text)
 
 
 def without(texts: pa.Array, spellings: Collection[str]) -> pa.Array:

@@ -35,7 +35,7 @@ class TableFile(Typist):
             columns[name], readings[name] = column.astype("category") if chosen else column, self.reading(position)
             if keep_cells and isinstance(cells, pa.Array):
                 guessed[name] = columns[name], cells
-        table = pd.DataFrame(columns, index=pd.RangeIndex(len(self.raw.columns[0])))
+        table = pd.DataFrame(columns, index=None if columns else pd.RangeIndex(len(self.raw.columns[0])))
         origin = Origin(tuple(self.raw.names), readings, self.hints, self.raw.separator, guessed)
         return remember(table, self.raw.source, self.notices, origin)
 
