@@ -38,6 +38,14 @@ def test_products(case):
         assert_close(flat({name: each[index] for name, each in pulled.items()}), cotangents[index].flatten() @ dense)
 
 
+def test_many_directions_are_pushed_forward_in_parts():
+    net, x = torch.nn.Sequential(torch.nn.Linear(3, 4), torch.nn.Tanh(), torch.nn.Linear(4, 2)), torch.randn(5, 3)
+    jacobian = Linearization(net).jacobian(x)
+    tangents = {name: torch.randn(35, *shape).double() for name, shape in jacobian.shapes.items()}
+    stacked = torch.cat([each.flatten(1) for each in tangents.values()], dim=1)
+    assert_close(jacobian.matvec(tangents).flatten(1), stacked @ dense_jacobian(net, x).T)
+
+
 @each_case
 def test_weighted_kernel_and_its_diagonal(case):
     net, x = case.build(), case.draw(7)

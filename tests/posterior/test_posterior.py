@@ -47,6 +47,7 @@ def test_averaging_over_settings_matches_a_closed_form_where_there_is_one(shape)
     assert_close(posterior.mean(unseen) - base[12:], (across @ duals).view(5, 2), 1e-2)
     variance = (covariance[new, new] - across @ precision @ across.T).diag()
     assert_close(posterior.variance(unseen), variance.view(5, 2), 1e-2)
+    assert_close(posterior.noise(unseen), torch.ones(10 if len(shape) == 3 else 5, 1).double(), 1e-4)
     blocks = precision.view(12, 2, 12, 2).diagonal(0, 0, 2).permute(2, 0, 1)
     assert_close(posterior.left_out, targets - torch.linalg.solve(blocks, duals.view(12, 2)), 0.05)
 

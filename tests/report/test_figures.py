@@ -38,7 +38,8 @@ def test_it_names_a_mislabelled_row_by_its_place_in_the_table(shifted):
 
 def test_honest_labels_are_rarely_suspected():
     draws = np.random.default_rng(0).normal(size=(200, 40, 1))
-    assert sum(bool(checks.suspects(checks.Scored(0 * each, each), np.arange(40), None)) for each in draws) <= 20
+    found = (checks.suspects(checks.Scored(0 * each, each), np.arange(40), None, np.zeros(40, bool)) for each in draws)
+    assert sum(map(bool, found)) <= 20
 
 
 def test_the_report_survives_the_model_file(shifted, tmp_path):

@@ -10,8 +10,10 @@ from torch import Tensor
 from eigensieve.kernel.block import Block, Tangent, Weights
 from eigensieve.kernel.contraction import Total
 from eigensieve.kernel.dense import DenseBlock
-from eigensieve.kernel.rows import Rows
+from eigensieve.kernel.rows import Rows, row_slices
 from eigensieve.kernel.rules.linear import LinearBlock
+
+_DIRECTIONS_AT_ONCE = 16
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,10 @@ class Jacobian:
         """`J v`, of shape (..., rows, outputs)."""
         name, shape = next(iter(self.shapes.items()))
         total = self.outputs.new_zeros(*tangent[name].shape[: tangent[name].dim() - len(shape)], *self.outputs.shape)
+        if total.dim() > 2 and len(total) > _DIRECTIONS_AT_ONCE:  # each takes as much room as a layer's activations
+            for some in row_slices(len(total), _DIRECTIONS_AT_ONCE):
+                total[some] = self.matvec({name: each[some] for name, each in tangent.items()})
+            return total
         for block in self.blocks:
             total += block.matvec(tangent)
         return total
@@ -54,9 +60,12 @@ class Jacobian:
     def rmatvec(self, cotangent: Tensor, weights: Weights | None = None) -> Tangent:
         """`diag(weights) J^T a`, for `a` of shape (..., rows, outputs)."""
         blocks = [block for block in self.blocks if weights is None or any(name in weights for name in block.names)]
-        pulled = {name: part for block in blocks for name, part in block.rmatvec(cotangent).items()}
-        if weights is not None:
-            pulled = {name: part * weights[name] for name, part in pulled.items() if name in weights}
+        pulled = {
+            name: part if weights is None else part * weights[name]
+            for block in blocks
+            for name, part in block.rmatvec(cotangent).items()
+            if weights is None or name in weights
+        }
         return {
             name: pulled[name] if name in pulled else cotangent.new_zeros(cotangent.shape[:-2] + shape)
             for name, shape in self.shapes.items()

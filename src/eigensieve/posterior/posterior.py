@@ -19,7 +19,7 @@ from eigensieve.posterior.conditioning import Conditioned, Sites, by_slot, group
 from eigensieve.posterior.prior import Draws, Hypothesis, Prior, Scaled, Shift
 from eigensieve.posterior.sampled import Sampled
 from eigensieve.posterior.tails import usual_chances
-from eigensieve.posterior.terms import Noise, Points
+from eigensieve.posterior.terms import Effect, Noise, Points
 
 _MOST_FITS_USED = 256
 _MOST_REFITS = 3
@@ -40,61 +40,89 @@ class Posterior:
         """The (rows, outputs) to predict from. Logits are already cooled for their variance."""
         return Points(self.prior.learned, x).under(self.fold)
 
-    def variance(self, x: Inputs) -> Tensor:
+    def variance(self, x: Inputs, fits_used: int = _MOST_FITS_USED) -> Tensor:
         """Of the (rows, outputs) of new rows in new groups, noise included. Stacking does not change it."""
-        return self.variances(x)[0]
-
-    def variances(self, x: Inputs, fits_used: int = _MOST_FITS_USED) -> tuple[Tensor, Tensor]:
-        """`variance`, and the part of it that is noise, from an even sample of the fits."""
         points, scaled, draws = Points(self.prior.learned, x), Scaled(self.prior, self.trusted), self.draws
         means, across = scaled.means(points), scaled.kernels(points, scaled.trusted)
-        own, fits = scaled.kernels(points).diagonal(dim1=1, dim2=2), []
-        is_noise = own.new_tensor([isinstance(term, Noise) for term in scaled.effects])
-        steps = (torch.arange(fits_used).to(own) + 0.5) / fits_used
-        used, counts = torch.searchsorted(draws.log_weights.softmax(0).cumsum(0), steps).unique(return_counts=True)
+        own, (used, shares), fits = scaled.diagonals(points), self._even_sample(fits_used), []
         for settings, duals, sites in zip(
             draws.settings[used], draws.duals[used], draws.site_variances[used], strict=True
         ):
             factors, variances = scaled.shift.split(settings)
-            precision = Conditioned(scaled.shift.process(settings), Sites(self.trusted.y, sites)).precision
             kernel = torch.tensordot(variances, across, dims=1)
+            known = kernel @ Conditioned(scaled.shift.process(settings), Sites(self.trusted.y, sites)).precision
             mean = by_slot(torch.tensordot(factors, means, dims=1), len(kernel)) + kernel @ duals
-            fits.append((mean, variances @ own - (kernel @ precision * kernel).sum(1), variances * is_noise @ own))
-        shares, (centres, within, noise) = counts.to(own) / fits_used, map(torch.stack, zip(*fits, strict=True))
+            fits.append((mean, variances @ own - (known * kernel).sum(1)))
+        centres, within = map(torch.stack, zip(*fits, strict=True))
         between = torch.tensordot(shares, (centres - torch.tensordot(shares, centres, dims=1)).square(), dims=1)
-        total = between + (shares @ within)[:, None]
-        return total.view(points.outputs.shape), (shares @ noise)[:, None].expand_as(total).reshape(
-            points.outputs.shape
-        )
+        return (between + (shares @ within)[:, None]).view(points.outputs.shape)
+
+    def noise(self, x: Inputs, fits_used: int = _MOST_FITS_USED) -> Tensor:
+        """The part of `variance` that no more rows would remove, for each slot: (slots, 1)."""
+        effects = [term for term in self.prior.terms if isinstance(term, Effect)]
+        noises = replace(self.prior, terms=[term for term in effects if isinstance(term, Noise)])
+        (used, shares), is_noise = self._even_sample(fits_used), [isinstance(term, Noise) for term in effects]
+        variances = self.draws.settings[used, -len(effects) :][:, is_noise].exp()
+        return (shares @ variances @ Scaled(noises, self.trusted).diagonals(Points(self.prior.learned, x)))[:, None]
+
+    def _even_sample(self, count: int) -> tuple[Tensor, Tensor]:
+        """Some of the draws, and their shares."""
+        weights = self.draws.log_weights.softmax(0)
+        steps = (torch.arange(count).to(weights) + 0.5) / count
+        used, counts = torch.searchsorted(weights.cumsum(0), steps).unique(return_counts=True)
+        return used, counts.to(weights) / count
 
     def with_rows(self, more: Labelled[Inputs], generator: torch.Generator) -> "Posterior":
         return infer(self.prior, self.trusted.followed_by([more]), generator)
 
 
+@dataclass(frozen=True)
+class _Average:
+    """A posterior whose mean is still a few factors. As weights it takes a copy of the network for each output."""
+
+    kept: Tensor  # the factor on the training fit
+    factors: Tensor  # on the trends
+    duals: Tensor  # (effects, slots, columns)
+    left_out: Tensor
+    left_out_variance: Tensor
+    probabilities: Mapping[str, Tensor]
+    draws: Draws
+
+
 def infer(prior: Prior, trusted: Labelled[Inputs], generator: torch.Generator, *, stack: bool = True) -> Posterior:
     """`trusted.y` are the (rows, outputs) targets, and any weights are the chances that they are usual."""
     scaled = Scaled(prior, trusted)
+    fit = _fit(scaled.shift, prior.hypotheses, generator, stack)
+    fold = scaled.fold(fit.factors, fit.duals) + prior.learned.fold * fit.kept
+    return Posterior(prior, trusted, fold, fit.left_out, fit.left_out_variance, fit.probabilities, fit.draws)
 
-    def averaged(shift: Shift, start: Fold, hypotheses: Sequence[Hypothesis]) -> Posterior:
-        each = [hypothesis.draw(shift, generator) for hypothesis in hypotheses]
-        draws = Draws(*map(torch.cat, zip(*(vars(part).values() for part in each), strict=True)))
-        shares, without_row = weigh(draws.log_weights, draws.left_out_log_density)
-        weights, (factors, variances) = shares / draws.temperatures, shift.split(draws.settings)
-        duals = torch.tensordot((weights[:, None] * variances).T, draws.duals, dims=1)
-        left_out = ((without_row / draws.temperatures[:, None])[..., None] * draws.left_out).sum(0)
-        within = draws.left_out_variance.view(*without_row.shape, -1)
-        variance = (without_row[..., None] * (within + (draws.left_out - left_out).square())).sum(0)
-        parts = zip(hypotheses, shares.split([len(part.settings) for part in each]), strict=True)
-        fold = start * weights.sum() + scaled.fold(weights @ factors, duals)
-        return Posterior(prior, trusted, fold, left_out, variance, {one.name: part.sum() for one, part in parts}, draws)
 
-    shift = scaled.shift
-    own = averaged(shift, prior.learned.fold, prior.hypotheses)
+def infer_left_out(prior: Prior, trusted: Labelled[Inputs], generator: torch.Generator) -> Tensor:
+    """The posterior's `left_out` alone."""
+    return _fit(Scaled(prior, trusted).shift, prior.hypotheses, generator, stack=True).left_out
+
+
+def _fit(shift: Shift, hypotheses: Sequence[Hypothesis], generator: torch.Generator, stack: bool) -> _Average:
+    own = _averaged(shift, hypotheses, generator)
     if not stack or shift.objective.has_noise or shift.free < 2:
         return own
     means, targets = map(shift.objective.centred, (shift.means, shift.targets))
     as_numbers = replace(shift, base=torch.zeros_like(targets), means=means, targets=targets, objective=SquaredError())
-    return _stacked(own, averaged(as_numbers, Fold(), [Sampled("indicators")]))
+    return _stacked(own, _averaged(as_numbers, [Sampled("indicators")], generator), shift)
+
+
+def _averaged(shift: Shift, hypotheses: Sequence[Hypothesis], generator: torch.Generator) -> _Average:
+    each = [hypothesis.draw(shift, generator) for hypothesis in hypotheses]
+    draws = Draws(*map(torch.cat, zip(*(vars(part).values() for part in each), strict=True)))
+    shares, without_row = weigh(draws.log_weights, draws.left_out_log_density)
+    weights, (factors, variances) = shares / draws.temperatures, shift.split(draws.settings)
+    duals = torch.tensordot((weights[:, None] * variances).T, draws.duals, dims=1)
+    left_out = ((without_row / draws.temperatures[:, None])[..., None] * draws.left_out).sum(0)
+    within = draws.left_out_variance.view(*without_row.shape, -1)
+    variance = (without_row[..., None] * (within + (draws.left_out - left_out).square())).sum(0)
+    parts = zip(hypotheses, shares.split([len(part.settings) for part in each]), strict=True)
+    probabilities = {one.name: part.sum() for one, part in parts}
+    return _Average(weights.sum(), weights @ factors, duals, left_out, variance, probabilities, draws)
 
 
 def infer_robustly(
@@ -108,16 +136,22 @@ def infer_robustly(
     chances = torch.ones_like(trusted[0].y[:, 0])
     for _ in range(_MOST_REFITS if priors[0].learned.tails else 0):
         latest = usual_chances([_log_odds(each, rows.y) for each, rows in zip(posteriors, trusted, strict=True)])
-        if (latest - chances).abs().max() < _CHANCES_SETTLED:
+        if (latest - chances).abs().max() < _CHANCES_SETTLED and not chances[latest == 0].any():
             break
         chances, weights = latest, latest.clamp(min=LEAST_CHANCE)
-        # A plain mistake is replaced, as no finite noise could hide one of any size.
-        labels = [
-            rows.y.where(chances[:, None] > 0, fit.left_out) for fit, rows in zip(posteriors, trusted, strict=True)
-        ]
+        labels = [_mended(rows.y, chances > 0, fit.left_out) for fit, rows in zip(posteriors, trusted, strict=True)]
         views = [replace(rows, y=y, weights=weights) for rows, y in zip(trusted, labels, strict=True)]
         posteriors = [infer(prior, rows, generator) for prior, rows in zip(priors, views, strict=True)]
     return posteriors, chances
+
+
+def _mended(labels: Tensor, kept: Tensor, left_out: Tensor) -> Tensor:
+    """A plain mistake is replaced, as no finite noise could hide one of any size.
+
+    It has moved the settings, and so its own prediction, which is therefore kept within the other labels.
+    """
+    others = labels[kept] if kept.any() else labels
+    return labels.where(kept[:, None], left_out.clamp(others.amin(0), others.amax(0)))
 
 
 def _log_odds(posterior: Posterior, targets: Tensor) -> Tensor:
@@ -133,13 +167,13 @@ def weigh(log_weights: Tensor, left_out_log_density: Tensor) -> tuple[Tensor, Te
     return log_weights.softmax(0), (log_weights[:, None] - left_out_log_density).softmax(0)
 
 
-def _stacked(own: Posterior, squares: Posterior) -> Posterior:
+def _stacked(own: _Average, squares: _Average, shift: Shift) -> _Average:
     """Mix the softmax fit of three classes or more with least squares on their one-hot labels.
 
     Where classes share a kernel, the softmax fit gives a row one curvature for all its logits. That costs it most where
     a shift is large, and there least squares, which is exact under a shared kernel, does better.
     """
-    like, trusted, objective = own.left_out, own.trusted, own.prior.learned.objective
+    like, loss = own.left_out, shift.objective.loss
     share, z = torch.cartesian_prod(like.new_tensor(STACKED_SHARES), torch.linspace(-2.4, 2.4, 9).to(like)).T
     mixes = torch.stack([1 - share, LOGITS_PER_INDICATOR * share], dim=1) * (SHARPNESS_DEVIATION * z).exp()[:, None]
     # The chance that nothing shifted goes to the softmax fit as it is.
@@ -147,8 +181,12 @@ def _stacked(own: Posterior, squares: Posterior) -> Posterior:
     mixes = torch.cat([like.new_tensor([[1.0, 0.0]]), mixes])
     prior = torch.cat([unshifted[None], (1 - unshifted).clamp(min=0) * (-z.square() / 2).softmax(0)])
 
-    log_density = torch.stack([-objective.loss(a * own.left_out + b * squares.left_out, trusted.y) for a, b in mixes])
-    shares, without_row = weigh(prior.log() + log_density.sum(1), group_totals(log_density, trusted.groups))
+    log_density = torch.stack([-loss(a * own.left_out + b * squares.left_out, shift.targets) for a, b in mixes])
+    shares, without_row = weigh(prior.log() + log_density.sum(1), group_totals(log_density, shift.groups))
     (on_own, on_squares), (row_own, row_squares) = shares @ mixes, (mixes.T @ without_row)[..., None]
     left_out = row_own * own.left_out + row_squares * squares.left_out
-    return replace(own, fold=own.fold * on_own + squares.fold * on_squares, left_out=left_out)
+    factors, duals = (
+        own.factors * on_own + squares.factors * on_squares,
+        own.duals * on_own + squares.duals * on_squares,
+    )
+    return replace(own, kept=own.kept * on_own, factors=factors, duals=duals, left_out=left_out)

@@ -125,8 +125,13 @@ class Scaled:
         means = [points.under(fold) for fold in self._trends]
         return torch.stack(means) if means else points.outputs.new_zeros(0, *points.outputs.shape)
 
-    def kernels(self, points: Points, others: Points | None = None) -> Tensor:
+    def kernels(self, points: Points, others: Points) -> Tensor:
         return self._stacked_kernels(points, others).div_(self._sizes[:, None, None])
+
+    def diagonals(self, points: Points) -> Tensor:
+        """Of each effect's kernel: (effects, slots)."""
+        diagonals = [term.kernel(points).diagonal().clone() for term in self.effects]
+        return torch.stack(diagonals) / self._sizes[:, None]
 
     def fold(self, factors: Tensor, duals: Tensor) -> Fold:
         """The departure from training, for a factor per trend and (effects, slots, columns) duals."""

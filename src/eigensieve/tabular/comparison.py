@@ -11,7 +11,7 @@ from eigensieve.linearized import Fold
 from eigensieve.modes.leverage import Influence, functional_variance, left_out_outputs
 from eigensieve.objective.objective import weighted_mean
 from eigensieve.posterior.conditioning import Conditioned, Process, Sites
-from eigensieve.posterior.posterior import infer
+from eigensieve.posterior.posterior import infer_left_out
 from eigensieve.posterior.prior import Prior
 from eigensieve.posterior.sampled import Sampled
 from eigensieve.posterior.terms import Points
@@ -37,11 +37,11 @@ def compare(fit: TrainingFit, updated: Fold, trusted: Encoded, generator: torch.
     )
     alternatives = {
         "training": outputs[0],
-        "trusted": infer(alone, trusted, generator).left_out,
+        "trusted": infer_left_out(alone, trusted, generator),
         "pooled": _pooled(fit, points, trusted),
     }
     scale = _ratio(*((each - each.mean(0)).flatten() for each in map(fit.objective.centred, outputs)))
-    gains = _ratio(fit.in_modes(fit.fold), fit.in_modes(updated))
+    gains = _ratio(fit.coefficients, fit.in_modes(updated))
     on_cpu = {name: each.cpu() for name, each in alternatives.items()}
     return Comparison(on_cpu, fit.modes.eigenvalues.cpu(), gains.cpu(), float(scale))
 
@@ -73,9 +73,8 @@ def training_gap(fit: TrainingFit, seen: Encoded) -> TrainingGap:
     outputs = fit.at(seen.x)
     density = objective.log_density(outputs, seen.y, seen.weights)
     # The warm-up stops early, so its strength is read from how much of each mode the fit has learned.
-    matched = match_ridge(
-        modes, fit.in_modes(fit.fold), modes.pull - modes.eigenvalues[:, None] * fit.in_modes(fit.fold - Fold(1.0))
-    )
+    step = fit.coefficients - fit.in_modes(Fold(1.0))
+    matched = match_ridge(modes, fit.coefficients, modes.pull - modes.eigenvalues[:, None] * step)
     terms = (Influence(modes, features[:, None]).spread(matched.ridge), -density.gradient, density.curvature[..., None])
     noise = max(fit.error, 1e-100) if objective.has_noise else 1.0
     nats = functional_variance(*terms, noise, objective.free_outputs(outputs.shape[1]))

@@ -82,8 +82,8 @@ def doubt_of(posterior: Posterior, fit: TrainingFit) -> tuple[Fold, Tensor]:
     near = torch.cat([trusted[:_DOUBT_ROWS], fit.scored.x[:_DOUBT_ROWS]])
     continuous = torch.arange(near.shape[1], device=near.device) < fit.net.shape.continuous
     others = torch.cat([fit.scored.x[:_DOUBT_ROWS], near.lerp(trusted.mean(0), 1 - _STRETCH).where(continuous, near)])
-    variance, noise = posterior.variances(torch.cat([trusted, others]), _FITS_USED)
-    doubts = (torch.cat([posterior.left_out_variance, variance[len(trusted) :]]) / noise).log().clamp(0, _MOST_DOUBT)
+    variance = torch.cat([posterior.left_out_variance, posterior.variance(others, _FITS_USED)])
+    doubts = (variance / posterior.noise(torch.cat([trusted, others]), _FITS_USED)).log().clamp(0, _MOST_DOUBT)
     fitted = torch.cat([doubts[: len(trusted)][:_DOUBT_ROWS], doubts[len(trusted) :]])
     jacobian = fit.probe.jacobian(torch.cat([trusted[:_DOUBT_ROWS], others]))
     return nearest(jacobian, {**fit.kernels["untrained"], **fit.kernels["additive"]}, fitted), doubts[: len(trusted), 0]

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 
 import torch
 from torch import Tensor
@@ -64,6 +64,11 @@ class TrainingFit(Learned):
         """The (modes, outputs) coefficients that give a fit's outputs at the landmarks, less `origin`."""
         outputs = fold.at(self.landmark_outputs, self.modes.span) - origin
         return self.modes.basis.T @ self.objective.centred(outputs)
+
+    @cached_property
+    def coefficients(self) -> Tensor:
+        """Of this fit itself."""
+        return self.in_modes(self.fold)
 
 
 def fit_training_rows(
