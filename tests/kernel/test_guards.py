@@ -80,7 +80,7 @@ def test_a_shuffling_loader_gives_the_kernel_in_its_data_sets_order(labelled):
 
 
 def test_a_kernel_too_large_for_memory_is_refused_with_its_size():
-    with pytest.raises(es.InputError, match=r"3,000,000 x 3,000,000 needs 72,000.0 GB.*subset of the rows"):
+    with pytest.raises(es.InputError, match=r"3,000,000 x 3,000,000 needs 72,000.0 GB of memory.*subset of the rows"):
         es.tangent_kernel(mlp(), torch.zeros(1, 4).expand(1_000_000, 4))
 
 

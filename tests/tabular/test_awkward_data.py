@@ -2,13 +2,19 @@
 
 import io
 import json
+import re
+import sys
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 
 import eigensieve as es
 from eigensieve.cli import main
+from eigensieve.kernel import memory
+from eigensieve.tabular import fitting
 from samples import TINY, classifier, graded, regressor, shrink_defaults, table
 
 X, Y = table(90)
@@ -158,3 +164,32 @@ def test_an_error_names_the_row_as_it_was_given():
 def test_the_limits_are_enforced(fit, message):
     with pytest.raises(es.InputError, match=message):
         fit()
+
+
+@pytest.mark.parametrize(
+    ("fit", "message"),
+    [
+        (
+            lambda: regressor().fit(X, Y, X.iloc[[0] * 10_000], np.ones(10_000)),
+            "10,000 trusted rows needs 11.7 GB of memory, and the limit on cpu is 2.0 GB. That allows about 3,600 ",
+        ),
+        (
+            lambda: es.SieveClassifier().fit(np.zeros((400, 1)), np.arange(400) // 2),
+            "with 200 classes needs .* the limit on cpu is 2.0 GB. Pass a smaller width",
+        ),
+    ],
+)
+def test_a_fit_too_large_for_the_memory_is_refused_before_training(monkeypatch, tmp_path, fit, message):
+    (limit := tmp_path / "memory.max").write_text("2000000000")
+    monkeypatch.setattr(memory, "_CONTAINER_LIMITS", [limit])
+    monkeypatch.setattr(fitting, "learn_training_rows", lambda *_: pytest.fail("it began to train"))
+    with pytest.raises(es.InputError, match=message):
+        fit()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux says how many addresses are taken")
+def test_a_limit_on_addresses_counts_without_those_already_taken(monkeypatch):
+    resource, cpu = pytest.importorskip("resource"), torch.device("cpu")
+    taken = int(re.search(r"VmSize:\s+(\d+)", Path("/proc/self/status").read_text())[1]) * 1024
+    monkeypatch.setattr(resource, "getrlimit", lambda _: (taken + 10**9,) * 2)
+    assert memory.capacity(cpu) == pytest.approx(1e9, rel=0.1)

@@ -51,11 +51,15 @@ def measure_rows(function: RowFunction, x: Inputs) -> RowSize:
 
 def require_memory(size: float, device: torch.device, what: str, alternative: str) -> None:
     """Refuse a job of `size` bytes before the system has to kill it."""
-    if size > (capacity := _capacity(device)):
-        raise InputError(f"{what} needs {size / 1e9:,.1f} GB, and {device} has {capacity / 1e9:,.1f} GB. {alternative}")
+    if size > (limit := capacity(device)):
+        raise InputError(
+            f"{what} needs {size / 1e9:,.1f} GB of memory, and the limit on {device} is {limit / 1e9:,.1f} GB. "
+            + alternative
+        )
 
 
-def _capacity(device: torch.device) -> float:
+def capacity(device: torch.device) -> float:
+    """In bytes: the device's, or less under a container's limit or `ulimit -v`."""
     if device.type == "cuda":
         return torch.cuda.get_device_properties(device).total_memory
     limits = [float("inf")]
@@ -64,4 +68,9 @@ def _capacity(device: torch.device) -> float:
     for path in _CONTAINER_LIMITS:
         with suppress(OSError, ValueError):
             limits.append(int(Path(path).read_text()))
+    with suppress(ImportError, OSError):  # on Linux, where the libraries' mappings count against this limit too
+        import resource
+
+        if (addresses := resource.getrlimit(resource.RLIMIT_AS)[0]) != resource.RLIM_INFINITY:
+            limits.append(addresses - int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize())
     return min(limits)

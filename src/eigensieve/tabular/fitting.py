@@ -1,15 +1,18 @@
 """The estimators' fit, on encoded rows: the trusted rows' update on each scale, and the scales together."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
+from eigensieve.kernel.memory import capacity, require_memory
 from eigensieve.labelled import Encoded
 from eigensieve.linearized import Fold
 from eigensieve.modes.gains import Filter
 from eigensieve.objective.objective import Objective
+from eigensieve.parallel.group import together
 from eigensieve.posterior import beliefs
 from eigensieve.posterior.conditioning import group_totals
 from eigensieve.posterior.posterior import Posterior, infer_robustly, weigh
@@ -24,6 +27,8 @@ from eigensieve.tabular.terms import table_prior
 from eigensieve.tabular.training import Recipe, Trained, learn_training_rows
 
 _GAP_ROWS = 1000
+# Measured peaks: bytes for the modes, matrices among the trusted rows, and copies of the weights for each output.
+_MODES_BYTES, _TRUSTED_MATRICES, _WEIGHT_COPIES = 0.5e9, 14, 6
 
 
 @dataclass(frozen=True)
@@ -59,6 +64,8 @@ def fit_network(
     progress: Progress,
 ) -> Fitted:
     """`train` is this process's share. The trusted rows and the recipe are the same in every process."""
+    with together():
+        _check_memory(0 if trusted is None else len(trusted), recipe)
     generator = torch.Generator().manual_seed(recipe.seed)
     train, trusted = train.to(recipe.device), None if trusted is None else trusted.to(recipe.device)
     trained = learn_training_rows(train, trusted, objective, recipe, generator, progress)
@@ -91,6 +98,18 @@ def fit_network(
         outputs = torch.cat([fits[lead].left_out, fits[lead].at(seen.x)])[:, 0]
         residuals = torch.cat([trained.held_out.y, seen.y])[:, 0] - scales.decode(outputs, lead)
     return Fitted(FoldedNetwork.stored(fits[0].net, updated.folds).cpu(), trained, updated, gap, comparison, residuals)
+
+
+def _check_memory(trusted_rows: int, recipe: Recipe) -> None:
+    shape, device = recipe.architecture, torch.device(recipe.device)
+    weights = shape.members * shape.width * (shape.inputs + shape.width + shape.outputs) + 2 * shape.width**2
+    fixed = _MODES_BYTES + 8 * _WEIGHT_COPIES * shape.outputs * weights
+    what = f"A fit of width {shape.width}" + ("" if shape.numbers else f" with {shape.outputs} classes")
+    require_memory(fixed, device, what, "Pass a smaller width, join rare classes, or allow it more memory.")
+    if (needed := fixed + 8 * _TRUSTED_MATRICES * trusted_rows**2) > (limit := capacity(device)):
+        most = math.isqrt(int(limit - fixed) // (8 * _TRUSTED_MATRICES)) // 100 * 100
+        remedy = f"That allows about {most:,} trusted rows. Add the rest to the training rows."
+        require_memory(needed, device, f"A fit with {trusted_rows:,} trusted rows", remedy)
 
 
 def update(
