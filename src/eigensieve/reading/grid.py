@@ -34,7 +34,7 @@ class Grid:
     @classmethod
     def from_columns(cls, table: pa.Table) -> Self:
         rows, width = table.shape
-        cells = _trimmed(pa.concat_arrays([chunk for column in table for chunk in column.chunks]))
+        cells = pa.concat_arrays([_trimmed(chunk) for column in table for chunk in column.chunks])
         filled = pc.not_equal(cells, "").to_numpy(zero_copy_only=False).reshape(width, rows)
         reaches = (filled * np.arange(1, width + 1, dtype=np.uint16)[:, None]).max(axis=0).astype(np.int64)
         return cls(cells, np.arange(rows), np.full(rows, width), reaches, np.arange(1, rows + 1), rows)
@@ -62,6 +62,9 @@ class Grid:
         return len(self.starts)
 
     def take(self, rows: slice | NDArray[np.bool_]) -> "Grid":
+        if not isinstance(rows, slice) and rows.any():
+            run = slice(first := int(rows.argmax()), first + np.count_nonzero(rows))
+            rows = run if rows[run].all() else rows  # a slice copies nothing
         return Grid(self.cells, self.starts[rows], self.lengths[rows], self.reaches[rows], self.lines[rows], self.step)
 
     def row(self, index: int) -> list[str]:

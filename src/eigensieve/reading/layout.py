@@ -23,7 +23,7 @@ _ROWS_OF_A_MARGIN = 10  # in fewer, an empty first column may be one of missing 
 
 
 @dataclass(frozen=True)
-class Layout:
+class Page:
     """Of a file, or of one piece of it. A row is dropped only where it cannot be data."""
 
     source: str
@@ -52,7 +52,7 @@ class Layout:
 
     def _below_top(self, grid: Grid, hints: Hints) -> tuple[list[str] | None, Grid]:
         if not len(filled := grid.take(grid.reaches > 0)):
-            raise NoRows(f"{self.source} is empty. Check that it is the right file, and that its export finished.")
+            raise InputError(f"{self.source} is empty. Check that it is the right file, and that its export finished.")
         start, header, body = find_top(filled, self.source, hints, self.known)
         self._skip(filled.lines[:start], "titles above the table. If the header is elsewhere, pass --header")
         self._skip(filled.lines[start + 1 : body], "units below the header")

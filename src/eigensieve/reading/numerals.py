@@ -58,7 +58,7 @@ def read_number(text: str) -> tuple[float, float]:
 
 
 def read_plain_numbers(texts: pa.Array) -> NDArray[np.float64] | None:
-    """The column's (rows, 2) readings at Arrow's speed, or None unless every text is a number as programs write them."""
+    """The column's (rows, 2) readings at Arrow's speed, or None unless all are numbers as programs write them."""
     if (numbers := cast_or_none(texts, pa.float64())) is None:
         return None
     point = numbers.to_numpy(zero_copy_only=False)

@@ -19,7 +19,7 @@ PARQUET = (b"PAR1\x15", b"PAR1\x19")
 
 
 @dataclass(frozen=True)
-class Part:
+class PartFile:
     path: Path
     partition: dict[str, str | None]  # the cells that all its rows share, from folders such as site=north
 
@@ -43,16 +43,18 @@ class Part:
             return file.read(5) in PARQUET
 
 
-def find_parts(given: PathLike) -> list[Part]:
-    """The file of that name; or those of that folder or pattern, but for empty ones and markers such as _SUCCESS."""
+def find_parts(given: PathLike) -> list[PartFile]:
+    """The file of that name; or those of that folder or pattern, but for markers such as _SUCCESS."""
     path = Path(given).expanduser()
     if not os.path.isdir(path) and (os.path.exists(path) or not glob.has_magic(str(path))):  # noqa: PTH110, PTH112
-        return [Part(path, {})]
+        return [PartFile(path, {})]
     base = path if path.is_dir() else Path(*takewhile(lambda name: not glob.has_magic(name), path.parts))
     matches = [path] if path == base else map(Path, glob.glob(str(path), recursive=True))  # noqa: PTH207
     files = {file.relative_to(base) for match in matches for file in (match, *match.rglob("*")) if file.is_file()}
     shown = [file for file in files if not any(name[0] in "._" and "=" not in name for name in file.parts)]
-    parts = [Part(base / file, _partition(file)) for file in sorted(shown, key=str) if (base / file).stat().st_size]
+    parts = [PartFile(base / file, _partition(file)) for file in sorted(shown, key=str)]
+    if any(part.is_parquet() for part in parts):  # among text files, one without a byte is an export that failed
+        parts = [part for part in parts if part.path.stat().st_size]
     if not parts:
         raise InputError(f"No file matches {given}. Check the folder and the pattern.")
     if path == base and (other := next((part for part in parts if not part.is_parquet()), None)):

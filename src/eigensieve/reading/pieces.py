@@ -14,10 +14,10 @@ from eigensieve.reading.decoding import decode, encoding_of
 from eigensieve.reading.delimited import split_text
 from eigensieve.reading.grid import NoRows, RawTable
 from eigensieve.reading.hints import Hints, Known
-from eigensieve.reading.layout import Layout
+from eigensieve.reading.layout import Page
 from eigensieve.reading.limits import check_size
 from eigensieve.reading.parquet import parquet_pieces
-from eigensieve.reading.parts import PARQUET, Part, find_parts
+from eigensieve.reading.parts import PARQUET, PartFile, find_parts
 from eigensieve.reading.workbook import WORKBOOK, read_sheet
 
 PIECE_BYTES = 2**23
@@ -43,7 +43,7 @@ def read_pieces(
         raise empty[0]
 
 
-def _pieces(part: Part, hints: Hints, known: Known, whole: bool) -> Iterator[RawTable]:
+def _pieces(part: PartFile, hints: Hints, known: Known, whole: bool) -> Iterator[RawTable]:
     """The first piece of a text settles its separator and header."""
     name, rest, first, lines = str(part.path), part.blocks(PIECE_BYTES), None, 0
     blocks, notices = chain([head := next(rest, b"")], rest), list[str]()
@@ -52,7 +52,7 @@ def _pieces(part: Part, hints: Hints, known: Known, whole: bool) -> Iterator[Raw
         yield from parquet_pieces(stored, name, None if whole else PIECE_BYTES // 8)
         return
     if head.startswith(WORKBOOK):
-        yield Layout(name, known, notices).table(read_sheet(_joined(blocks, name), name, hints.sheet, notices), hints)
+        yield Page(name, known, notices).table(read_sheet(_joined(blocks, name), name, hints.sheet, notices), hints)
         return
     for content, last in [(_joined(blocks, name), True)] if whole else _whole_lines(_in_utf8(blocks, head, name)):
         source, notices = f"{name} (counting from its line {lines + 1:,})" if lines else name, []
@@ -60,7 +60,7 @@ def _pieces(part: Part, hints: Hints, known: Known, whole: bool) -> Iterator[Raw
         given = first.separator if first else hints.separator_character
         grid, separator = split_text(text, source, given, known, notices)
         with suppress(NoRows) if first else nullcontext():  # a later piece may be all notes
-            yield (piece := Layout(source, known, notices, first, last).table(grid, hints, separator))
+            yield (piece := Page(source, known, notices, first, last).table(grid, hints, separator))
             first = first or piece
         lines += 0 if last else content.count(b"\n") or content.count(b"\r")
 
