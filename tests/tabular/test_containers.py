@@ -39,6 +39,7 @@ CONTAINERS = {
 }
 FOR_SERVING = {
     "a dict of lists": lambda table: arrow(table).to_pydict(),
+    "a dict of dicts": lambda table: table.to_dict(),
     "a list of dicts": lambda table: arrow(table).to_pylist(),
     "dicts in any order": lambda table: [dict(reversed(row.items())) for row in table.to_dict("records")],
 }
@@ -64,7 +65,8 @@ def test_rows_are_predicted_as_in_pandas_together_and_alone(model, name):
         np.testing.assert_allclose(model.predict(convert(X[row : row + 1])), expected[row], rtol=1e-9)
 
 
-def test_a_dict_may_be_one_row(model):
+def test_a_dict_or_a_series_may_be_one_row(model):
+    np.testing.assert_allclose(model.predict(X.iloc[0]), model.predict(X)[0], rtol=1e-9)
     np.testing.assert_allclose(model.predict(arrow(X).to_pylist()[0]), model.predict(X)[0], rtol=1e-9)
 
 

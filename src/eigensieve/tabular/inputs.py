@@ -139,6 +139,10 @@ def _as_frame(X: Any, where: str) -> pd.DataFrame:
         X = pd.DataFrame({name: np.asarray(X[name]) for name in getattr(X, "column_names", X.columns)})
     if isinstance(X, pd.DataFrame):
         return X
+    if isinstance(X, pd.Series) and X.index.inferred_type == "string":  # a row of a DataFrame
+        X = [X.to_dict()]
+    if isinstance(X, Mapping) and all(isinstance(column, Mapping) for column in X.values()):  # as `to_dict` gives
+        return pd.DataFrame(dict(X))
     if isinstance(X, Mapping) and not all(map(pd.api.types.is_list_like, X.values())):
         X = [X]  # one row
     if isinstance(X, Mapping):
