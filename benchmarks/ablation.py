@@ -32,7 +32,7 @@ from eigensieve.tabular.inputs import as_examples, as_table, used_columns
 from eigensieve.tabular.labels import ClassLabels, NumberLabels
 from eigensieve.tabular.preparation import prepare
 from eigensieve.tabular.scales import Scales
-from eigensieve.tabular.terms import table_prior
+from eigensieve.tabular.terms import Tilt, table_prior
 from eigensieve.tabular.training import Recipe, Trained, learn_training_rows
 
 SEEDS, TRAINING_ROWS, TEST_ROWS = (100, 101), 3000, 1000
@@ -52,6 +52,10 @@ def simpler_priors(whole: Prior) -> Iterator[tuple[str, Callable[[Prior], Prior]
     def even_noise(prior: Prior) -> Prior:
         return replace(prior, terms=[Noise() if isinstance(term, Noise) else term for term in prior.terms])
 
+    def even_tilt(prior: Prior) -> Prior:
+        terms = [Tilt(torch.ones_like(term.slopes)) if isinstance(term, Tilt) else term for term in prior.terms]
+        return replace(prior, terms=terms)
+
     yield "fine-tuning in the same kernel", fine_tuning
     yield from (
         (f"without the {each.name} term", without(each.name)) for each in whole.terms if isinstance(each, Trend | Shape)
@@ -59,6 +63,7 @@ def simpler_priors(whole: Prior) -> Iterator[tuple[str, Callable[[Prior], Prior]
     yield "without the no-shift hypothesis", lambda prior: replace(prior, hypotheses=SHIFTED)
     if whole.learned.objective.has_noise:
         yield "without the noise's slope", even_noise
+        yield "without steep columns", even_tilt
         yield (
             "without discounting trusted labels",
             lambda prior: replace(prior, learned=replace(prior.learned, tails=[])),
@@ -74,10 +79,10 @@ def fits(trained: Trained, trusted: Encoded, scales: Scales | None) -> Iterator[
     yield FULL, updated()
     yield "the training fit alone", updated(rows=None)
     yield "the paper's criterion", updated(filter=es.filters.Agreement())
-    for name, change in simpler_priors(table_prior(trained.fits[0], grouped=False)):
-        with patch.object(
-            fitting, "table_prior", lambda fit, grouped, change=change: change(table_prior(fit, grouped))
-        ):
+    for name, change in simpler_priors(
+        table_prior(trained.fits[0], replace(trusted, y=trusted.y[:, trained.fits[0].columns]))
+    ):
+        with patch.object(fitting, "table_prior", lambda fit, rows, change=change: change(table_prior(fit, rows))):
             yield name, updated()
     if trained.fits[0].towards_trees is not None:
         bare = [

@@ -85,7 +85,7 @@ def test_the_manual_s_new_term_corrects_a_shift_that_the_intercept_cannot(monkey
     (X, y), (X_trusted, y_trusted), (X_test, y_test) = table(300), table(40, 1, shift=2), table(400, 2, shift=2)
 
     def loss(*more):
-        monkeypatch.setattr(terms, "table_terms", lambda fit: [Intercept(), Noise(), *more])
+        monkeypatch.setattr(terms, "table_terms", lambda fit, trusted: [Intercept(), Noise(), *more])
         model = regressor(max_steps=150).fit(X, y, X_trusted, y_trusted)
         assert model.report_.expected_loss.low < mse(model, X_test, y_test) < model.report_.expected_loss.high
         return mse(model, X_test, y_test)

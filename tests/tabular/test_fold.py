@@ -8,10 +8,9 @@ from eigensieve.labelled import Labelled
 from eigensieve.objective.objective import CrossEntropy, SquaredError
 from eigensieve.posterior.posterior import infer
 from eigensieve.progress import silent
-from eigensieve.tabular import training_fit
+from eigensieve.tabular import terms, training_fit
 from eigensieve.tabular.network import Architecture, TableNetwork, read_probe
 from eigensieve.tabular.predictor import FoldedNetwork
-from eigensieve.tabular.terms import table_prior
 from oracle import assert_close, dense_jacobian, flat
 from posterior_cases import averaged
 
@@ -45,9 +44,11 @@ def test_the_estimators_network_needs_no_per_row_gradients():
 @pytest.mark.parametrize(
     ("objective", "outputs"), [(SquaredError(), 1), (CrossEntropy(), 3)], ids=["gaussian", "softmax"]
 )
-def test_the_folded_model_is_the_dense_posterior_mean(objective, outputs):
+def test_the_folded_model_is_the_dense_posterior_mean(objective, outputs, monkeypatch):
     net, train, trusted, fit = fitted(objective, outputs)
-    posterior = infer(table_prior(fit, grouped=False), trusted, torch.Generator(), stack=False)
+    steepness = torch.tensor([1.0, 5.0, 1.0]).double()
+    monkeypatch.setattr(terms, "steepness", lambda *_: steepness)
+    posterior = infer(terms.table_prior(fit, trusted), trusted, torch.Generator(), stack=False)
     on_base, by_term = averaged(posterior)
 
     def columns(weights):
@@ -87,7 +88,8 @@ def test_the_folded_model_is_the_dense_posterior_mean(objective, outputs):
     if objective.has_noise:
         shapes = fit.modes.span.shapes
         is_slope = flat({name: torch.full(shape, name == "linear.0.weight") for name, shape in shapes.items()})
-        kernels["tilt"] = on_x * columns(fit.kernels["tilt"]) @ on_x[:9].T
+        tilt = on_x[:, columns({"tilt.weight": 1.0}) > 0] * steepness
+        kernels["tilt"] = tilt @ tilt[:9].T
         kernels["slopes"] = line * (is_slope * slopes[:, 0]).square() @ line[:9].T
     for name, kernel in kernels.items():
         expected += kernel @ by_term.pop(name) / (kernel[:9].diag().mean() - 0.9 * kernel[:9].mean())

@@ -30,11 +30,9 @@ class Comparison:
 
 def compare(fit: TrainingFit, updated: Fold, trusted: Encoded, generator: torch.Generator) -> Comparison:
     points = Points(fit, trusted.x, trusted.groups)
-    prior = table_prior(fit, grouped=trusted.groups is not None)
+    prior = table_prior(replace(fit, fold=Fold()), trusted)
     outputs = (points.under(fit.fold), points.under(updated))
-    alone = Prior(
-        replace(fit, fold=Fold()), [term for term in prior.terms if "alone" in term.beliefs], [Sampled("alone")]
-    )
+    alone = Prior(prior.learned, [term for term in prior.terms if "alone" in term.beliefs], [Sampled("alone")])
     alternatives = {
         "training": outputs[0],
         "trusted": infer_left_out(alone, trusted, generator),

@@ -126,7 +126,7 @@ def update(
     if filter is not None:
         results = [filtered(fit, filter, views[index] if views else None, generator) for index, fit in enumerate(fits)]
     elif trusted is not None:
-        priors = [table_prior(fit, grouped=trusted.groups is not None) for fit in fits]
+        priors = [table_prior(fit, rows) for fit, rows in zip(fits, views, strict=True)]
         posteriors, chances = infer_robustly(priors, views, generator)
         results = [(each.fold, each.left_out) for each in posteriors]
     folds, left_out = [fold for fold, _ in results], torch.cat([outputs for _, outputs in results], dim=1)

@@ -13,7 +13,7 @@ from eigensieve.tabular.encoding import LINEAR_UP_TO
 from eigensieve.tabular.trees import Forest
 
 KERNELS = ("members", "untrained", "linear", "additive")  # the parts of the network that the modes come from
-SLOPES = "linear.0.weight"  # of the probe's linear layer
+SLOPES, TILT = "linear.0.weight", "tilt.weight"  # the probe's linear layers, on encoded and on straightened columns
 _FINE_FREQUENCY, _MOST_FINE_COLUMNS = 8.0, 16
 _MOST_WAVE_COLUMNS = 64  # past this, periodic features would crowd out the columns themselves
 _RAMP_REACH = 3.0  # the ramps cover this far on either side of a scaled column's centre
@@ -127,10 +127,8 @@ class TableNetwork(nn.Module):
     def forward(self, x: Tensor) -> TableOutputs:
         each = torch.stack([member(x) for member in self.members])
         untrained = self.untrained(x) + self.linear(x) + self.additive(x)
-        if self.tilt is not None:  # a column in its own units, up to a point
-            untrained = untrained + self.tilt(
-                (LINEAR_UP_TO * (x / LINEAR_UP_TO).sinh()).clamp(-_TILT_REACH, _TILT_REACH)
-            )
+        if self.tilt is not None:
+            untrained = untrained + self.tilt(straightened(x))
         if self.forest is not None:
             untrained = untrained + self.from_forest(self.forest(x))
         probe = (each * self.directions).sum((0, 2)) + untrained[:, 0]
@@ -148,6 +146,11 @@ class TableNetwork(nn.Module):
         """The tangent that gives the forest's prediction of some outputs."""
         picks = torch.eye(self.shape.outputs).to(self.directions.device, torch.float64)[outputs, None]
         return {} if self.forest is None else {"from_forest.weight": picks}
+
+
+def straightened(x: Tensor) -> Tensor:
+    """Encoded columns without their compression, up to a point."""
+    return (LINEAR_UP_TO * (x / LINEAR_UP_TO).sinh()).clamp(-_TILT_REACH, _TILT_REACH)
 
 
 def read_outputs(output: TableOutputs, columns: slice = slice(None)) -> Tensor:

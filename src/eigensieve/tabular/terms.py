@@ -26,15 +26,16 @@ from eigensieve.posterior.terms import (
     Trend,
     variation,
 )
-from eigensieve.tabular.network import SLOPES
+from eigensieve.tabular.network import SLOPES, TILT, straightened
+from eigensieve.tabular.steepness import steepness
 from eigensieve.tabular.training_fit import TrainingFit
 
 
-def table_prior(fit: TrainingFit, grouped: bool) -> Prior:
-    return Prior(fit, [*table_terms(fit), *([GroupNoise()] if grouped else [])], SHIFTED_OR_NOT)
+def table_prior(fit: TrainingFit, trusted: Encoded) -> Prior:
+    return Prior(fit, [*table_terms(fit, trusted), *([] if trusted.groups is None else [GroupNoise()])], SHIFTED_OR_NOT)
 
 
-def table_terms(fit: TrainingFit) -> Iterator[Term]:
+def table_terms(fit: TrainingFit, trusted: Encoded) -> Iterator[Term]:
     rows = slice(fit.training_landmarks)
     linear = nearest(fit.modes.span.take(rows), fit.kernels["linear"], fit.landmark_outputs[rows])
     yield Trend("scale", beliefs.SCALE, fit.fold)
@@ -48,7 +49,7 @@ def table_terms(fit: TrainingFit) -> Iterator[Term]:
     yield AnyChange("additive kernel", fit.kernels["additive"])
     if fit.objective.has_noise:
         yield Slopes(linear.tangent[SLOPES].flatten())
-        yield AnyChange("tilt", fit.kernels["tilt"])
+        yield Tilt(steepness(straightened(trusted.x.double()), (trusted.y - fit.at(trusted.x))[:, 0], trusted.groups))
     yield Intercept()
     yield NoiseByLevel(fit.fold, fit.left_out, fit.scored) if fit.objective.has_noise else Noise()
 
@@ -58,16 +59,25 @@ class Slopes(Shape):
     """Each column's slope may change in proportion to itself, so one that misled training can be dropped alone."""
 
     slopes: Tensor
-    name = "slopes"
+    name, parameter = "slopes", SLOPES
 
     def kernel(self, points: Points, others: Points | None = None) -> Tensor:
         return self._moves(points) @ self._moves(others or points).T
 
     def fold(self, points: Points, duals: Tensor) -> Fold:
-        return Fold(tangent={SLOPES: (duals.T @ self._moves(points) * self.slopes).unsqueeze(1)})
+        return Fold(tangent={self.parameter: (duals.T @ self._moves(points) * self.slopes).unsqueeze(1)})
 
     def _moves(self, points: Points) -> Tensor:
         return torch.as_tensor(points.x) * self.slopes
+
+
+class Tilt(Slopes):
+    """A straight slope along any column, even one where training found none."""
+
+    name, parameter, beliefs = "tilt", TILT, beliefs.UNTRAINED_SHAPE
+
+    def _moves(self, points: Points) -> Tensor:
+        return straightened(torch.as_tensor(points.x).double()) * self.slopes
 
 
 class NoiseByLevel(Noise):

@@ -123,7 +123,7 @@ def fit_training_rows(
             fold=fold,
             error=error(left_out) / scored.y.shape[1],
             tails=[Tail.of((scored.y - left_out)[:, 0], scored.y[:, 0])] if objective.has_noise else [],
-            kernels=kernels | {"tilt": unit_diagonal(norms, "tilt")},
+            kernels=kernels,
             landmark_outputs=at_landmarks[:, columns],
             training_landmarks=len(landmarks[0]),
             scored=scored,
