@@ -22,7 +22,8 @@ def steepness(columns: Tensor, residuals: Tensor, groups: Tensor | None) -> Tens
     reach = _WILD_BEYOND * residuals.abs().quantile(0.75)
     residuals = residuals.clamp(-reach, reach)
     columns, residuals = columns - columns.mean(0), residuals - residuals.mean()
-    sizes, steep, left = torch.ones_like(columns[0]), [], residuals
+    steep: list[int] = []
+    sizes, left = torch.ones_like(columns[0]), residuals
     bar = NormalDist().inv_cdf(1 - _FALSE_ALARMS / (2 * len(sizes)))
     unexplained, is_new = columns, columns.square().sum(0) > 0
     while len(steep) < _MOST_STEEP and (scores := _scores(unexplained, left, groups) * is_new).max() > bar:
