@@ -53,8 +53,8 @@ def allowing_for_tails(estimate: Estimate, losses: Floats, training_losses: Floa
 
 def expected_squared_error(losses: Floats, groups: Codes | None = None, weights: Floats | None = None) -> Estimate:
     """The mean loss. The interval is never narrower than Gaussian errors would make it."""
-    estimate, freedom = _skewed_mean(losses, groups, weights), _freedom(len(losses))
-    low, high = estimate.value * freedom / stats.chi2.ppf([1 - _TAIL, _TAIL], freedom)
+    estimate, freedom = _skewed_mean(losses, groups, weights), _freedom(_rows_worth(losses, groups, weights))
+    low, high = estimate.value * freedom / stats.chi2.ppf(stats.norm.cdf([_DEVIATIONS, -_DEVIATIONS]), freedom)
     return Estimate(estimate.value, min(estimate.low, float(low)), max(estimate.high, float(high)))
 
 
@@ -104,6 +104,13 @@ class Sample:
     def variance_of_mean(self, values: Floats) -> float:
         departures, count = self.totals(values) - self._sizes * self.mean(values), self.groups
         return float(departures @ departures * count / (count - 1)) if count > 1 else self.mean(values) ** 2
+
+
+def _rows_worth(losses: Floats, groups: Codes | None, weights: Floats | None) -> int:
+    """How many independent rows would tell as much: fewer, as far as the losses of a group are alike."""
+    relative = losses / max(float(losses.max()), 1e-300)
+    apart, grouped = (Sample(len(losses), each, weights).variance_of_mean(relative) for each in (None, groups))
+    return round(len(losses) * apart / grouped) if grouped > apart else len(losses)
 
 
 def _skewed_mean(losses: Floats, groups: Codes | None, weights: Floats | None) -> Estimate:
