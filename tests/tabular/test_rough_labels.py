@@ -88,6 +88,14 @@ def test_a_trusted_typo_is_discounted_and_named(factor):
     assert not clean.report_.notices
 
 
+@pytest.mark.parametrize("seed", [1, 2, 3])
+def test_several_trusted_typos_do_not_hide_each_other(seed):
+    train, (X, y, _), test = prices(800, 0, noise=0.2), prices(32, seed, 1.5, 0.2), prices(2000, 9, 1.5, 0.2)
+    clean = fitted(train, (X, y))
+    y[np.argsort(y)[[16, 20, 24, 28]]] *= 10
+    assert mse(fitted(train, (X, y)), *test[:2]) < 1.5 * mse(clean, *test[:2])
+
+
 @pytest.mark.parametrize(("wrong", "by"), [(1, 1e15), (24, 40)])
 def test_training_typos_are_discounted_and_named(wrong, by):
     (X, y), test = table(800), table(1000, 2)

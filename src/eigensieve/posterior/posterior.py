@@ -14,7 +14,13 @@ from eigensieve.kernel.rows import Inputs
 from eigensieve.labelled import Labelled
 from eigensieve.linearized import Fold
 from eigensieve.objective.objective import SquaredError
-from eigensieve.posterior.beliefs import LEAST_CHANCE, LOGITS_PER_INDICATOR, SHARPNESS_DEVIATION, STACKED_SHARES
+from eigensieve.posterior.beliefs import (
+    DISCOUNTED_BELOW,
+    LEAST_CHANCE,
+    LOGITS_PER_INDICATOR,
+    SHARPNESS_DEVIATION,
+    STACKED_SHARES,
+)
 from eigensieve.posterior.conditioning import Conditioned, Sites, by_slot, group_totals
 from eigensieve.posterior.prior import Draws, Hypothesis, Prior, Scaled, Shift
 from eigensieve.posterior.sampled import Sampled
@@ -134,8 +140,12 @@ def infer_robustly(
     """
     posteriors = [infer(prior, rows, generator) for prior, rows in zip(priors, trusted, strict=True)]
     chances = torch.ones_like(trusted[0].y[:, 0])
-    for _ in range(_MOST_REFITS if priors[0].learned.tails else 0):
-        latest = usual_chances([_log_odds(each, rows.y) for each, rows in zip(posteriors, trusted, strict=True)])
+    for refits in range(_MOST_REFITS if priors[0].learned.tails else 0):
+        odds = [
+            _log_odds(each, rows.y, with_mistakes=not refits) for each, rows in zip(posteriors, trusted, strict=True)
+        ]
+        latest = usual_chances(odds)
+        latest = latest.where(latest >= DISCOUNTED_BELOW, 0)  # even a third of a wild label would steer a few rows
         if (latest - chances).abs().max() < _CHANCES_SETTLED and not chances[latest == 0].any():
             break
         chances, weights = latest, latest.clamp(min=LEAST_CHANCE)
@@ -154,12 +164,19 @@ def _mended(labels: Tensor, kept: Tensor, left_out: Tensor) -> Tensor:
     return labels.where(kept[:, None], left_out.clamp(others.amin(0), others.amax(0)))
 
 
-def _log_odds(posterior: Posterior, targets: Tensor) -> Tensor:
-    """Of each row's least usual output."""
-    outputs = zip(
-        posterior.prior.learned.tails, (targets - posterior.left_out).T, posterior.left_out_variance.T, strict=True
-    )
-    return torch.stack([tail.log_odds(residuals, variance.sqrt()) for tail, residuals, variance in outputs]).amin(0)
+def _log_odds(posterior: Posterior, targets: Tensor, *, with_mistakes: bool) -> Tensor:
+    """Of each row's least usual output.
+
+    A posterior `with_mistakes` misses the right labels too, and the mistakes hide among those misses. So there a row
+    counts by the training fit's residual where that is smaller.
+    """
+    learned, residuals = posterior.prior.learned, targets - posterior.left_out
+    if with_mistakes:
+        unmoved = targets - Points(learned, posterior.trusted.x).under(learned.fold)
+        residuals, unmoved = (each - each.median(0).values for each in (residuals, unmoved))
+        residuals = residuals.where(residuals.abs() < unmoved.abs(), unmoved)
+    outputs = zip(learned.tails, residuals.T, posterior.left_out_variance.T, strict=True)
+    return torch.stack([tail.log_odds(each, variance.sqrt()) for tail, each, variance in outputs]).amin(0)
 
 
 def weigh(log_weights: Tensor, left_out_log_density: Tensor) -> tuple[Tensor, Tensor]:
