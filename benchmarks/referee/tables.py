@@ -27,7 +27,6 @@ ACCURACY = {
     "ours / best": ("ours/best", ".3f"),
     "Worst cell": ("worst ours/best", ".2f"),
     "ours / flagged": ("ours/flagged", ".3f"),
-    "Median seconds": ("median seconds", ".1f"),
 }
 ERROR_BARS = {
     "Loss covered": ("loss covered", ".0%"),
