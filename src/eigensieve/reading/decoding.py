@@ -31,7 +31,8 @@ def decode(content: bytes, source: str, encoding: str | None, notices: list[str]
         notices.append(f"{source} is not UTF-8, and was read as Windows-1252. If accents look wrong, pass --encoding.")
     form = (encoding or found or "utf-8") if found in (_WESTERN, None) else found
     try:
-        return content.decode(form).replace("\ufeff", "").replace("\x00", "").rstrip("\x1a")
+        text = content.decode(form).replace("\ufeff", "")
+        return (text.replace("\x00", "") if "\x00" in text else text).rstrip("\x1a")  # looking is the quicker
     except LookupError as error:
         raise InputError(f"There is no text encoding called {encoding!r}. Give one such as cp1252.") from error
     except UnicodeDecodeError as error:

@@ -64,11 +64,11 @@ def _regular_grid(text: str, separator: str, source: str) -> Grid | None:
         return None
     check_size(source, columns=width)
     names = list(map(str, range(width)))
-    content = f"{text}\n".encode()  # with one more line, which an unclosed quote would swallow
+    content = (text + "\n" * quoted).encode()  # with one more line, which an unclosed quote would swallow
     with suppress(pa.ArrowInvalid):
         table = pyarrow.csv.read_csv(
             pa.BufferReader(content),
-            pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=2**20 + 2**12 * width),
+            pyarrow.csv.ReadOptions(column_names=names, block_size=2**20 + 2**12 * width),
             pyarrow.csv.ParseOptions(delimiter=separator, ignore_empty_lines=False, newlines_in_values=quoted),
             pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.large_string()), check_utf8=False),
         )

@@ -36,7 +36,8 @@ class Grid:
         rows, width = table.shape
         cells = pa.concat_arrays([_trimmed(chunk) for column in table for chunk in column.chunks])
         filled = pc.not_equal(cells, "").to_numpy(zero_copy_only=False).reshape(width, rows)
-        reaches = (filled * np.arange(1, width + 1, dtype=np.uint16)[:, None]).max(axis=0).astype(np.int64)
+        reaches, short = np.full(rows, width), np.flatnonzero(~filled[-1])
+        reaches[short] = (filled[:, short] * np.arange(1, width + 1, dtype=np.uint16)[:, None]).max(axis=0)
         return cls(cells, np.arange(rows), np.full(rows, width), reaches, np.arange(1, rows + 1), rows)
 
     @classmethod

@@ -29,7 +29,9 @@ class TableFile(Typist):
     def table(self, names: Sequence[str], *, as_text: bool = False, keep_cells: bool = False) -> pd.DataFrame:
         """`keep_cells` lets a model read the cells again, in its own way."""
         columns, readings, guessed = {}, {}, {}
-        for name, position in self.named(names).items():
+        positions = self.named(names)
+        self.parse_together(positions.values())
+        for name, position in positions.items():
             chosen, cells = position in self._categorical, self.raw.columns[position]
             column = self.text(position) if as_text or chosen else self.column(position)
             columns[name], readings[name] = column.astype("category") if chosen else column, self.reading(position)

@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Collection, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import cached_property, partial
 
@@ -23,6 +24,7 @@ from eigensieve.reading.spellings import GAPS, MISSING, SPREADSHEET_ERRORS, list
 _DATE_WORDS = {"date", "datum", "fecha", "datetime", "timestamp"}
 _LIKELY_DATES = ((15_000, 75_000), (1900_00_00, 2200_00_00))  # a spreadsheet's 1941 to 2105, and such as 20240131
 _REGION_CODE = re.compile("[A-Z]{2}")
+_ROWS_WORTH_THREADS = 10_000
 
 
 class Typist:
@@ -88,6 +90,14 @@ class Typist:
     def as_written(self, position: int, missing: Collection[str] = ()) -> pd.Series:
         column = self.raw.columns[position]
         return without_codes(column, missing) if isinstance(column, pd.Series) else without(column, missing).to_pandas()
+
+    def parse_together(self, positions: Collection[int]) -> None:
+        """Long columns are parsed ahead on every core, as Arrow and NumPy let other threads run."""
+        settled = {position for position, fitted in self._fitted.items() if fitted.holds == "text"}
+        texts = [each for each in {*positions} - settled if isinstance(self.raw.columns[each], pa.Array)]
+        if texts and len(self.raw.columns[texts[0]]) >= _ROWS_WORTH_THREADS:
+            with ThreadPoolExecutor(pa.cpu_count()) as pool:
+                list(pool.map(self._parsed, texts))
 
     def _missing(self, position: int) -> tuple[str, ...]:
         fitted = self._fitted[position].missing if position in self._fitted else ()
