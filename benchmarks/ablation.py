@@ -85,11 +85,9 @@ def fits(trained: Trained, trusted: Encoded, scales: Scales | None) -> Iterator[
         with patch.object(fitting, "table_prior", lambda fit, rows, change=change: change(table_prior(fit, rows))):
             yield name, updated()
     if trained.fits[0].towards_trees is not None:
-        bare = [
-            replace(fit, fold=fit.fold - fit.towards_trees * (1 - fit.fold.scale), towards_trees=None)
-            for fit in trained.fits
-        ]
-        yield "without the trees", updated(replace(trained, fits=bare))
+        bare = replace(trained, fits=[replace(fit, fold=fit.stepped) for fit in trained.fits])
+        with patch.object(fitting, "table_prior", lambda fit, rows: without("trees")(table_prior(fit, rows))):
+            yield "without the trees", updated(bare)
     if scales is not None and scales.log is not None:
         yield "without the log scale", updated(replace(trained, fits=trained.fits[:1]), scales=Scales(scales.floor))
     if scales is None and trusted.y.shape[1] > 2:

@@ -11,7 +11,7 @@ import eigensieve as es
 from eigensieve.posterior.intervals import Estimate
 from eigensieve.report import checks, words
 from eigensieve.report.record import Alternative
-from eigensieve.report.shifts import compare_categories, compare_numbers, rank_shifts
+from eigensieve.report.shifts import Profile, compare, rank_shifts
 from samples import TINY, classifier, regressor, table
 
 
@@ -71,32 +71,33 @@ def test_one_trusted_rows_cells_are_not_in_the_report():
 @pytest.mark.parametrize(
     ("excess", "opening"),
     [
-        ((-0.5, -0.9, -0.1), "A simpler fit is better"),
-        ((0.01, -0.1, 0.1), "A simpler fit is as good"),
+        ((-0.5, -0.9, -0.1), "No, they did harm"),
+        ((0.01, -0.1, 0.1), "Not so far"),
         ((0.3, -0.1, 0.7), "Probably"),
         ((0.3, 0.1, 0.5), "Yes"),
     ],
 )
-def test_it_says_when_a_simpler_fit_is_as_good(shifted, excess, opening):
+def test_it_says_whether_the_trusted_rows_helped(shifted, excess, opening):
     far = Alternative(Estimate(3, 2, 4), Estimate(2, 1, 3))
     near = Alternative(Estimate(1 + excess[0], 0, 2), Estimate(*excess))
-    alternatives = {"training": far, "trusted": far, "pooled": near}
-    text = words.worth(replace(shifted.report_, expected_loss=Estimate(1, 0.5, 2), alternatives=alternatives))
-    assert text.startswith(opening)
-    assert "both pooled" in text
+    alternatives = {"training": near, "trusted": far, "pooled": near}
+    report = replace(shifted.report_, expected_loss=Estimate(1, 0.5, 2), alternatives=alternatives)
+    assert words.worth(report).startswith(opening)
+    assert "both pooled" in words.simpler_fits(report)
 
 
 def test_the_size_of_a_shift_in_numbers_is_the_kolmogorov_smirnov_distance():
-    before, after = np.random.default_rng(0).normal([[0], [0.5]], size=(2, 50)).round(1)
-    found = compare_numbers("x", before, after, 1.0, dates=False).shift.size
-    assert found == pytest.approx(stats.ks_2samp(before, after).statistic)
+    before, after = np.random.default_rng(0).normal([[0], [0.5]], size=(2, 500)).round(2)
+    profile, exact = Profile.of_numbers("x", before), stats.ks_2samp(before, after).statistic
+    assert exact - 0.01 <= compare(profile, profile.counting(after)).shift.size <= exact + 1e-12  # a mark every 1%
+    assert (profile.counting(after[:70]) + profile.counting(after[70:])).counts == profile.counting(after).counts
 
 
 def test_chance_differences_are_rarely_called_clear():
     def any_clear(rng):
-        numbers = [compare_numbers("x", rng.normal(size=200), rng.normal(size=30), 1, dates=False) for _ in range(10)]
-        codes = compare_categories("c", rng.integers(0, 4, 200), rng.integers(0, 4, 30), list("abcd"), 1)
-        return rank_shifts([*numbers, codes])[0].clear
+        pairs = [(Profile.of_numbers("x", rng.normal(size=200)), rng.normal(size=30)) for _ in range(10)]
+        pairs.append((Profile.of_categories("c", rng.integers(0, 4, 200), list("abcd")), rng.integers(0, 4, 30)))
+        return rank_shifts([compare(profile, profile.counting(cells)) for profile, cells in pairs])[0].clear
 
     assert sum(any_clear(np.random.default_rng(seed)) for seed in range(100)) <= 8
 
@@ -105,9 +106,9 @@ def test_paired_and_constant_losses_equal_the_long_way():
     own, other, targets = np.random.default_rng(0).normal(size=(3, 12, 1))
     own, other = checks.Scored(own, targets), checks.Scored(other, targets)
     excess = checks.excess_loss(other, own)
-    assert (excess.low, excess.high) == pytest.approx(
-        stats.ttest_rel(other.losses, own.losses).confidence_interval(0.9)
-    )
+    differences = other.losses - own.losses
+    reach = 2 * stats.sem(differences) * np.array([-1, 1]) + np.array([differences.min(), differences.max()]) / 12
+    assert (excess.low, excess.high) == pytest.approx(differences.mean() + reach)
     groups = np.arange(12) // 5
     misses = [targets[row] - targets[groups != groups[row]].mean() for row in range(12)]
     assert checks.constant_loss(replace(own, groups=groups)) == pytest.approx(np.mean(np.square(misses)))
@@ -116,4 +117,7 @@ def test_paired_and_constant_losses_equal_the_long_way():
 def test_repeating_rows_within_groups_does_not_narrow_the_accuracy():
     rows = checks.Scored(np.eye(2)[[0] * 20], np.eye(2)[[0] * 15 + [1] * 5], groups=np.arange(20))
     once, fivefold = (checks.accuracy(rows.take(np.repeat(np.arange(20), times))) for times in (1, 5))
-    assert (fivefold.value, fivefold.low, fivefold.high) == pytest.approx((0.75, once.low, once.high))
+    exact = stats.binomtest(15, 20).proportion_ci(0.9)
+    assert (once.value, once.low, once.high) == pytest.approx((0.75, exact.low, exact.high))
+    assert once.low - 0.01 < fivefold.low <= once.low  # a little wider, as the groups' worth is an estimate
+    assert once.high <= fivefold.high < once.high + 0.01

@@ -40,8 +40,11 @@ def test_the_page_opens_with_no_request_and_no_error(browser, tmp_path, monkeypa
     page.goto(address)
     assert [url for url in requests if not url.startswith("data:")] == [address]
     assert complaints == []
-    assert page.evaluate("[...document.images].map(image => image.naturalWidth > 0)") == [True] * 4
-    assert [heading[0] for heading in page.locator("h2").all_inner_texts()] == list("12345")
+    assert page.evaluate("[...document.images].map(image => image.naturalWidth > 0)") == [True] * 5
+    assert page.locator("h2").first.inner_text() == "How well will it do?"
+    assert "eigenvalue" not in page.inner_text("body")
+    page.click("summary")
+    assert "eigenvalue" in page.inner_text("body")
     text = page.inner_text("body")
     assert all(part in text for part in (NAME, LABEL, "trusted: read the comma as the decimal mark"))
 
@@ -65,7 +68,7 @@ def test_names_stay_text_in_the_pictures_and_the_users_style_is_untouched():
 @pytest.mark.parametrize(
     ("fit", "expected"),
     [
-        (lambda X, y: regressor(**TINY).fit(X, y), "Without trusted rows"),
+        (lambda X, y: regressor(**TINY).fit(X, y), "let suggest pick"),
         (lambda X, y: regressor(**TINY).fit(X, y * 0, X[:1], y[:1] * 0), "too few trusted rows"),
         (lambda X, y: classifier(**TINY).fit(X, y > 0, X[:20], y[:20] > 9, trusted_groups=[0, 1] * 10), "2 groups"),
     ],

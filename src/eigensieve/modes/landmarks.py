@@ -32,8 +32,7 @@ def landmark_modes(
 
     `rough` halves the work: the kernel is multiplied out in single precision, and summed before it is whitened.
     """
-    strengths, axes = decompose(landmarks.gram(weights=weights))
-    whitening = agreed((axes / strengths.sqrt())[:, strengths > (_ROUGH_CUTOFF if rough else 0) * strengths[:1]])
+    whitening = agreed(_whitening(landmarks, weights, _ROUGH_CUTOFF if rough else 0))
     against, size = (landmarks.rounded(), len(whitening)) if rough else (landmarks, whitening.shape[1])
     total, pull = Total.square(size, whitening), whitening.new_zeros(size, columns)
     with together():
@@ -49,6 +48,19 @@ def landmark_modes(
         fisher, pull = whitening.T @ fisher @ whitening, whitening.T @ pull
     eigenvalues, rotation = decompose(fisher, keep_null=True)
     return RowModes(eigenvalues, rotation.T @ pull, landmarks, weights, whitening @ rotation)
+
+
+def restated(modes: RowModes, landmarks: Jacobian) -> RowModes:
+    """The modes of the same Fisher matrix in the span of other landmarks, without the rows that it was summed over."""
+    whitening = _whitening(landmarks, modes.weights, _ROUGH_CUTOFF)
+    overlaps = whitening.T @ modes.features(landmarks)
+    eigenvalues, rotation = decompose(overlaps * modes.eigenvalues @ overlaps.T, keep_null=True)
+    return RowModes(eigenvalues, rotation.T @ overlaps @ modes.pull, landmarks, modes.weights, whitening @ rotation)
+
+
+def _whitening(landmarks: Jacobian, weights: Weights | None, cutoff: float) -> Tensor:
+    strengths, axes = decompose(landmarks.gram(weights=weights))
+    return (axes / strengths.sqrt())[:, strengths > cutoff * strengths[:1]]
 
 
 def unit_diagonal(norms: Mapping[str, Tensor], prefix: str = "") -> Weights:

@@ -95,6 +95,7 @@ LOG_SHARES = (0.0, 0.25, 0.5, 0.75, 1.0)  # of the fit in logarithms, in the pre
 LOG_SHARE_TEMPERING = 0.5  # squared errors have heavy tails, so a few rows tell less than a Gaussian's would
 TRAINING_WORTH = 30.0  # trusted rows, on the choice of scale and on the residuals' shape
 
+NEW_CLASS_LOGIT = -3.0  # of a class that training lacked, where the others' are about 0 on average
 LOGITS_PER_INDICATOR = 7.0  # a fitted indicator of 1 stands for about this much of a lead in logits
 STACKED_SHARES = (0.0, 0.25, 0.5, 0.75, 1.0)  # of least squares, in a stack with the softmax fit
 SHARPNESS_DEVIATION = 0.3  # of the log of a factor on all of a stack's logits

@@ -34,7 +34,7 @@ def expected_loss(
 ) -> Estimate:
     """The squared error or the Brier score, from (rows, outputs) left-out predictions."""
     if objective.has_noise:
-        return expected_squared_error(np.square(predicted - targets).sum(1), groups, weights)
+        return expected_squared_error(np.square(predicted - targets).sum(1), groups, weights, predicted - targets)
     return expected_brier_score(objective.by_class(predicted), objective.by_class(targets), groups, weights)
 
 
@@ -51,9 +51,19 @@ def allowing_for_tails(estimate: Estimate, losses: Floats, training_losses: Floa
     return replace(estimate, high=max(estimate.high, estimate.value / short, float(losses.mean())))
 
 
-def expected_squared_error(losses: Floats, groups: Codes | None = None, weights: Floats | None = None) -> Estimate:
-    """The mean loss. The interval is never narrower than Gaussian errors would make it."""
-    estimate, freedom = _skewed_mean(losses, groups, weights), _freedom(_rows_worth(losses, groups, weights))
+def expected_squared_error(
+    losses: Floats, groups: Codes | None = None, weights: Floats | None = None, errors: Floats | None = None
+) -> Estimate:
+    """The mean loss. The interval is never narrower than Gaussian errors would make it.
+
+    The (rows, outputs) `errors` show how much of it whole groups share. That part rests on the groups' number alone.
+    """
+    estimate, freedom = skewed_mean(losses, groups, weights), float(_freedom(rows_worth(losses, groups, weights)))
+    rows = Sample(len(losses), groups, weights)
+    if errors is not None and rows.groups < len(losses) and estimate.value:
+        offsets = sum(rows.totals(each) ** 2 @ (1 / rows.sizes) for each in errors.T / estimate.value**0.5)
+        shared = max(float(offsets), 1 / rows.groups)  # so few groups may all be lucky
+        freedom = min(freedom, 1 / (shared**2 / _freedom(rows.groups) + (1 - shared) ** 2 / freedom))
     low, high = estimate.value * freedom / stats.chi2.ppf(stats.norm.cdf([_DEVIATIONS, -_DEVIATIONS]), freedom)
     return Estimate(estimate.value, min(estimate.low, float(low)), max(estimate.high, float(high)))
 
@@ -79,7 +89,8 @@ def expected_brier_score(
     centre = max(rows.mean(blend), 1e-100)
     variance = rows.variance_of_mean(blend) + trust**2 * unseen + (1 - trust) ** 2 * bias
     spread = np.sqrt(np.log1p(variance / centre**2))
-    low, high = centre * np.exp(spread**2 / 2 + _DEVIATIONS * spread * np.array([-1, 1]))
+    deviations = _DEVIATIONS if groups is None else deviations_for(rows.groups)
+    low, high = centre * np.exp(spread**2 / 2 + deviations * spread * np.array([-1, 1]))
     return Estimate(
         mean, min(float(low), mean), min(max(float(high), mean, _UNSEEN_MISSES / rows.independent), _WORST_BRIER)
     )
@@ -91,9 +102,9 @@ class Sample:
     def __init__(self, count: int, groups: Codes | None, weights: Floats | None) -> None:
         self.shares = np.full(count, 1 / count) if weights is None else weights / weights.sum()
         self.codes = np.arange(count) if groups is None else np.unique(groups, return_inverse=True)[1]
-        self._sizes = np.bincount(self.codes, self.shares)
-        self.groups = len(self._sizes)
-        self.independent = 1 / float(self._sizes @ self._sizes)
+        self.sizes = np.bincount(self.codes, self.shares)
+        self.groups = len(self.sizes)
+        self.independent = 1 / float(self.sizes @ self.sizes)
 
     def mean(self, values: Floats) -> float:
         return float(self.shares @ values)
@@ -102,18 +113,23 @@ class Sample:
         return np.bincount(self.codes, self.shares * values).astype(float)
 
     def variance_of_mean(self, values: Floats) -> float:
-        departures, count = self.totals(values) - self._sizes * self.mean(values), self.groups
+        departures, count = self.totals(values) - self.sizes * self.mean(values), self.groups
         return float(departures @ departures * count / (count - 1)) if count > 1 else self.mean(values) ** 2
 
 
-def _rows_worth(losses: Floats, groups: Codes | None, weights: Floats | None) -> int:
+def deviations_for(groups: int) -> float:
+    """How far an interval reaches, in standard errors that were themselves estimated from so many groups."""
+    return max(_DEVIATIONS, float(stats.t.isf(_TAIL, _freedom(groups))))
+
+
+def rows_worth(losses: Floats, groups: Codes | None, weights: Floats | None) -> int:
     """How many independent rows would tell as much: fewer, as far as the losses of a group are alike."""
     relative = losses / max(float(losses.max()), 1e-300)
     apart, grouped = (Sample(len(losses), each, weights).variance_of_mean(relative) for each in (None, groups))
     return round(len(losses) * apart / grouped) if grouped > apart else len(losses)
 
 
-def _skewed_mean(losses: Floats, groups: Codes | None, weights: Floats | None) -> Estimate:
+def skewed_mean(losses: Floats, groups: Codes | None, weights: Floats | None) -> Estimate:
     """A gamma interval whose upper end counts the largest loss once more, since small samples tend to miss those."""
     rows, unit = Sample(len(losses), groups, weights), float(losses.max())
     if unit == 0:

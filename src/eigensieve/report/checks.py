@@ -1,21 +1,24 @@
 """Figures from left-out predictions. Every interval is 90%, and counts groups, not rows, as independent."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import stats
 
-from eigensieve.posterior.intervals import Codes, Estimate, Floats, Sample
+from eigensieve.posterior.intervals import Codes, Estimate, Floats, Sample, deviations_for
 from eigensieve.report.record import Bin, Histogram, Suspect
 
 FEWEST_SUMMARISED = 5  # a mean of fewer rows would come close to giving them away
+UNKNOWN = Estimate(0.0, 0.0, 1.0)  # a share of no rows
 _TAIL = 0.05
 _ROWS_PER_BIN, _MOST_BINS = 12, 8
 _MOST_SUSPECTS = 20
-_SURE, _SUSPECT_ODDS = 0.8, 10  # how likely another class must be, and how much likelier than the label
+_SURE, _SUSPECT_ODDS = 0.8, 0.05  # how likely another class must be; and the label, beside its chance in any row
+_TYPO_FACTOR, _TYPO_ERRORS = 6.0, 4.0  # times the prediction, and typical errors above it
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,16 @@ class Scored:
     def shares(self) -> Floats:
         return self.sample.shares
 
+    @property
+    def right(self) -> Floats:
+        """Whether the most probable class is the label."""
+        return self.targets[np.arange(len(self.targets)), self.predicted.argmax(axis=1)]
+
+    @property
+    def counted(self) -> "Scored":
+        """Without the rows of weight 0."""
+        return self if self.weights is None else self.take(np.flatnonzero(self.weights))
+
     def take(self, rows: NDArray[np.intp]) -> "Scored":
         groups, weights = self.groups, self.weights
         return Scored(
@@ -49,22 +62,34 @@ class Scored:
         )
 
 
-def accuracy(rows: Scored) -> Estimate:
-    """A Jeffreys interval, on as many independent rows as the groups and weights are worth."""
-    right = rows.targets[np.arange(len(rows.targets)), rows.predicted.argmax(axis=1)]
-    share, error, groups = _mean(right, rows)
-    share, most = min(share, 1.0), 1 / float(rows.shares @ rows.shares)
-    count = most if rows.groups is None else min(share * (1 - share) / error**2, most) if error > 1e-9 else groups
-    low, high = stats.beta.ppf([_TAIL, 1 - _TAIL], share * count + 0.5, (1 - share) * count + 0.5)
+def accuracy(rows: Scored, answers: NDArray[np.intp] | None = None) -> Estimate:
+    """Where the rows lack a class, the interval reaches down by the share that the probabilities give to it."""
+    answers = rows.predicted.argmax(axis=1) if answers is None else answers
+    right = share_of(rows.targets[np.arange(len(answers)), answers], rows)
+    unseen = float((rows.shares @ rows.predicted)[~rows.targets.any(axis=0)].sum())
+    return replace(right, low=max(right.low - unseen, 0.0))
+
+
+def share_of(values: NDArray[Any], rows: Scored) -> Estimate:
+    """Clopper and Pearson's interval, on as many independent rows as the groups and weights are worth."""
+    share, error = _mean(values * 1.0, rows.sample)
+    share, count, groups = min(share, 1.0), 1 / float(rows.shares @ rows.shares), rows.sample.groups
+    if groups < len(values):
+        count = min(share * (1 - share) / error**2, count) if error > 1e-9 else groups
+        count = max(count * (stats.norm.isf(_TAIL) / stats.t.isf(_TAIL, max(groups - 1, 1))) ** 2, min(groups, count))
+    low = stats.beta.ppf(_TAIL, share * count, (1 - share) * count + 1) if share > 1e-9 else 0.0
+    high = stats.beta.isf(_TAIL, share * count + 1, (1 - share) * count) if share < 1 - 1e-9 else 1.0
     return Estimate(share, min(float(low), share), max(float(high), share))
 
 
 def excess_loss(other: Scored, own: Scored) -> Estimate:
-    excess = _interval(other.losses - own.losses, own)
-    if len(own.targets) > 1:
-        return excess
-    reach = float(other.losses[0] + own.losses[0])  # one row says nothing of the spread
-    return Estimate(excess.value, excess.value - reach, excess.value + reach)
+    """Each end counts the most extreme row on its side once more, since small samples tend to miss those."""
+    other, own = other.counted, own.counted
+    excess, error = _mean(differences := other.losses - own.losses, own.sample)
+    reach, extremes = error * deviations_for(own.sample.groups), np.r_[0.0, own.shares * differences]
+    if len(differences) == 1:  # one row says nothing of the spread
+        reach = float(other.losses[0] + own.losses[0])
+    return Estimate(excess, excess - reach + float(extremes.min()), excess + reach + float(extremes.max()))
 
 
 def constant_loss(rows: Scored) -> float | None:
@@ -86,7 +111,7 @@ def calibration(rows: Scored, classes: bool) -> tuple[Bin, ...]:
         Bin(
             len(part.targets),
             float(part.shares @ part.predicted.max(axis=1)),
-            accuracy(part) if classes else _interval(part.targets[:, 0], part),
+            share_of(part.right, part) if classes else mean_of(part.targets[:, 0], part.sample),
         )
         for part in parts
     )
@@ -102,42 +127,38 @@ def residual_histogram(rows: Scored) -> Histogram:
 def suspects(
     rows: Scored, numbers: NDArray[np.int64], classes: Sequence[str] | None, discounted: NDArray[np.bool_]
 ) -> tuple[Suspect, ...]:
-    """The most surprising first, and any that the fit discounted. Under Gaussian errors, one table in ten has one."""
+    """The most surprising first. Long tails and rare classes surprise too, so it takes more than a large loss."""
     if len(numbers) < 2 * FEWEST_SUMMARISED:
         return ()
     if classes is None:
-        residuals = (rows.targets - rows.predicted)[:, 0]
-        typical = np.median(np.abs(residuals)) / stats.norm.ppf(0.75)
-        if typical <= 1e-9 * np.abs(rows.targets[~discounted]).max(initial=0):
+        labels, predicted = rows.targets[:, 0], rows.predicted[:, 0]
+        typical = np.median(np.abs(labels - predicted)) / stats.norm.ppf(0.75)
+        if typical <= 1e-9 * np.abs(labels[~discounted]).max(initial=0):
             return ()
-        surprises = residuals / typical
-        # The median makes use of about 37% of the rows' information about the spread.
-        strength = np.abs(surprises) / stats.t.isf(_TAIL / len(numbers), 0.37 * len(numbers) + 2)
+        surprises = (labels - predicted) / typical
+        has_a_digit_too_many = (labels > _TYPO_FACTOR * predicted) & (surprises > _TYPO_ERRORS) & (labels.min() >= 0)
+        order, doubted = np.argsort(-np.abs(surprises), kind="stable"), discounted | has_a_digit_too_many
     else:
-        surprises = rows.predicted.max(axis=1)
-        strength = (
-            surprises * (surprises >= _SURE) / (_SUSPECT_ODDS * (rows.predicted * rows.targets).sum(axis=1) + 1e-300)
-        )
-    strength = np.where(discounted, strength + 1, strength)
+        surprises, usual = rows.predicted.max(axis=1), rows.predicted.mean(axis=0) + 1e-300
+        odds = (rows.predicted / usual * rows.targets).sum(axis=1)
+        order, doubted = np.argsort(odds, kind="stable"), (surprises >= _SURE) & (odds < _SUSPECT_ODDS)
     return tuple(
         Suspect(
             int(numbers[row]),
             round(float(surprises[row]), 3),
             None if classes is None else classes[rows.predicted[row].argmax()],
         )
-        for row in np.argsort(-strength, kind="stable")[:_MOST_SUSPECTS]
-        if strength[row] > 1
+        for row in order[doubted[order]][:_MOST_SUSPECTS]
     )
 
 
-def _mean(values: Floats, rows: Scored) -> tuple[float, float, int]:
-    """The mean, its standard error, and the number of groups."""
-    sample, size = rows.sample, float(np.abs(values).max()) or 1.0
-    error = size * sample.variance_of_mean(values / size) ** 0.5 if sample.groups > 1 else 0.0
-    return sample.mean(values), error, sample.groups
+def _mean(values: Floats, sample: Sample) -> tuple[float, float]:
+    """With its standard error."""
+    size = float(np.abs(values).max()) or 1.0
+    return sample.mean(values), size * sample.variance_of_mean(values / size) ** 0.5 if sample.groups > 1 else 0.0
 
 
-def _interval(values: Floats, rows: Scored) -> Estimate:
-    mean, error, groups = _mean(values, rows)
-    reach = error * float(stats.t.isf(_TAIL, max(groups - 1, 1)))
+def mean_of(values: Floats, sample: Sample) -> Estimate:
+    mean, error = _mean(values, sample)
+    reach = error * float(stats.t.isf(_TAIL, max(sample.groups - 1, 1)))
     return Estimate(mean, mean - reach, mean + reach)

@@ -40,6 +40,8 @@ def draw(report: Facts) -> dict[str, bytes]:
     with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # only the layout is done with matplotlib's font
         figures = {"losses": _losses(report)}
+        if report.importances:
+            figures["importances"] = _importances(report)
         if report.label_shift is not None:
             figures["shifts"] = _shifts(report)
         if report.spectrum is not None and report.spectrum.eigenvalues:
@@ -55,7 +57,9 @@ def _figure(height: float) -> Figure:
 
 def _losses(report: Facts) -> Figure:
     losses = {"this model": report.expected_loss}
-    losses |= {words.FITS[name]: each.loss for name, each in report.alternatives.items()}
+    if "baseline" in report.alternatives and not words.gives_answers_only(report):
+        losses["current model"] = report.alternatives["baseline"].loss
+    losses |= {words.FITS[name]: each.loss for name, each in report.alternatives.items() if name in words.FITS}
     figure = _figure(0.9 + 0.33 * len(losses))
     axes = figure.subplots()
     for place, loss in enumerate(losses.values()):
@@ -68,6 +72,21 @@ def _losses(report: Facts) -> Figure:
     _name_rows(axes, list(losses))
     axes.set_xlim(left=0)
     axes.set_xlabel(f"{words.loss_name(report)}, with its 90% interval (lower is better)")
+    return figure
+
+
+def _importances(report: Facts) -> Figure:
+    clear_first = sorted(report.importances.items(), key=lambda item: item[1].low <= 0)
+    shown = dict(clear_first[:SHOWN_COLUMNS])
+    figure = _figure(0.7 + 0.23 * len(shown))
+    axes = figure.subplots()
+    for place, growth in enumerate(shown.values()):
+        colour = _ACCENT if growth.low > 0 else _MUTED
+        axes.plot([growth.low, growth.high], [place, place], color=colour, linewidth=2.5, solid_capstyle="round")
+        axes.plot(growth.value, place, "o", color=colour, markersize=6)
+    axes.axvline(0, color=_MUTED, linewidth=1)
+    _name_rows(axes, list(map(_shortened, shown)))
+    axes.set_xlabel(f"rise in {words.loss_name(report)} (blue: clear; grey: may be chance)")
     return figure
 
 

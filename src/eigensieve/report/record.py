@@ -81,11 +81,16 @@ class Facts:
         accuracy: A classifier's expected share of right answers.
         commonest_class_share: Among the scored rows: the accuracy of always giving one answer.
         constant_loss: The loss of ignoring every column, and predicting the other scored rows' mean label.
-        alternatives: Fits to the "training" rows only, the "trusted" rows only, and both "pooled".
+        alternatives: Fits to the "training" rows only, the "trusted" rows only and both "pooled"; any "baseline".
         column_shifts: The clear ones first, then by size.
         training_gap: The generalization gap of the fit to the training rows, estimated in three ways.
         residuals: A regressor's left-out labels minus predictions.
         notices: What was done to the data, or is doubtful about it.
+        metrics: "mae", "rmse" and "r2", or "accuracy", "log_loss", "roc_auc", "precision" and "recall".
+        baseline_metrics: The same of the baseline, if one was given.
+        positive_class: Of two classes, the one that precision and recall are about.
+        importances: How much the expected loss grows when a column's cells are shuffled, largest first.
+        rows_to_halve: About how many trusted rows in all would make the expected loss's interval half as wide.
     """
 
     expected_loss: Estimate
@@ -108,3 +113,8 @@ class Facts:
     residuals: Histogram | None = field(repr=False)
     suspects: tuple[Suspect, ...]
     notices: tuple[str, ...]
+    metrics: dict[str, Estimate] = field(default_factory=dict, repr=False)
+    baseline_metrics: dict[str, Estimate] = field(default_factory=dict, repr=False)
+    positive_class: str | None = None
+    importances: dict[str, Estimate] = field(default_factory=dict, repr=False)
+    rows_to_halve: int | None = None

@@ -2,7 +2,7 @@
 
 import base64
 from collections.abc import Callable, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, astuple, dataclass, replace
 from typing import Any
 
 from eigensieve.files import PathLike, replacing
@@ -28,8 +28,16 @@ class Report(Facts):
 
 def report_from(record: Mapping[str, Any]) -> Report:
     """The inverse of `Report.to_dict`."""
-    nested = {name: read(record[name]) for name, read in _READERS.items() if record[name] is not None}
-    return Report(**{**record, **nested})
+    nested = {name: read(record[name]) for name, read in _READERS.items() if record.get(name) is not None}
+    report = Report(**{**record, **nested})
+    if report.metrics:
+        return report
+    rmse = Estimate(*(each**0.5 for each in astuple(report.expected_loss)))  # format version 1 has no others
+    return replace(report, metrics={"rmse": rmse} if report.accuracy is None else {"accuracy": report.accuracy})
+
+
+def _estimates(records: Mapping[str, Any]) -> dict[str, Estimate]:
+    return {name: Estimate(**each) for name, each in records.items()}
 
 
 _READERS: dict[str, Callable[[Any], Any]] = {
@@ -46,6 +54,9 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "residuals": lambda record: Histogram(tuple(record["edges"]), tuple(record["counts"])),
     "suspects": lambda records: tuple(Suspect(**each) for each in records),
     "notices": tuple,
+    "metrics": _estimates,
+    "baseline_metrics": _estimates,
+    "importances": _estimates,
 }
 
 

@@ -1,12 +1,12 @@
-"""How the trusted rows differ from the training rows, one column at a time.
+"""How two tables differ, one column at a time.
 
 Numbers, categories and missing cells share one scale: the largest gap between the two tables in the share of rows
-that have some property. For numbers that is the Kolmogorov-Smirnov distance.
+that have some property. For numbers that is the Kolmogorov-Smirnov distance, taken at one table's marks.
 """
 
 from collections.abc import Sequence
-from dataclasses import replace
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,7 +16,53 @@ from eigensieve.posterior.intervals import Floats
 from eigensieve.report.checks import FEWEST_SUMMARISED
 from eigensieve.report.record import ColumnShift
 
+MOST_MARKS = 100
 _FALSE_DISCOVERIES = 0.05
+
+
+@dataclass(frozen=True)
+class Profile:
+    """A column's cells, counted in bins. It stands in for them in a model file.
+
+    The marks of numbers are means of neighbouring values, and the bins lie below, at and above each.
+    """
+
+    name: str
+    holds: Literal["numbers", "dates", "text"]
+    marks: tuple[Any, ...]  # or the categories
+    counts: tuple[int, ...] = ()  # the first is of missing numbers, or of other categories
+    mean: float = 0.0
+
+    @classmethod
+    def of_numbers(cls, name: str, values: Floats, *, dates: bool = False, most: int = MOST_MARKS) -> Self:
+        present = np.sort(values[~np.isnan(values)])
+        blocks = np.array_split(present, count) if (count := min(len(present) // FEWEST_SUMMARISED, most)) else []
+        marks = sorted({float(np.clip(_mean(block), block[0], block[-1])) for block in blocks})
+        profile = cls(name, "dates" if dates else "numbers", tuple(marks)).counting(values)
+        return profile if marks else replace(profile, mean=0.0)
+
+    @classmethod
+    def of_categories(cls, name: str, codes: NDArray[np.intp], levels: Sequence[str]) -> Self:
+        """Cells are places in `levels`, or -1 for any other value. The empty level stands for missing."""
+        return cls(name, "text", tuple(levels)).counting(codes)
+
+    def counting(self, cells: NDArray[Any]) -> Self:
+        """Other cells, in the same bins."""
+        if self.holds == "text":
+            return replace(self, counts=tuple(np.bincount(cells + 1, minlength=len(self.marks) + 1).tolist()))
+        present = cells[~np.isnan(cells)]
+        bins = np.searchsorted(self.marks, present, "left") + np.searchsorted(self.marks, present, "right")
+        counts = np.bincount(bins, minlength=2 * len(self.marks) + 1).tolist()
+        return replace(self, counts=(len(cells) - len(present), *counts), mean=_mean(present))
+
+    def __add__(self, other: Self) -> Self:
+        share = other.present / max(self.present + other.present, 1)
+        counts = tuple(map(sum, zip(self.counts, other.counts, strict=True)))
+        return replace(self, counts=counts, mean=(1 - share) * self.mean + share * other.mean)
+
+    @property
+    def present(self) -> int:
+        return sum(self.counts[1:])
 
 
 class Tested(NamedTuple):
@@ -24,39 +70,39 @@ class Tested(NamedTuple):
     p_value: float
 
 
-def compare_numbers(name: str, training: Floats, trusted: Floats, independent: float, *, dates: bool) -> Tested:
-    """`independent` is the share of the trusted rows that count as independent evidence."""
-    gaps = [np.isnan(each) for each in (training, trusted)]
-    before, after = np.sort(training[~gaps[0]]), np.sort(trusted[~gaps[1]])
-    candidates = []
-    if len(before) and len(after):
-        points = np.concatenate([before, after])
-        below = [np.searchsorted(each, points, side="right") / len(each) for each in (before, after)]
+def compare(training: Profile, trusted: Profile, independent: float = 1.0) -> Tested:
+    """Both have the same bins. `independent` is the share of the trusted rows that count as independent evidence."""
+    if training.holds == "text":
+        return _compare_shares(training.name, training.counts, trusted.counts, training.marks, independent)
+    both, candidates = (training, trusted), []
+    if training.present and trusted.present:
+        below = [np.cumsum(each.counts[1:]) / each.present for each in both]
         size = float(np.abs(below[0] - below[1]).max())
-        count = 1 / (1 / len(before) + 1 / (len(after) * independent))
-        shift = ColumnShift(name, size, False, "mean date" if dates else "mean", None, _mean(before), _mean(after))
+        count = 1 / (1 / training.present + 1 / (trusted.present * independent))
+        before, after = (each.mean if each.present >= FEWEST_SUMMARISED else None for each in both)
+        measure: Literal["mean", "mean date"] = "mean date" if training.holds == "dates" else "mean"
+        shift = ColumnShift(training.name, size, False, measure, None, before, after)
         candidates.append(Tested(shift, float(special.kolmogorov(size * count**0.5))))
-    if gaps[0].any() or gaps[1].any():
-        candidates.append(compare_categories(name, gaps[0] - 1, gaps[1] - 1, [""], independent))
+    if training.counts[0] or trusted.counts[0]:
+        gaps = [(each.present, each.counts[0]) for each in both]
+        candidates.append(_compare_shares(training.name, gaps[0], gaps[1], [""], independent))
     shift, p_value = min(candidates, key=lambda each: (each.p_value, -each.shift.size))
     return Tested(shift, min(p_value * len(candidates), 1.0))
 
 
-def compare_categories(
-    name: str, training: NDArray[np.intp], trusted: NDArray[np.intp], levels: Sequence[str], independent: float
+def _compare_shares(
+    name: str, training: Sequence[int], trusted: Sequence[int], levels: Sequence[str], independent: float
 ) -> Tested:
-    """Cells are places in `levels`, or -1 for any other value. The empty level stands for missing."""
-    counts = [np.bincount(each + 1, minlength=len(levels) + 1) for each in (training, trusted)]
-    before, after = counts[0] / len(training), counts[1] / len(trusted)
+    before, after = (np.array(each) / sum(each) for each in (training, trusted))
     gaps = np.abs(after - before)
     place = len(levels) - int(gaps[::-1].round(12).argmax())  # of two mirrored levels, the last: 1 or yes
-    draws = max(round(len(trusted) * independent), 1)
+    draws = max(round(sum(trusted) * independent), 1)
     hits = round(after[place] * draws)
-    table = (len(training) + draws, counts[0][place] + hits, draws)
+    table = (sum(training) + draws, training[place] + hits, draws)
     tail = min(stats.hypergeom.cdf(hits, *table), stats.hypergeom.sf(hits - 1, *table))
-    looks = np.count_nonzero(counts[0] + counts[1])
+    looks = np.count_nonzero(before + after)
     level = levels[place - 1] if place else None
-    enough = len(trusted) >= FEWEST_SUMMARISED and len(training) >= FEWEST_SUMMARISED
+    enough = min(sum(training), sum(trusted)) >= FEWEST_SUMMARISED
     shift = ColumnShift(
         name,
         float(gaps[place]),
@@ -79,5 +125,5 @@ def rank_shifts(comparisons: Sequence[Tested]) -> tuple[ColumnShift, ...]:
     return tuple(sorted(shifts, key=lambda shift: (not shift.clear, -shift.size)))
 
 
-def _mean(values: Floats) -> float | None:
-    return float((values / len(values)).sum()) if len(values) >= FEWEST_SUMMARISED else None
+def _mean(values: Floats) -> float:
+    return float((values / max(len(values), 1)).sum())

@@ -1,7 +1,7 @@
 """A report's answers in plain words, for the page and the terminal alike."""
 
-import datetime
-from typing import Literal
+import math
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -10,13 +10,26 @@ from eigensieve.report.record import Alternative, ColumnShift, Facts, ModeGains,
 
 Verdict = Literal["better", "as good", "not clearly worse", "worse"]
 
+
+class Metric(NamedTuple):
+    title: str
+    meaning: str
+    is_share: bool = False
+
+
+METRICS = {
+    "mae": Metric("Average error (MAE)", "how far a prediction is from its label, on average"),
+    "rmse": Metric("Root mean squared error", "the same, with large errors counting for more"),
+    "r2": Metric("R²", "the share of the label's variance that is explained: 0 is none, 1 is all"),
+    "accuracy": Metric("Accuracy", "the share of answers that are right", is_share=True),
+    "roc_auc": Metric("AUC", "how often a row of {} is ranked above another row: 0.5 is chance"),
+    "precision": Metric("Precision", "of the rows that it calls {}, the share that are", is_share=True),
+    "recall": Metric("Recall", "of the rows of {}, the share that it finds", is_share=True),
+    "log_loss": Metric("Log loss", "how far the probabilities are off: 0 is perfect"),
+}
 FITS = {"training": "training rows only", "trusted": "trusted rows only", "pooled": "both pooled"}
 _AS_GOOD_WITHIN = 0.02  # of the expected loss
-_ADVICE = {
-    "training": "The trusted rows show no shift worth correcting. Their use here is to vouch for the error estimate.",
-    "trusted": "The training rows say little about this place. More trusted rows will help more than training rows.",
-    "pooled": "The trusted rows help as extra rows, so you could add them to the training rows of any model.",
-}
+_LOPSIDED = 0.8  # one class's share of the rows
 _NAMED_COLUMNS, _NAMED_ROWS = 4, 8
 _STRONG_MODES = 20
 
@@ -46,25 +59,102 @@ def row_list(rows: list[int]) -> str:
     return f"{'row' if len(rows) == 1 else 'rows'} {', '.join(map(str, rows[:_NAMED_ROWS]))}{more}"
 
 
-def headline(report: Facts) -> str:
-    rows, loss, right = f"On rows like the {report.scored_on} ones", report.expected_loss, report.accuracy
-    if right is not None:
-        return f"{rows}, expect {right.value:.0%} accuracy (90% interval {right.low:.0%} to {right.high:.0%})."
-    typical = Estimate(loss.value**0.5, loss.low**0.5, loss.high**0.5)
-    return (
-        f"{rows}, expect a typical error of {number(typical.value)} in the units of {target_name(report)} "
-        f"({interval(typical)})."
+def is_unknown(name: str, estimate: Estimate) -> bool:
+    """Whether no row speaks to it, as none does to the recall of a class that they lack."""
+    return name in ("roc_auc", "precision", "recall") and (estimate.low, estimate.high) == (0, 1)
+
+
+def figure(name: str, estimate: Estimate, lead: str = "") -> str:
+    """A metric's value, and in brackets its interval."""
+    if is_unknown(name, estimate):
+        return "cannot be told"
+    value, low, high = (
+        f"{each:.0%}" if METRICS[name].is_share else f"{each:.2f}" if name in ("r2", "roc_auc") else number(each)
+        for each in (estimate.value, estimate.low, estimate.high)
     )
+    return f"{value} ({lead}{low} to {high})"
+
+
+def meaning(name: str, report: Facts) -> str:
+    if report.positive_class is None and "{}" in METRICS[name].meaning:
+        return METRICS[name].meaning.format("a class") + "; averaged over the classes"
+    return METRICS[name].meaning.format(f"'{report.positive_class}'")
+
+
+def metric_list(metrics: dict[str, Estimate]) -> str:
+    return "\n".join(f"  {METRICS[name].title}: {figure(name, each)}" for name, each in metrics.items())
+
+
+def gives_answers_only(report: Facts) -> bool:
+    """Whether the baseline names classes without probabilities, so that it is compared by accuracy."""
+    return "accuracy" in report.baseline_metrics and "log_loss" not in report.baseline_metrics
+
+
+def against_baseline(report: Facts) -> str:
+    baseline, theirs = report.alternatives["baseline"], report.baseline_metrics
+    gain, own = baseline.excess, report.expected_loss
+    if gives_answers_only(report):
+        right = report.metrics["accuracy"].value, theirs["accuracy"].value
+        scores = f"It is right on {right[0]:.0%} of the rows, and the current model on {right[1]:.0%}."
+    else:
+        losses = number(own.value), number(baseline.loss.value)
+        scores = f"Its {loss_name(report)} is {losses[0]}, against the current model's {losses[1]}."
+    if gain.low > 0:
+        return f"Yes. {scores}"
+    if gain.high < 0:
+        return f"No, the current model is better. {scores}"
+    if gain.value == 0:
+        return f"No, they are level on these rows. {scores}"
+    return f"{'Perhaps' if gain.value > 0 else 'Perhaps not'}: on these rows the difference may be chance. {scores}"
+
+
+def lead_over_baseline(report: Facts) -> str:
+    gain = report.alternatives["baseline"].excess
+    if gives_answers_only(report):  # a wrong answer has a Brier score of 2
+        points = Estimate(50 * gain.value, 50 * gain.low, 50 * gain.high)
+        return f"Row by row, this model's lead in accuracy is {number(points.value)} points ({interval(points)})."
+    return f"Row by row, this model's lead in {loss_name(report)} is {number(gain.value)} ({interval(gain)})."
+
+
+def headline(report: Facts) -> str:
+    rows, metrics, lead = f"On rows like the {report.scored_on} ones", report.metrics, "90% interval "
+    if report.accuracy is None:
+        name, what = ("mae", "an average error") if "mae" in metrics else ("rmse", "a root mean squared error")
+        return f"{rows}, expect {what} in {target_name(report)} of {figure(name, metrics[name], lead)}."
+    if "roc_auc" in metrics and is_unknown("roc_auc", metrics["roc_auc"]):
+        return (
+            f"All the scored {report.scored_on} rows have one class, so nothing shows how well the model tells the "
+            "classes apart. Label more rows before you rely on it."
+        )
+    if not _is_lopsided(report):
+        return f"{rows}, expect an accuracy of {figure('accuracy', report.accuracy, lead)}."
+    return (
+        f"{rows}, expect an AUC of {figure('roc_auc', metrics['roc_auc'], lead)} and a recall of "
+        f"'{report.positive_class}' of {figure('recall', metrics['recall'])}."
+    )
+
+
+def _is_lopsided(report: Facts) -> bool:
+    return report.positive_class is not None and (report.commonest_class_share or 0) >= _LOPSIDED
+
+
+def about_classes(report: Facts) -> str:
+    if (commonest := report.commonest_class_share) is None:
+        return ""
+    text = f"Always naming the commonest class would be right on {commonest:.0%} of these rows"
+    if not _is_lopsided(report):
+        return f"{text}."
+    advice = f" To find more of '{report.positive_class}', lower the cut with --threshold."
+    few_found = report.metrics["recall"].value < 0.5 and commonest < 1
+    return f"{text}, so accuracy says little.{advice if few_found else ''}"
 
 
 def expected_loss(report: Facts) -> str:
     loss, constant = report.expected_loss, report.constant_loss
     text = f"The expected {loss_name(report)} is {number(loss.value)} ({interval(loss)})."
-    if report.commonest_class_share is not None:
-        text = f"Always naming the commonest class would get {report.commonest_class_share:.0%}. {text}"
     if not constant:
         return text
-    if loss.value >= constant:
+    if loss.value >= 0.995 * constant:
         return f"{text} That is no better than ignoring every column, which scores {number(constant)}."
     doubt = ", though that may be chance" if loss.high >= constant else ""
     return (
@@ -76,16 +166,23 @@ def basis(report: Facts) -> str:
     if report.scored_on == "training":
         return (
             f"This rests on {count(report.scored_rows, 'training row')} held back from the network's training. If the "
-            "model will run on different rows, label a few dozen of those and pass them as trusted rows."
+            "model will run on different rows, let suggest pick a few dozen of those, label them, and update the model."
         )
     if report.trusted_groups is not None:
         left_out = f"each of the {report.trusted_groups:,} groups of trusted rows"
         return f"This comes from predicting {left_out} without its labels, so it is for groups that are new."
     return (
         f"This comes from predicting each of the {count(report.scored_rows, 'trusted row')} without its own label. It "
-        "holds if they are a random sample of where the model will run. If several share a patient, a site or a "
-        "day, name the groups, or it will flatter."
+        "holds if they were suggested, or drawn at random from where the model will run. If several share a patient, "
+        "a site or a day, name the groups, or it will flatter."
     )
+
+
+def more_labels(report: Facts) -> str:
+    if report.rows_to_halve is None:
+        return ""
+    groups = "" if report.trusted_groups is None else ", in groups of the same size,"
+    return f"About {report.rows_to_halve:,} trusted rows in all{groups} would halve the expected loss's interval."
 
 
 def verdict(alternative: Alternative, report: Facts) -> Verdict:
@@ -97,23 +194,34 @@ def verdict(alternative: Alternative, report: Facts) -> Verdict:
 
 
 def worth(report: Facts) -> str:
-    name, best = min(report.alternatives.items(), key=lambda item: item[1].loss.value)
-    scores = f"{number(best.loss.value)} against this model's {number(report.expected_loss.value)}"
-    if (finding := verdict(best, report)) in ("better", "as good"):
-        return f"A simpler fit is {finding}: the one to {FITS[name]} scores {scores}."
-    close = any(verdict(each, report) != "worse" for each in report.alternatives.values())
-    opening = "Probably, but these rows are too few to be sure." if close else "Yes."
-    return f"{opening} The best simpler fit, to {FITS[name]}, scores {scores}."
+    """Of the trusted rows."""
+    without = report.alternatives["training"]
+    opening = {
+        "worse": "Yes.",
+        "not clearly worse": "Probably, but they are too few to be sure.",
+        "as good": "Not so far, except to vouch for the figures.",
+        "better": "No, they did harm.",
+    }[verdict(without, report)]
+    scores = f"{number(report.expected_loss.value)} with them and {number(without.loss.value)} without"
+    return f"{opening} The {loss_name(report)} is {scores}."
 
 
-def advice(report: Facts) -> str:
-    verdicts = {name: verdict(each, report) for name, each in report.alternatives.items()}
-    for name, text in _ADVICE.items():
-        if verdicts[name] in ("better", "as good"):
-            return text
-    if verdicts["training"] == "worse":
-        return "Without the trusted rows the model would clearly do worse. Label new ones if the place changes again."
-    return "More trusted rows would settle it: four times as many about halve each interval."
+def simpler_fits(report: Facts) -> str:
+    """Of those that use the trusted rows."""
+    name = min(("trusted", "pooled"), key=lambda name: report.alternatives[name].loss.value)
+    best = report.alternatives[name]
+    return (
+        f"The best simpler use of them is a fit to {FITS[name]}. It scores {number(best.loss.value)}, which is "
+        f"{verdict(best, report)}."
+    )
+
+
+def important_columns(report: Facts) -> str:
+    clear = [f"'{name}'" for name, each in report.importances.items() if each.low > 0]
+    if not clear:
+        return f"On these {count(report.scored_rows, 'row')}, no single column stands out from chance."
+    more = f", and {len(clear) - _NAMED_COLUMNS:,} more" if len(clear) > _NAMED_COLUMNS else ""
+    return f"The model clearly gains from {', '.join(clear[:_NAMED_COLUMNS])}{more}."
 
 
 def shifted_columns(report: Facts) -> str:
@@ -137,20 +245,22 @@ def shifted_label(shift: ColumnShift) -> str:
 def measure(shift: ColumnShift) -> str:
     if shift.measure != "share" or shift.trusted is None:
         return shift.measure
-    return "share of rare values" if shift.level is None else f"share of '{shift.level}'"
+    return "share of rare values" if shift.level is None else f"share of '{shift.level or '(missing)'}'"
 
 
 def level(shift: ColumnShift, value: float | None) -> str:
     if value is None:
-        return "too few rows"
+        return "unknown"
     if shift.measure == "mean date":
-        return str(datetime.date(1970, 1, 1) + datetime.timedelta(days=int(value)))
+        return str(np.datetime64(int(value), "D"))
     if shift.measure != "mean":
         return f"{value:.0%}"
-    # Enough digits to tell the two means apart.
-    means = (shift.training or 0.0, shift.trusted or 0.0)
-    digits = next((digits for digits in range(3, 8) if len({f"{each:.{digits}g}" for each in means}) > 1), 3)
-    return number(value) if digits == 3 or abs(value) >= 10**digits else f"{value:,.{digits}g}"
+    # Both means get the same decimals: three digits of the larger, and up to two of their difference.
+    before, after = (value if each is None else each for each in (shift.training, shift.trusted))
+    if not 1e-4 <= (size := max(abs(before), abs(after))) < 1e12:
+        return number(value)
+    step = max(min(size / 100, abs(after - before) / 10), size / (1e6 if shift.clear else 100))
+    return f"{value:,.{max(-math.floor(math.log10(step)), 0)}f}"
 
 
 def change(spectrum: ModeGains) -> str:
@@ -159,10 +269,7 @@ def change(spectrum: ModeGains) -> str:
         return (
             "The trusted rows reversed the pattern that training learned. Check that both tables code the label alike."
         )
-    if abs(size - 1) <= 0.1:
-        return f"The trusted rows kept the pattern that training learned at about its strength ({size:.0%})."
-    finding = "holds only in part" if size < 1 else "is stronger here"
-    return f"The pattern that training learned {finding}: the trusted rows scaled it to {size:.0%}."
+    return f"The model has the pattern that training learned at {size:.0%} of its strength."
 
 
 def strong_modes(spectrum: ModeGains) -> str:
@@ -174,7 +281,7 @@ def strong_modes(spectrum: ModeGains) -> str:
         "reversed": gains < 0,
     }
     listed = ", ".join(f"{fate} {modes.sum()}" for fate, modes in fates.items() if modes.any())
-    return f"Of the {len(gains)} strongest modes, they {listed}."
+    return f"Of the {len(gains)} strongest modes, the trusted rows {listed}."
 
 
 def to_check(report: Facts) -> str:
@@ -187,11 +294,15 @@ def to_check(report: Facts) -> str:
 
 def overfitting(report: Facts) -> str:
     gap = report.training_gap
-    missed = gap.held_out > max(2 * gap.leave_one_out, gap.training_loss)
-    return (
+    text = (
         f"The fit to the training rows has a loss of {number(gap.training_loss)} on rows that the network was trained "
-        f"on, and of {number(gap.training_loss + gap.held_out)} on those held back. The expected loss allows for that."
-    ) + " The network nearly memorises its rows, so the two approximate gaps below are far too small." * missed
+        f"on, and of {number(gap.training_loss + gap.held_out)} on those held back."
+    )
+    if gap.held_out < 0:
+        return f"{text} A gap below 0 is chance: the hardest rows happened to be among those that it was trained on."
+    if gap.held_out > max(2 * gap.leave_one_out, gap.training_loss):
+        return f"{text} The two approximate gaps below are far smaller than that. Go by the measured one."
+    return f"{text} The expected loss allows for that."
 
 
 def doubt(suspect: Suspect) -> str:
@@ -207,7 +318,7 @@ def calibration(report: Facts) -> str:
     if report.accuracy is not None:
         stated = np.average([each.predicted for each in bins], weights=[each.rows for each in bins])
         right = report.accuracy
-        finding = "overconfident" if stated > right.high else "too cautious" if stated < right.low else "consistent"
+        finding = "overconfident" if stated > right.high else "too cautious" if stated < right.low else "within chance"
         return f"On average it is {stated:.0%} sure of its answer, and {right.value:.0%} are right: that is {finding}."
     if missed > 1 + len(bins) // 5:
         return f"In {missed} of {len(bins)} ranges of predictions the labels run clearly high or low."

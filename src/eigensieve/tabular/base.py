@@ -1,40 +1,48 @@
 """What the regressor and the classifier share."""
 
+import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, ClassVar, Generic, Self, get_args
 
 import numpy as np
+import pandas as pd
 import torch
+from numpy.typing import NDArray
 from sklearn.base import BaseEstimator
 from sklearn.utils import Tags
 from sklearn.utils.metadata_routing import UNUSED
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
-from eigensieve.errors import InputError, check_counts, is_seed, unless_none
+from eigensieve.errors import InputError, check_counts, unless_none
 from eigensieve.modes.gains import Filter, check_filter
-from eigensieve.parallel.group import processes, together
-from eigensieve.parallel.shares import agreed
+from eigensieve.parallel.group import together
+from eigensieve.parallel.shares import agreed, all_shares
 from eigensieve.posterior.posterior import Posterior
 from eigensieve.progress import Progress, silent
+from eigensieve.reading.cells import Floats
 from eigensieve.reading.frames import source_of
 from eigensieve.report.report import Report
-from eigensieve.tabular.fitting import fit_network
+from eigensieve.tabular.arguments import is_empty_share, seed_from, trusted_examples, usable_device
+from eigensieve.tabular.background import Background
+from eigensieve.tabular.fitting import Fitted, check_memory, correct, fit_network
 from eigensieve.tabular.inputs import (
     Examples,
     as_examples,
     as_new_table,
     as_table,
     used_columns,
-    with_groups,
     with_weights,
 )
-from eigensieve.tabular.labels import NumberLabels
+from eigensieve.tabular.kept import Kept
+from eigensieve.tabular.leaks import copied_row_notices, overlap
+from eigensieve.tabular.novelty import Reference, Watch
 from eigensieve.tabular.predictor import Labels, Predictor
-from eigensieve.tabular.preparation import prepare
-from eigensieve.tabular.reporting import build_report
+from eigensieve.tabular.preparation import Prepared, Site, prepare, prepare_update
+from eigensieve.tabular.reporting import build_report, describe_training, left_out_rows
 from eigensieve.tabular.scales import TargetScale
+from eigensieve.tabular.suggestion import Lottery, suggest
 from eigensieve.tabular.training import Recipe
 
 
@@ -43,7 +51,10 @@ class SieveEstimator(BaseEstimator, Generic[Labels]):
 
     _label_type: type[Labels]
     _predictor: Predictor[Labels]
-    _posteriors: Sequence[Posterior] = ()  # by scale; they hold the trusted rows, so are neither saved nor pickled
+    _kept: Kept | None = None  # format version 1 has none
+    # These two hold the trusted rows, so they are neither saved nor pickled.
+    _posteriors: Sequence[Posterior] = ()
+    _left_out: Floats | None = None
     report_: Report
 
     def __init__(
@@ -72,6 +83,7 @@ class SieveEstimator(BaseEstimator, Generic[Labels]):
         *,
         sample_weight: Any = None,
         trusted_groups: Any = None,
+        baseline: Any = None,
         progress: Progress | None = None,
     ) -> Self:
         """Learn from the training rows, then let the trusted rows correct what was learned.
@@ -85,6 +97,8 @@ class SieveEstimator(BaseEstimator, Generic[Labels]):
             y_trusted: Their labels.
             sample_weight: How much each training row counts, relative to the others. 0 leaves a row out.
             trusted_groups: Each trusted row's group, such as its patient. The expected loss is then for new groups.
+            baseline: What the model in use today predicts for each trusted row, for the report to compare with:
+                numbers, classes or probabilities.
             progress: Called as `progress(stage, done, total)` while the fit runs.
         """
         check_filter(self.filter)
@@ -96,21 +110,101 @@ class SieveEstimator(BaseEstimator, Generic[Labels]):
         with together():
             if y is None:
                 raise InputError(f"{name} requires y to be passed, but the target y is None.")
-            train = None if _is_empty_share(X) else with_weights(as_examples(as_table(X, "X"), y, "X"), sample_weight)
-            trusted = _trusted(X_trusted, y_trusted, trusted_groups)
-        data = prepare(train, trusted, self._label_type, name, scale)
+            train = None if is_empty_share(X) else with_weights(as_examples(as_table(X, "X"), y, "X"), sample_weight)
+            trusted = trusted_examples(X_trusted, y_trusted, trusted_groups, baseline)
+        data: Prepared[Any] = prepare(train, trusted, self._label_type, name, scale)
 
-        steps, seed = None if self.max_steps is None else int(self.max_steps), agreed(_seed(self.random_state))
+        steps, seed = None if self.max_steps is None else int(self.max_steps), agreed(seed_from(self.random_state))
         recipe = Recipe(data.architecture(int(self.width)), steps, int(self.n_landmarks), seed, self.filter, device)
-        labels: Any = data.labels
-        scales = labels.scales if isinstance(labels, NumberLabels) else None
-        fitted = fit_network(data.train, data.trusted, labels.objective, scales, recipe, progress or silent)
+        scales = getattr(data.labels, "scales", None)
+        trained, fitted = fit_network(
+            data.train, data.trusted, data.labels.objective, scales, recipe, progress or silent
+        )
 
-        labels = labels if scales is None else replace(labels, scales=fitted.updated.scales)
-        predictor = Predictor(data.schema, data.encoding, labels, fitted.model, fitted.updated.spread)
-        install(self, predictor, build_report(data, fitted))  # last, so that a fit that fails leaves an earlier one
-        self._posteriors = fitted.updated.posteriors
+        repeats, copies = overlap(data.train, data.trusted)
+        background: Background = describe_training(data, trained, fitted, repeats)
+        lasting = replace(background, notices=(*data.training_notices, *background.notices))
+        self._finish(data, background, fitted, Kept.of(trained, data.encoding, data.labels, lasting), copies)
         return self
+
+    @torch.inference_mode(False)
+    def update(self, X_trusted: Any, y_trusted: Any, *, trusted_groups: Any = None, baseline: Any = None) -> Self:
+        """Correct the fit to the training rows with these trusted rows, in place of any earlier ones.
+
+        It needs no training rows, so it works on a loaded model. Pass all the trusted rows so far, since the model
+        holds none. The arguments are those of `fit`.
+        """
+        predictor, kept = predictor_of(self), kept_of(self, "update")
+        check_filter(self.filter)
+        device = usable_device(self.device)
+        with together():
+            trusted = trusted_examples(X_trusted, y_trusted, trusted_groups, baseline)
+        if (trusted := all_shares(trusted)) is None:
+            raise InputError("update got no trusted rows. Pass some, with their labels.")
+        site = prepare_update(trusted, predictor.schema, kept, type(self).__name__)
+        assert site.trusted is not None
+        site.notices.extend(predictor.forgotten_row_notices(site.examples))
+        check_memory(len(site.trusted), predictor.network.net.shape, device)
+        rows, generator = site.trusted.to(device), torch.Generator().manual_seed(agreed(seed_from(self.random_state)))
+        trained = kept.trained(predictor.network.net, site.labels, rows.x)
+        fitted = correct(trained, rows, getattr(site.labels, "scales", None), self.filter, generator)
+        self._finish(site, kept.background, fitted, kept)
+        return self
+
+    def _finish(self, site: Site[Any], background: Background, fitted: Fitted, kept: Kept, copies: int = 0) -> None:
+        """Nothing is set before all is known, so that a call that fails leaves the model as it was."""
+        updated, reference = fitted.updated, Reference("training", background.columns)
+        labels = site.labels if updated.scales is None else replace(site.labels, scales=updated.scales)
+        left_out = None
+        if site.examples is not None and site.trusted is not None:
+            site.notices[:0] = copied_row_notices(site.trusted, background.repeats, copies)
+            reference = reference.with_trusted(site.examples, site.trusted.x.numpy(), site.encoding)
+            left_out = _for_every_row(left_out_rows(labels, fitted).predicted, site.examples, site.given_rows)
+        predictor = Predictor(site.schema, site.encoding, labels, fitted.model, updated.spread, reference)
+        install(self, predictor, build_report(site, background, fitted), kept)
+        self._posteriors, self._left_out = updated.posteriors, left_out
+
+    def suggest(self, X_pool: Any, n: int, random_state: int | np.random.RandomState | None = 0) -> NDArray[np.intp]:
+        """The positions in `X_pool` of `n` rows to label, in order. Label them all, and pass them to `update`.
+
+        They are the pool in miniature, so they teach more than random rows and the report stays honest. Rows that
+        are already trusted are passed over. It warns if they will hold few rows of a rare class.
+
+        Args:
+            X_pool: Unlabelled rows from where the model will run.
+            n: How many labels you can afford now.
+            random_state: One value gives one result.
+        """
+        check_is_fitted(self)
+        check_counts(n=n)
+        table, seed = as_new_table(X_pool, "X_pool"), seed_from(random_state)
+        candidates = Lottery(int(n), seed).draw(len(table))
+        chosen, notices = suggestions(self, table.iloc[candidates], "X_pool", int(n), seed)
+        for notice in notices:
+            warnings.warn(notice, stacklevel=2)
+        return candidates[chosen]
+
+    def check(self, X: Any) -> list[str]:
+        """Notices on how these rows differ from the trusted ones, or without those, from the training ones.
+
+        With none, nothing in the columns speaks against the report. A change in the labels alone cannot be seen here.
+        """
+        predictor, table = predictor_of(self), as_new_table(X, "X")
+        if predictor.reference is None:
+            raise _too_old("check")
+        watch = Watch(predictor.reference, predictor.encoding)
+        watch.count(used_columns(table, predictor.schema, "X", type(self).__name__), source_of(table, "X"))
+        return watch.notices()
+
+    @property
+    def left_out_predictions_(self) -> Floats:
+        """For each trusted row, the number or the probabilities predicted without its label. NaN if it had none."""
+        if self._left_out is None:
+            raise AttributeError(
+                "left_out_predictions_ is there after a fit or an update with trusted rows, and is not saved with the "
+                "model. Call update with them."
+            )
+        return self._left_out if hasattr(self, "classes_") else self._left_out[:, 0]
 
     @property
     def n_features_in_(self) -> int:
@@ -125,7 +219,9 @@ class SieveEstimator(BaseEstimator, Generic[Labels]):
         return np.array(self._predictor.schema.names, dtype=object)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in super().__getstate__().items() if name != "_posteriors"}
+        return {
+            name: value for name, value in super().__getstate__().items() if name not in ("_posteriors", "_left_out")
+        }
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -138,49 +234,39 @@ class SieveEstimator(BaseEstimator, Generic[Labels]):
         return predictor.outputs(columns, source_of(table, "X"), usable_device(self.device), count)
 
 
-# These two are functions, not methods, so that the package can use them without their becoming public.
+# These are functions, not methods, so that the package can use them without their becoming public.
 def predictor_of(model: SieveEstimator[Any]) -> Predictor[Any]:
     check_is_fitted(model)
     return model._predictor
 
 
-def install(model: SieveEstimator[Any], predictor: Predictor[Any], report: Report) -> None:
-    model._predictor, model.report_ = predictor, report
+def install(model: SieveEstimator[Any], predictor: Predictor[Any], report: Report, kept: Kept | None) -> None:
+    model._predictor, model.report_, model._kept = predictor, report, kept
 
 
-def _is_empty_share(X: Any) -> bool:
-    return processes() > 1 and X is not None and len(X) == 0
+def kept_of(model: SieveEstimator[Any], call: str) -> Kept:
+    if model._kept is None:
+        raise _too_old(call)
+    return model._kept
 
 
-def _trusted(X_trusted: Any, y_trusted: Any, trusted_groups: Any) -> Examples | None:
-    if (X_trusted is None) != (y_trusted is None):
-        raise InputError("Only one of X_trusted and y_trusted was given. Pass both, or neither.")
-    if _is_empty_share(X_trusted):
-        return None
-    if X_trusted is not None:
-        return with_groups(as_examples(as_new_table(X_trusted, "X_trusted"), y_trusted, "X_trusted"), trusted_groups)
-    if trusted_groups is not None:
-        raise InputError("trusted_groups was given without trusted rows. Pass X_trusted and y_trusted too.")
-    return None
+def suggestions(
+    model: SieveEstimator[Any], candidates: pd.DataFrame, where: str, count: int, seed: int
+) -> tuple[NDArray[np.intp], list[str]]:
+    """Places among the candidates, and notices about them."""
+    predictor, kept = predictor_of(model), kept_of(model, "suggest")
+    columns = used_columns(candidates, predictor.schema, where, type(model).__name__)
+    return suggest(predictor, kept, columns, source_of(candidates, where), count, seed, usable_device(model.device))
 
 
-def _seed(random_state: int | np.random.RandomState | None) -> int:
-    """Unlike scikit-learn's own helper, this never draws from the global generator."""
-    if isinstance(random_state, np.random.RandomState):
-        return int(random_state.randint(2**31 - 1))
-    if random_state is None:
-        return int(np.random.default_rng().integers(2**63))
-    if is_seed(random_state):
-        return int(random_state)
-    raise InputError(f"random_state is {random_state!r}. Make it None, a RandomState or a whole number from 0.")
+def _too_old(call: str) -> InputError:
+    return InputError(
+        f"This model was saved by eigensieve 1.0, in format version 1, which lacks what {call} needs. Fit again "
+        "from the training rows, and save that model."
+    )
 
 
-def usable_device(name: str | torch.device) -> torch.device:
-    try:
-        torch.zeros(1, dtype=torch.float64, device=name).item()
-    except (RuntimeError, AssertionError, TypeError, ImportError) as error:
-        raise InputError(
-            f"The device {name!r} cannot be used ({str(error).splitlines()[0]}). Name 'cpu', or a GPU that torch "
-            "can see and that has float64, such as 'cuda' or 'cuda:1'."
-        ) from error
-    return torch.device(name or "cpu")
+def _for_every_row(predicted: Floats, labelled: Examples, rows: int) -> Floats:
+    every = np.full((rows, predicted.shape[1]), np.nan)
+    every[labelled.table.index] = predicted
+    return every

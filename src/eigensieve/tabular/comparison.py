@@ -19,6 +19,8 @@ from eigensieve.report.record import TrainingGap
 from eigensieve.tabular.terms import table_prior
 from eigensieve.tabular.training_fit import TrainingFit
 
+_GAP_ROWS = 1000
+
 
 @dataclass(frozen=True)
 class Comparison:
@@ -67,6 +69,7 @@ def _ratio(before: Tensor, after: Tensor) -> Tensor:
 
 def training_gap(fit: TrainingFit, seen: Encoded) -> TrainingGap:
     """`seen` is a sample of the rows that the warm-up trained on."""
+    seen = replace(seen, y=seen.y[:, fit.columns]).take(slice(None, None, len(seen) // _GAP_ROWS + 1))
     objective, modes, features = fit.objective, fit.modes, fit.features(seen.x)
     outputs = fit.at(seen.x)
     density = objective.log_density(outputs, seen.y, seen.weights)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -28,6 +29,7 @@ _MOST_LEVELS = 256
 LINEAR_UP_TO = 1.5  # standard deviations; logarithmic beyond, so that no outlier dominates
 _MARGIN = 1.0  # past the encoded values of the fit: at a column's far end, about twice as far from its centre
 _ABSURD = 10.0  # ranges of a column
+_MOST_REACH = 2.0  # of an update's cells from the centre, as a root mean square in units of the scale
 _CYCLES = (1.0, 7.0, 365.2425)  # in days
 _CYCLE_RADIUS = 0.7  # puts opposite points about as far apart as two one-hot levels
 
@@ -64,6 +66,12 @@ class NumberColumn:
             standard = np.nan_to_num(values / self.scale - self.centre / self.scale).clip(-1e6, 1e6)
         return LINEAR_UP_TO * np.arcsinh(standard / LINEAR_UP_TO)
 
+    def reaching(self, values: Floats) -> Self:
+        """With bounds that leave room around these values too."""
+        encoded = self.encode(np.array([values.min(), values.max()])) + _MARGIN * np.array([-1, 1])
+        ends = [*self.bounds, *np.nan_to_num(self.centre + self.scale * LINEAR_UP_TO * np.sinh(encoded / LINEAR_UP_TO))]
+        return replace(self, bounds=(float(min(ends)), float(max(ends))))
+
     def extras(self, values: Floats) -> list[Floats]:
         waves = [wave(2 * np.pi * (values / period % 1)) for period in self.cycles for wave in (np.sin, np.cos)]
         return [np.isnan(values).astype(float)] * self.flags_missing + [_CYCLE_RADIUS * np.nan_to_num(w) for w in waves]
@@ -86,6 +94,7 @@ class Encoding:
 
     numbers: tuple[NumberColumn, ...]
     categories: tuple[CategoryColumn, ...]
+    added: "Encoding | None" = None  # what an update's rows have and the fit's lacked; it comes last in the matrix
 
     @property
     def continuous(self) -> int:
@@ -93,8 +102,19 @@ class Encoding:
 
     @property
     def width(self) -> int:
-        levels = sum(len(column.levels) for column in self.categories)
-        return max(1, levels + sum(1 + column.flags_missing + 2 * len(column.cycles) for column in self.numbers))
+        return len(self.sources)
+
+    @cached_property
+    def sources(self) -> list[int]:
+        """For each column of the matrix, the table's column that it comes from. A lone column of zeros has -1."""
+        own = [each.position for each in self.numbers]
+        own += [each.position for each in self.numbers for _ in range(each.flags_missing + 2 * len(each.cycles))]
+        own += [each.position for each in self.categories for _ in each.levels]
+        return (own or [-1]) + ([] if self.added is None else self.added.sources)
+
+    def levels(self, position: int) -> tuple[str, ...]:
+        own = next((each.levels for each in self.categories if each.position == position), ())
+        return own + (() if self.added is None else self.added.levels(position))
 
     def encode(self, table: pd.DataFrame, where: str) -> NDArray[np.float32]:
         matrix = np.zeros((len(table), self.width), dtype=np.float32)
@@ -109,6 +129,8 @@ class Encoding:
             codes = category.read(table.iloc[:, category.position])
             matrix[codes >= 0, start + codes[codes >= 0]] = 1
             start += len(category.levels)
+        if self.added is not None:
+            matrix[:, -self.added.width :] = self.added.encode(table, where)
         return matrix
 
     @classmethod
@@ -116,6 +138,7 @@ class Encoding:
         return cls(
             tuple(NumberColumn(**with_tuples(column)) for column in record["numbers"]),
             tuple(CategoryColumn(**with_tuples(column)) for column in record["categories"]),
+            cls.from_json(record["added"]) if record.get("added") else None,
         )
 
 
@@ -145,6 +168,52 @@ def learn_encoding(tables: Sequence[tuple[str, pd.DataFrame]]) -> tuple[Encoding
     return Encoding(tuple(numbers), tuple(categories)), notices
 
 
+def extended(encoding: Encoding, table: pd.DataFrame, where: str) -> tuple[Encoding, list[str]]:
+    """With room for what these rows add: a wider range, missing cells, new categories, and columns that now vary."""
+    numbers, new_numbers, new_categories = [], [], []
+    notices: list[str] = []
+    for known in encoding.numbers:
+        written = known.as_written(column := table.iloc[:, known.position], where)
+        own = _learn_number(known.position, [written], known.dates)
+        if known.bounds:
+            known = _scaled_down(known, written)
+            outside = written[(written < known.bounds[0]) | (written > known.bounds[1])]
+            real = outside[(own.cleaned(outside) == outside) & ~looks_like_a_code(outside, known.dates)]
+            sentinels = tuple(each for each in own.sentinels if each in outside and each not in known.sentinels)
+            known = replace(known, sentinels=known.sentinels + sentinels)
+            known = known.reaching(real) if len(real := real[~np.isin(real, known.sentinels)]) else known
+        numbers.append(known)
+        notices += _far_cell_notices(
+            known, written[~np.isin(written, encoding.numbers[len(numbers) - 1].sentinels)], column.name
+        )
+        gaps = bool(np.isnan(known.cleaned(written)).any()) and not known.flags_missing
+        if own.scale and not known.scale:
+            new_numbers.append(own)
+        elif gaps:
+            new_numbers.append(replace(known, scale=0.0, flags_missing=True, cycles=()))
+    for category in encoding.categories:
+        unknown = (column := table.iloc[:, category.position])[category.read(column) < 0]
+        if levels := _learn_category(category.position, [(where, unknown)], []).levels:
+            new_categories.append(CategoryColumn(category.position, levels))
+        if (
+            any(category.levels)
+            and not is_blank(column)
+            and not _share_a_value(dict.fromkeys(category.levels, 1), count_spellings(column))
+        ):
+            notices.append(_nothing_in_common(column.name))
+    added = Encoding(tuple(new_numbers), tuple(new_categories)) if new_numbers or new_categories else None
+    return Encoding(tuple(numbers), encoding.categories, added), notices
+
+
+def _scaled_down(column: NumberColumn, written: Floats) -> NumberColumn:
+    """A column that was nearly constant in training, such as a picture's edge, must not swamp the others."""
+    values = (cleaned := column.cleaned(written))[~np.isnan(cleaned)]
+    if not column.continuous or not len(values) or np.median(values) in column.bounds:
+        return column  # most cells lie beyond the training rows', where the network should see them too
+    reach = float(np.sqrt(np.mean(np.square(values / column.scale - column.centre / column.scale))))
+    return replace(column, scale=column.scale * max(reach / _MOST_REACH, 1))
+
+
 def _learn_category(position: int, parts: Parts, notices: list[str]) -> CategoryColumn:
     first, tables = parts[0][1], [count_spellings(part) for _, part in parts]
     counts, respelled = learn_spellings(tables, exact=is_categorical(first))
@@ -159,11 +228,15 @@ def _learn_category(position: int, parts: Parts, notices: list[str]) -> Category
             "are used, and the rest are treated alike."
         )
     elif len(tables) > 1 and any(tables[0]) and any(tables[1]) and not _share_a_value(*tables):
-        notices.append(
-            f"Column {first.name!r} has no value in common between the training and the trusted rows. If they name "
-            "the same things differently, make them agree."
-        )
+        notices.append(_nothing_in_common(first.name))
     return CategoryColumn(position, levels)
+
+
+def _nothing_in_common(name: object) -> str:
+    return (
+        f"Column {name!r} has no value in common between the training and the trusted rows. If they name the same "
+        "things differently, make them agree."
+    )
 
 
 def _share_a_value(first: Mapping[str, int], second: Mapping[str, int]) -> bool:
@@ -193,9 +266,8 @@ def _learn_number(position: int, written: list[Floats], dates: bool) -> NumberCo
         centre, scale = moments(values.clip(low, high) if high > low else values, weights)
         distinct = distinct[abs(distinct - centre) <= _ABSURD * (high - low)] if high > low else distinct
 
-    column = NumberColumn(position, centre, scale, len(np.unique(values)) > 2, False, dates, (), sentinels)
-    ends = LINEAR_UP_TO * np.sinh((column.encode(distinct[[0, -1]]) + _MARGIN * np.array([-1, 1])) / LINEAR_UP_TO)
-    column = replace(column, bounds=tuple(np.nan_to_num(centre + scale * ends).tolist()))
+    continuous = len(np.unique(values)) > 2
+    column = NumberColumn(position, centre, scale, continuous, False, dates, (), sentinels).reaching(distinct)
     cleaned = column.cleaned(np.concatenate(written))
     return replace(column, flags_missing=bool(np.isnan(cleaned).any()), cycles=_cycles(cleaned) if dates else ())
 

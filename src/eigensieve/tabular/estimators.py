@@ -1,10 +1,8 @@
-"""The estimators for a numeric label and for classes, and how they do on labelled rows."""
+"""The estimators for a numeric label and for classes."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import torch
 from numpy.typing import NDArray
 from sklearn.base import ClassifierMixin, RegressorMixin
@@ -12,9 +10,8 @@ from sklearn.base import ClassifierMixin, RegressorMixin
 from eigensieve.errors import InputError
 from eigensieve.modes.gains import Filter
 from eigensieve.posterior.intervals import interval_half_width
-from eigensieve.reading.cells import Floats, as_numbers
+from eigensieve.reading.cells import Floats
 from eigensieve.tabular.base import SieveEstimator, predictor_of
-from eigensieve.tabular.inputs import as_examples
 from eigensieve.tabular.labels import ClassLabels, NumberLabels
 from eigensieve.tabular.scales import TargetScale
 from eigensieve.tabular.spread import Spread
@@ -106,33 +103,3 @@ class SieveClassifier(ClassifierMixin, SieveEstimator[ClassLabels]):
 
 
 Estimator = SieveRegressor | SieveClassifier
-
-
-@dataclass(frozen=True)
-class Evaluation:
-    loss: float  # in the unit of `report_.expected_loss`
-    rows: int
-    unlabelled_rows: int
-    accuracy: float | None = None
-    unknown_class_rows: int | None = None
-    interval_coverage: float | None = None  # of the 90% prediction intervals
-
-
-def evaluate(model: Estimator, X: pd.DataFrame, y: pd.Series) -> Evaluation:
-    labels, examples = predictor_of(model).labels, as_examples(X, y, "The table")
-    labelled = labels.present(examples)
-    if not labelled.any():
-        raise InputError(f"Every label of {examples.where} is missing. Use predict for rows without labels.")
-    counts, examples = (int(labelled.sum()), int((~labelled).sum())), examples.take(labelled)
-
-    if isinstance(model, SieveClassifier):
-        probabilities, truth = model.predict_proba(X)[labelled], labels.encode(examples)
-        unknown = ~truth.any(axis=1)  # the model gives such a class no probability, which costs 1
-        loss = (np.square(probabilities - truth).sum(axis=1) + unknown).mean()
-        accuracy = truth[np.arange(len(truth)), probabilities.argmax(axis=1)].mean()
-        return Evaluation(float(loss), *counts, accuracy=float(accuracy), unknown_class_rows=int(unknown.sum()))
-
-    predicted, low, high = with_bounds(model, X)[labelled].T
-    values = as_numbers(examples.labels, examples.where)
-    loss, coverage = np.square(predicted - values).mean(), ((low <= values) & (values <= high)).mean()
-    return Evaluation(float(loss), *counts, interval_coverage=float(coverage))

@@ -28,7 +28,7 @@ def filtered(
     fit: TrainingFit, filter: Filter, trusted: Encoded | None, generator: torch.Generator
 ) -> tuple[Fold, Tensor]:
     """The fit and its left-out outputs. A mask has no closed form for those, so trusted rows are cross-validated."""
-    origin = fit.landmark_outputs[: fit.training_landmarks].mean(0)
+    origin = fit.landmark_outputs[: len(fit.landmarks)].mean(0)
     learned = fit.in_modes(fit.fold, origin)
     if trusted is None:
         change = _change(fit, filter, learned, None)

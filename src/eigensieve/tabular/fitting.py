@@ -1,5 +1,6 @@
 """The estimators' fit, on encoded rows: the trusted rows' update on each scale, and the scales together."""
 
+import copy
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -16,17 +17,16 @@ from eigensieve.parallel.group import together
 from eigensieve.posterior import beliefs
 from eigensieve.posterior.conditioning import group_totals
 from eigensieve.posterior.posterior import Posterior, infer_robustly, weigh
-from eigensieve.progress import Progress
-from eigensieve.report.record import TrainingGap
-from eigensieve.tabular.comparison import Comparison, compare, training_gap
+from eigensieve.progress import Progress, silent
+from eigensieve.tabular.comparison import Comparison, compare
 from eigensieve.tabular.filtered import filtered
+from eigensieve.tabular.network import Architecture
 from eigensieve.tabular.predictor import FoldedNetwork
 from eigensieve.tabular.scales import LogScale, Scales
 from eigensieve.tabular.spread import Residuals, Spread, doubt_of
 from eigensieve.tabular.terms import table_prior
-from eigensieve.tabular.training import Recipe, Trained, learn_training_rows
+from eigensieve.tabular.training import Recipe, Trained, TrainedOnRows, learn_training_rows
 
-_GAP_ROWS = 1000
 # Measured peaks: bytes for the modes, matrices among the trusted rows, and copies of the weights for each output.
 _MODES_BYTES, _TRUSTED_MATRICES, _WEIGHT_COPIES = 0.5e9, 14, 6
 
@@ -39,9 +39,15 @@ class Updated:
     posteriors: list[Posterior]
     scored: Encoded
     chances: Tensor  # that their labels are usual
-    predicted: Tensor  # on them, each left out: probabilities, or a column of means
+    left_out: Tensor  # the outputs on them
+    predicted: Tensor  # from those: probabilities, or a column of means
     scales: Scales | None = None
     spread: Spread | None = None
+
+    @property
+    def lead(self) -> int:
+        """The training fit that has the largest share in the prediction."""
+        return _leading_scale(self.scales)
 
 
 @dataclass(frozen=True)
@@ -49,9 +55,7 @@ class Fitted:
     model: FoldedNetwork  # on the CPU
     trained: Trained
     updated: Updated
-    gap: TrainingGap  # in the unit of the encoded targets
     comparison: Comparison | None  # its alternatives are like `updated.predicted`
-    training_residuals: Tensor | None  # of a number's sample of training rows
 
 
 @torch.inference_mode(False)
@@ -62,46 +66,43 @@ def fit_network(
     scales: Scales | None,
     recipe: Recipe,
     progress: Progress,
-) -> Fitted:
+) -> tuple[TrainedOnRows, Fitted]:
     """`train` is this process's share. The trusted rows and the recipe are the same in every process."""
     with together():
-        _check_memory(0 if trusted is None else len(trusted), recipe)
+        check_memory(0 if trusted is None else len(trusted), recipe.architecture, torch.device(recipe.device))
     generator = torch.Generator().manual_seed(recipe.seed)
     train, trusted = train.to(recipe.device), None if trusted is None else trusted.to(recipe.device)
     trained = learn_training_rows(train, trusted, objective, recipe, generator, progress)
+    return trained, correct(trained, trusted, scales, recipe.filter, generator, progress)
+
+
+def correct(
+    trained: Trained,
+    trusted: Encoded | None,
+    scales: Scales | None,
+    filter: Filter | None,
+    generator: torch.Generator,
+    progress: Progress = silent,
+) -> Fitted:
+    """All that follows the training rows: the update, and the simpler fits that it is compared with."""
     if trusted is not None:
         progress("Weighing the trusted rows", 0, 2)
-    updated, comparison = update(trained, trusted, scales, recipe.filter, generator), None
-    fits, scales, lead = trained.fits, updated.scales, _leading_scale(updated.scales)
+    updated, comparison = update(trained, trusted, scales, filter, generator), None
+    fit, scales = trained.fits[lead := updated.lead], updated.scales
     if trusted is not None:
         progress("Weighing the trusted rows", 1, 2)
-        rows = (
-            updated.posteriors[lead].trusted
-            if updated.posteriors
-            else replace(trusted, y=trusted.y[:, fits[lead].columns])
-        )
-        comparison = compare(
-            fits[lead], updated.folds[lead], replace(trusted, y=rows.y, weights=rows.weights), generator
-        )
+        rows = updated.posteriors[lead].trusted if updated.posteriors else replace(trusted, y=trusted.y[:, fit.columns])
+        comparison = compare(fit, updated.folds[lead], replace(trusted, y=rows.y, weights=rows.weights), generator)
         alternatives = {
-            name: objective.predict(outputs) if scales is None else scales.decode(outputs, lead)
+            name: fit.objective.predict(outputs) if scales is None else scales.decode(outputs, lead)
             for name, outputs in comparison.alternatives.items()
         }
         comparison = replace(comparison, alternatives=alternatives)
         progress("Weighing the trusted rows", 2, 2)
-
-    seen, residuals = trained.seen, None
-    gap = training_gap(
-        fits[0], replace(seen, y=seen.y[:, fits[0].columns]).take(slice(None, None, len(seen) // _GAP_ROWS + 1))
-    )
-    if scales is not None:
-        outputs = torch.cat([fits[lead].left_out, fits[lead].at(seen.x)])[:, 0]
-        residuals = torch.cat([trained.held_out.y, seen.y])[:, 0] - scales.decode(outputs, lead)
-    return Fitted(FoldedNetwork.stored(fits[0].net, updated.folds).cpu(), trained, updated, gap, comparison, residuals)
+    return Fitted(FoldedNetwork.stored(copy.deepcopy(fit.net), updated.folds).cpu(), trained, updated, comparison)
 
 
-def _check_memory(trusted_rows: int, recipe: Recipe) -> None:
-    shape, device = recipe.architecture, torch.device(recipe.device)
+def check_memory(trusted_rows: int, shape: Architecture, device: torch.device) -> None:
     weights = shape.members * shape.width * (shape.inputs + shape.width + shape.outputs) + 2 * shape.width**2
     fixed = _MODES_BYTES + 8 * _WEIGHT_COPIES * shape.outputs * weights
     what = f"A fit of width {shape.width}" + ("" if shape.numbers else f" with {shape.outputs} classes")
@@ -131,7 +132,7 @@ def update(
         results = [(each.fold, each.left_out) for each in posteriors]
     folds, left_out = [fold for fold, _ in results], torch.cat([outputs for _, outputs in results], dim=1)
     if scales is None:
-        return Updated(folds, posteriors, scored, chances, fits[0].objective.predict(left_out))
+        return Updated(folds, posteriors, scored, chances, left_out, fits[0].objective.predict(left_out))
 
     training = _Predicted(trained.held_out, trained.held_out_chances, torch.cat([fit.left_out for fit in fits], dim=1))
     own = _Predicted(scored, chances, left_out)
@@ -142,7 +143,7 @@ def update(
     usual = training.residuals(scales, scales.mean(training.outputs), torch.zeros_like(training.chances))
     residuals = own.residuals(scales, means, doubts)
     spread = Spread.of(residuals, None) if trusted is None else Spread.of(usual, residuals)
-    return Updated([*folds, doubt], posteriors, scored, chances, means[:, None], scales, spread)
+    return Updated([*folds, doubt], posteriors, scored, chances, left_out, means[:, None], scales, spread)
 
 
 @dataclass(frozen=True)

@@ -74,16 +74,23 @@ class Examples:
     labels: pd.Series
     weights: Floats | None = None
     groups: NDArray[Any] | None = None  # as spelled
+    baseline: pd.DataFrame | None = None  # another model's predictions, as given
 
     def __len__(self) -> int:
         return len(self.table)
+
+    @property
+    def independent(self) -> float:
+        """The share of the rows that count as independent evidence."""
+        return 1.0 if self.groups is None else len(np.unique(self.groups)) / len(self)
 
     def take(self, kept: NDArray[np.bool_] | slice) -> "Examples":
         if not isinstance(kept, slice) and kept.all():
             return self
         weights = None if self.weights is None else self.weights[kept]
         groups = None if self.groups is None else self.groups[kept]
-        return replace(self, table=self.table.iloc[kept], labels=self.labels.iloc[kept], weights=weights, groups=groups)
+        baseline = None if self.baseline is None else self.baseline.iloc[kept]
+        return Examples(self.where, self.table.iloc[kept], self.labels.iloc[kept], weights, groups, baseline)
 
     def portable(self) -> "Examples":
         return self
@@ -93,9 +100,17 @@ class Examples:
 
     def followed_by(self, others: Sequence["Examples"]) -> "Examples":
         parts = [self, *others]
-        if len({(*part.table.columns, part.weights is None, part.groups is None) for part in parts}) > 1:
+        if (
+            len(
+                {
+                    (*part.table.columns, part.weights is None, part.groups is None, part.baseline is None)
+                    for part in parts
+                }
+            )
+            > 1
+        ):
             raise InputError(
-                f"The shares of {self.where} differ between processes in their columns, weights or groups. "
+                f"The shares of {self.where} differ between processes in their columns, weights, groups or baseline. "
                 "Pass the same columns, in the same order, in every process."
             )
         table = pd.concat([part.table for part in parts], ignore_index=True)
@@ -106,6 +121,7 @@ class Examples:
             labels=pd.concat([part.labels for part in parts], ignore_index=True),
             weights=None if self.weights is None else np.hstack([np.asarray(part.weights) for part in parts]),
             groups=None if self.groups is None else np.hstack([np.asarray(part.groups) for part in parts]),
+            baseline=None if self.baseline is None else pd.concat([part.baseline for part in parts], ignore_index=True),
         )
 
 
@@ -258,6 +274,19 @@ def with_groups(examples: Examples, trusted_groups: Any) -> Examples:
             "is missing. Give every trusted row a group; a row that stands alone can have one of its own."
         )
     return replace(examples, groups=np.array(spellings, dtype=object)[codes])
+
+
+def with_baseline(examples: Examples, baseline: Any) -> Examples:
+    if baseline is None:
+        return examples
+    baseline = baseline.to_pandas() if hasattr(baseline, "to_pandas") else baseline
+    if hasattr(baseline, "predict"):
+        raise InputError(f"baseline is a {type(baseline).__name__}. Pass its predictions on {examples.where}.")
+    if isinstance(baseline, pd.Series) or np.ndim(baseline) != 2:
+        return replace(examples, baseline=_one_per_row(baseline, "baseline", examples).to_frame())
+    table = pd.DataFrame(baseline).reset_index(drop=True)
+    _one_per_row(table.index.to_series(), "baseline", examples)
+    return replace(examples, baseline=table)
 
 
 def _one_per_row(given: Any, argument: str, examples: Examples) -> pd.Series:

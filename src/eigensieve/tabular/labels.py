@@ -1,7 +1,7 @@
 """Labels to the network's targets and back, for numbers and for classes."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
@@ -14,12 +14,21 @@ from eigensieve.errors import InputError
 from eigensieve.objective.objective import CrossEntropy, Objective, SquaredError
 from eigensieve.posterior.tails import usual_range
 from eigensieve.reading.cells import Floats, as_codes, as_numbers, count_spellings, is_categorical, spelling
-from eigensieve.reading.spellings import describe_respelling, find_spellings, learn_spellings, listed
+from eigensieve.reading.spellings import (
+    TRUTHS,
+    describe_respelling,
+    find_spellings,
+    learn_spellings,
+    listed,
+    same_across_tables,
+    same_within_a_table,
+)
 from eigensieve.tabular.encoding import moments
 from eigensieve.tabular.inputs import Examples
 from eigensieve.tabular.scales import LogScale, Scales, TargetScale
 
 MOST_CLASSES = 200
+_RARE = 1 / 3  # of the rows
 _LARGEST_TARGET = 1e100
 _WILD = 3.0  # usual ranges from the median
 _LEAST_VARIATION = 0.2  # of the mean; below it, the logarithm is nearly a straight line
@@ -44,18 +53,12 @@ class NumberLabels:
     def learn(cls, sets: Sequence[Examples], notices: list[str], scale: TargetScale) -> Self:
         parts = [as_numbers(each.labels, each.where) for each in sets]
         values = np.concatenate(parts)
-        if (largest := np.abs(values).max()) > _LARGEST_TARGET:
-            raise InputError(f"A label of size {largest:.3g} is too large to square. Rescale the labels.")
-        if scale == "log" and values.min() < 0:
-            raise InputError(
-                f"target_scale is 'log', but {(values < 0).sum():,} labels are negative, such as {values.min():g}. "
-                "Use 'auto' or 'linear', or correct them."
-            )
+        _check_values(values, scale)
         varying = next((_tamed(part) for part in (parts[0], values) if np.ptp(part) > 0), None)
         if varying is None:
             notices.append("Every row has the same label, so it will always be predicted.")
             # A constant target has no unit; one near its rounding error makes it come back as it went in.
-            return cls(float(values[0]), 1e-15 * float(largest) or 1e-100)
+            return cls(float(values[0]), 1e-15 * float(np.abs(values).max()) or 1e-100)
         notices += _other_scale_notices(*parts)
         centre, unit = moments(varying)
         if values.min() < 0:
@@ -66,6 +69,22 @@ class NumberLabels:
         logs = [np.log((part + offset) / unit) for part in (varying, *map(_tamed, parts))]
         log = LogScale(-(centre + offset) / unit, *moments(logs[0]), float(max(each.max() for each in logs)))
         return cls(centre, unit, Scales(-centre / unit, log, 1.0 if scale == "log" else 0.0))
+
+    def extended(self, trusted: Examples, training: Floats, notices: list[str]) -> Self:
+        """For the trusted labels of an update. `training` are labels like those of the fit."""
+        values = as_numbers(trusted.labels, trusted.where)
+        _check_values(values, "log" if self.scales.log_share == 1 else "auto")
+        if not np.ptp(training) and self.scales.floor is None and (reach := np.abs(_tamed(values) - self.centre).max()):
+            return replace(self, unit=float(reach))  # the training labels gave no unit
+        notices += _other_scale_notices(training, values)
+        if values.min() < 0:
+            return replace(self, scales=Scales())
+        if (log := self.scales.log) is None:
+            return self
+        above = (_tamed(values) - self.centre) / self.unit - log.zero
+        least = _LOG_OFFSET * min(-log.zero, above.mean() or np.inf) / 2
+        log = replace(log, top=max(log.top, float(np.log(max(above.max(), least)))), least=float(least))
+        return replace(self, scales=replace(self.scales, log=log))
 
     def encode(self, examples: Examples) -> Floats:
         standard = (as_numbers(examples.labels, examples.where) - self.centre) / self.unit
@@ -81,6 +100,16 @@ class NumberLabels:
     @classmethod
     def from_json(cls, record: Mapping[str, Any]) -> Self:
         return cls(record["centre"], record["unit"], Scales.from_json(record.get("scales", {"log": None})))
+
+
+def _check_values(values: Floats, scale: TargetScale) -> None:
+    if (largest := np.abs(values).max()) > _LARGEST_TARGET:
+        raise InputError(f"A label of size {largest:.3g} is too large to square. Rescale the labels.")
+    if scale == "log" and values.min() < 0:
+        raise InputError(
+            f"target_scale is 'log', but {(values < 0).sum():,} labels are negative, such as {values.min():g}. "
+            "Use 'auto' or 'linear', or correct them."
+        )
 
 
 def _tamed(values: Floats) -> Floats:
@@ -112,6 +141,7 @@ class ClassLabels:
     unit: ClassVar[float] = 1.0
 
     classes: NDArray[Any]
+    positive: int | None = None  # of two classes, the place of the one that people look for
 
     @staticmethod
     def present(examples: Examples) -> NDArray[np.bool_]:
@@ -120,9 +150,23 @@ class ClassLabels:
 
     @classmethod
     def learn(cls, sets: Sequence[Examples], notices: list[str], scale: TargetScale) -> Self:
-        tables, first = [count_spellings(each.labels) for each in sets], sets[0].labels
+        return cls._from([each.labels for each in sets], [count_spellings(each.labels) for each in sets], notices)
+
+    def extended(self, trusted: Examples, training: Sequence[int], notices: list[str]) -> Self:
+        """With any class that only the trusted rows of an update have. `training` are the counts of the others."""
+        known = pd.Series(self.classes, name=trusted.labels.name)
+        if len({*map(same_within_a_table, self.names)}) < len(self.names):  # the fit kept such spellings apart
+            known = known.astype("category")
+        tables = [dict(zip(self.names, training, strict=True)), count_spellings(trusted.labels)]
+        learned = self._from([known, trusted.labels], tables, notices)
+        return self if len(learned.classes) == len(self.classes) else learned
+
+    @classmethod
+    def _from(cls, parts: Sequence[pd.Series], tables: Sequence[Mapping[str, int]], notices: list[str]) -> Self:
+        """`tables` count each part's spellings."""
+        first = parts[0]
         counts, respelled = learn_spellings(tables, exact=is_categorical(first))
-        labels = pd.concat([each.labels.astype(object) for each in sets])
+        labels = pd.concat([each.astype(object) for each in parts])
         codes, spellings = as_codes(labels)
         # A class keeps the object that first stood for it, so that it comes back as it went in.
         distinct = labels.iloc[np.unique(codes, return_index=True)[1]][[text in counts for text in spellings]]
@@ -130,9 +174,9 @@ class ClassLabels:
         if distinct.dtype.kind == "f":
             if np.isinf(distinct).any():
                 raise InputError("A label is infinite. Correct it, or leave it empty.")
-            if (distinct % 1 != 0).any() and len(distinct) > len(labels) / 2:
+            if (distinct % 1 != 0).any() and len(distinct) > (rows := sum(counts.values())) / 2:
                 raise InputError(
-                    f"Unknown label type: continuous. {len(labels)} rows have {len(distinct)} different decimal "
+                    f"Unknown label type: continuous. {rows} rows have {len(distinct)} different decimal "
                     "labels. Use SieveRegressor (--task regression) to predict a number."
                 )
         if len(distinct) > MOST_CLASSES:
@@ -145,18 +189,46 @@ class ClassLabels:
         notices += _class_notices(tables, list(counts))
         classes = distinct.to_numpy()
         try:
-            return cls(np.sort(classes))
+            learned = cls(np.sort(classes))
         except TypeError:  # labels of mixed types have no order of their own
-            return cls(classes[np.argsort([spelling(each) for each in distinct])])
+            learned = cls(classes[np.argsort([spelling(each) for each in distinct])])
+        return learned._with_positive([counts[name] for name in learned.names])
+
+    def _with_positive(self, counts: Sequence[int]) -> Self:
+        """Yes rather than no, else a first class that is rare, else the second."""
+        if len(counts) != 2:
+            return self
+        if self.are_truths:
+            return replace(self, positive=TRUTHS[same_across_tables(self.names[1])])
+        return replace(self, positive=int(counts[0] >= _RARE * sum(counts)))
+
+    @property
+    def positive_name(self) -> str | None:
+        return None if self.positive is None else self.names[self.positive]
+
+    @property
+    def are_truths(self) -> bool:
+        return {TRUTHS.get(same_across_tables(name)) for name in self.names} == {0, 1}
 
     @property
     def names(self) -> list[str]:
         return [spelling(each) for each in pd.Series(self.classes)]
 
+    def codes(self, examples: Examples) -> NDArray[np.intp]:
+        """Each label's place among the classes, or -1."""
+        codes, spellings = as_codes(examples.labels)
+        return np.array(find_spellings(spellings, self.names), dtype=np.intp)[codes]
+
     def encode(self, examples: Examples) -> Floats:
         """One-hot rows, all zero for a label that is not among the classes."""
-        codes, spellings = as_codes(examples.labels)
-        return (np.array(find_spellings(spellings, self.names))[codes, None] == np.arange(len(self.classes))) * 1.0
+        return (self.codes(examples)[:, None] == np.arange(len(self.classes))) * 1.0
+
+    def answers(self, probabilities: Floats, threshold: float | None = None) -> NDArray[np.intp]:
+        """The most probable class of each row, or the positive one wherever its probability reaches the threshold."""
+        if threshold is None:
+            return probabilities.argmax(axis=1)
+        assert self.positive is not None
+        return np.where(probabilities[:, self.positive] >= threshold, self.positive, 1 - self.positive)
 
     def to_json(self) -> dict[str, Any]:
         is_time = self.classes.dtype.kind in "mM"
@@ -168,15 +240,17 @@ class ClassLabels:
                     f"The label {value!r} is a {type(value).__name__}, which a model file cannot hold without "
                     "pickle. Fit on labels that are text or numbers, or store the estimator with joblib."
                 )
-        return {"classes": values, "dtype": self.classes.dtype.str}
+        return {"classes": values, "dtype": self.classes.dtype.str, "positive": self.positive}
 
     @classmethod
     def from_json(cls, record: Mapping[str, Any]) -> Self:
-        return cls(np.array(record["classes"], dtype=record["dtype"]))
+        labels = cls(np.array(record["classes"], dtype=record["dtype"]), record.get("positive"))
+        return labels if "positive" in record else labels._with_positive([1] * len(labels.classes))
 
 
 def _class_notices(tables: Sequence[Mapping[str, int]], names: list[str]) -> list[str]:
-    training, *trusted = ({names[place] for place in find_spellings(list(table), names)} for table in tables)
+    seen = ([text for text, count in table.items() if count] for table in tables)
+    training, *trusted = ({names[place] for place in find_spellings(texts, names)} for texts in seen)
     remarks = {}
     if len(names) == 1:
         remarks["Every row has the same class, so it will always be predicted"] = set(names)

@@ -14,8 +14,10 @@ from eigensieve.tabular.container import Part, read_parts, write_parts
 from eigensieve.tabular.encoding import Encoding, with_tuples
 from eigensieve.tabular.estimators import Estimator, SieveClassifier, SieveRegressor
 from eigensieve.tabular.inputs import Schema
+from eigensieve.tabular.kept import Kept
 from eigensieve.tabular.labels import ClassLabels, NumberLabels
 from eigensieve.tabular.network import Architecture
+from eigensieve.tabular.novelty import Reference
 from eigensieve.tabular.predictor import FoldedNetwork, Predictor
 from eigensieve.tabular.spread import Spread
 
@@ -42,38 +44,42 @@ def save(model: Estimator, path: PathLike) -> None:
         "encoding": asdict(predictor.encoding),
         "labels": predictor.labels.to_json(),
         "spread": asdict(spread) if isinstance(spread, Spread) else None,
+        "reference": predictor.reference and asdict(predictor.reference),
     }
     parts = {
         "estimator": Part(estimator),
         "network": Part(asdict(predictor.network.net.shape), predictor.network.state_dict()),
         "report": Part(model.report_.to_dict(), {"residuals": spread} if isinstance(spread, torch.Tensor) else {}),
     }
-    write_parts(parts, path)
+    write_parts(parts | ({} if model._kept is None else {"training": model._kept.to_part()}), path)
 
 
 def load(path: PathLike) -> Estimator:
     """Read what `save` wrote. Loading runs no code from the file, and passes over parts that it does not know."""
     parts = read_parts(path)
     try:
-        return _assemble(parts["estimator"], parts["network"], parts["report"])
+        return _assemble(parts["estimator"], parts["network"], parts["report"], parts.get("training"))
     except (KeyError, TypeError, RuntimeError) as error:
         raise InputError(
             f"{path} does not hold a whole eigensieve model ({error!r}). Fit and save it again."
         ) from error
 
 
-def _assemble(estimator: Part, network: Part, report: Part) -> Estimator:
-    record, architecture = estimator.record, Architecture(**network.record)
+def _assemble(estimator: Part, network: Part, report: Part, training: Part | None) -> Estimator:
+    record, architecture = estimator.record, Architecture(**with_tuples(network.record))
     regression = record["task"] == "regression"
+    label_type = NumberLabels if regression else ClassLabels
     predictor: Predictor[Any] = Predictor(
         schema=Schema.from_json(_without_readings(record["encoding"]) | record["columns"]),
         encoding=Encoding.from_json(record["encoding"]),
-        labels=(NumberLabels if regression else ClassLabels).from_json(record["labels"]),
+        labels=label_type.from_json(record["labels"]),
         network=FoldedNetwork.loaded(architecture, network.tensors),
         spread=Spread(**with_tuples(record["spread"])) if record.get("spread") else report.tensors.get("residuals"),
+        reference=Reference.from_json(record["reference"]) if record.get("reference") else None,
     )
     model = (SieveRegressor if regression else SieveClassifier)(**record["parameters"])
-    install(model, predictor, report_from(report.record))
+    kept = None if training is None else Kept.from_part(training, label_type)
+    install(model, predictor, report_from(report.record), kept)
     return model
 
 

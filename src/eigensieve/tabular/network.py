@@ -7,6 +7,7 @@ from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import pad
 
 from eigensieve.kernel.block import Tangent
 from eigensieve.tabular.encoding import LINEAR_UP_TO
@@ -34,13 +35,15 @@ class Architecture:
     numbers: bool = False  # whether the outputs are one label on several scales, and the probe has a tilt
     trees: int = 0  # for each output
     nodes: int = 0  # of all trees
+    places: tuple[int, ...] = ()  # of the outputs among the classes, if an update has added some
+    classes: int = 0  # after such an update
 
     @classmethod
-    def for_table(cls, inputs: int, continuous: int, outputs: int, width: int, *, classes: bool, trusted: bool) -> Self:
-        """Classes often turn on sharp thresholds. Numbers need extrapolating, which only trusted rows can judge."""
+    def for_table(cls, inputs: int, continuous: int, outputs: int, width: int, *, classes: bool) -> Self:
+        """Classes often turn on sharp thresholds, and numbers need extrapolating."""
         if classes:
             return cls(inputs, continuous, outputs, width, fine_waves=8 if continuous <= _MOST_FINE_COLUMNS else 0)
-        return cls(inputs, continuous, outputs, width, plain_members=2 if trusted else 0, numbers=True)
+        return cls(inputs, continuous, outputs, width, plain_members=2, numbers=True)
 
 
 class TableOutputs(NamedTuple):
@@ -132,7 +135,36 @@ class TableNetwork(nn.Module):
         if self.forest is not None:
             untrained = untrained + self.from_forest(self.forest(x))
         probe = (each * self.directions).sum((0, 2)) + untrained[:, 0]
-        return TableOutputs(each.mean(0), sum((member(x)[:, 0] for member in self.plain), probe))
+        return TableOutputs(self.by_class(each.mean(0)), sum((member(x)[:, 0] for member in self.plain), probe))
+
+    def by_class(self, by_output: Tensor, dim: int = 1) -> Tensor:
+        """With zeros for the classes that training lacked."""
+        if not self.shape.classes:
+            return by_output
+        zeros = by_output.new_zeros(*by_output.shape[:dim], self.shape.classes, *by_output.shape[dim + 1 :])
+        return zeros.index_copy(dim, torch.tensor(self.shape.places, device=by_output.device), by_output)
+
+    def reshaped(self, shape: Architecture) -> "TableNetwork":
+        """The same function with more or fewer inputs at the end. New ones count only in the kernels."""
+        net = TableNetwork(shape, torch.Generator())
+        state = net.with_inputs(self.state_dict(), self.shape.inputs)
+        for name in state:
+            if name.endswith(".scales"):
+                state[name][self.shape.inputs :] = state[name][: self.shape.inputs].abs().mean()
+        net.load_state_dict(state)
+        return net
+
+    def with_inputs(self, tensors: Tangent, inputs: int) -> Tangent:
+        """Weights, or changes of them, for another number of `inputs`, cut or filled with zeros to fit this network."""
+        more, own = self.shape.inputs - inputs, self.state_dict()
+
+        def fitted(name: str, tensor: Tensor) -> Tensor:
+            if tensor.shape[-1] == own[name].shape[-1]:
+                return tensor
+            end = tensor.shape[-1] if name.startswith("additive") else inputs  # a member's waves follow its inputs
+            return torch.cat([pad(tensor[..., :end], (0, more)), tensor[..., end:]], dim=-1)
+
+        return {name: fitted(name, tensor) for name, tensor in tensors.items()}
 
     def plain_tangent(self, outputs: slice) -> Tangent:
         """The tangent that gives the plain members' mean on some outputs. The probe reads their first."""
@@ -145,7 +177,7 @@ class TableNetwork(nn.Module):
     def forest_tangent(self, outputs: slice) -> Tangent:
         """The tangent that gives the forest's prediction of some outputs."""
         picks = torch.eye(self.shape.outputs).to(self.directions.device, torch.float64)[outputs, None]
-        return {} if self.forest is None else {"from_forest.weight": picks}
+        return {} if self.forest is None else {"from_forest.weight": self.by_class(picks, 0)}
 
 
 def straightened(x: Tensor) -> Tensor:

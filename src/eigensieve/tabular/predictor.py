@@ -1,7 +1,7 @@
 """Everything that a fitted estimator predicts with. It is weights alone, and is what a model file holds."""
 
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Generic, Self, TypeVar
 
@@ -14,9 +14,10 @@ from eigensieve.kernel.linearization import Linearization
 from eigensieve.kernel.rows import Inputs, in_chunks
 from eigensieve.linearized import Fold, LinearizedModel
 from eigensieve.tabular.encoding import Encoding
-from eigensieve.tabular.inputs import Schema
+from eigensieve.tabular.inputs import Examples, Schema
 from eigensieve.tabular.labels import ClassLabels, NumberLabels
 from eigensieve.tabular.network import Architecture, TableNetwork, read_outputs, read_probe
+from eigensieve.tabular.novelty import Reference
 from eigensieve.tabular.spread import Spread
 from eigensieve.weights import trainable_weights
 
@@ -60,7 +61,7 @@ class FoldedNetwork(LinearizedModel):
 
     def outputs(self, x: Inputs, count: int | None = None) -> Tensor:
         """The first `count` of them. There may be one more than the network has, which is the fold's alone."""
-        whole, own = self.fold, self.net.shape.outputs
+        whole, own = self.fold, self.net.shape.classes or self.net.shape.outputs
         tangent = {name: direction[:count] for name, direction in whole.tangent.items()}
         fold = Fold(self.scale.expand_as(self.intercept)[:count], tangent, self.intercept[:count])
         if (count := len(self.intercept[:count])) > 1:  # one backward pass serves every output
@@ -85,6 +86,18 @@ class Predictor(Generic[Labels]):
     labels: Labels
     network: FoldedNetwork
     spread: Spread | Tensor | None  # of a number; format version 1 has the sorted sizes of its residuals instead
+    reference: Reference | None = None  # format version 1 has none
+
+    def forgotten_row_notices(self, trusted: Examples | None) -> Iterator[str]:
+        """Of the rows that corrected this model, and that are not among new trusted ones."""
+        if self.reference is None or trusted is None:
+            return
+        earlier, x = len(self.reference.labelled), self.encoding.encode(trusted.table, trusted.where)
+        if absent := earlier - int(self.reference.is_labelled(x).sum()):
+            yield (
+                f"{absent:,} of the {earlier:,} trusted rows that the model had are not among these, and no longer "
+                "count. If they are from the same place, pass them too."
+            )
 
     def outputs(self, columns: pd.DataFrame, where: str, device: torch.device, count: int | None) -> Tensor:
         """`columns` are those that the schema selects."""

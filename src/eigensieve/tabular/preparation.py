@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Generic
+from typing import Any, Generic
 
 import numpy as np
 import torch
@@ -16,8 +16,10 @@ from eigensieve.reading.cells import holds
 from eigensieve.reading.frames import notices_of, origin_of, read_frame
 from eigensieve.reading.hints import Reading
 from eigensieve.reading.roles import usable_columns
-from eigensieve.tabular.encoding import Encoding, learn_encoding
+from eigensieve.tabular.baseline import Baseline, read_baseline
+from eigensieve.tabular.encoding import Encoding, extended, learn_encoding
 from eigensieve.tabular.inputs import Examples, Schema, column_labels, column_names, learn_readings, used_columns
+from eigensieve.tabular.kept import Kept
 from eigensieve.tabular.labels import MOST_CLASSES, ClassLabels, NumberLabels
 from eigensieve.tabular.network import Architecture
 from eigensieve.tabular.predictor import Labels
@@ -28,20 +30,36 @@ _SAMPLE_ROWS = 100_000
 
 
 @dataclass(frozen=True)
-class Prepared(Generic[Labels]):
+class Site(Generic[Labels]):
+    """Where the model will run: any trusted rows, and how its rows are read."""
+
     schema: Schema
     encoding: Encoding
     labels: Labels
-    sets: list[Examples]  # training, sampled if spread over processes, then trusted if there are any
-    train: Encoded  # this process's share
-    trusted: Encoded | None
+    examples: Examples | None
+    trusted: Encoded | None  # the same rows
+    baseline: Baseline | None
+    given_rows: int  # with those that had no label
     notices: list[str]
+
+
+@dataclass(frozen=True)
+class Prepared(Site[Labels]):
+    training: Examples  # sampled, if spread over processes
+    train: Encoded  # this process's share
     row_numbers: NDArray[np.int64]  # of this process's training rows, from 1
+
+    @property
+    def training_notices(self) -> list[str]:
+        """Those that still hold under other trusted rows."""
+        where: list[str] = [] if self.examples is None else [self.examples.where]
+        return [
+            notice for notice in self.notices if not any(word in notice for word in ("trusted", "baseline", *where))
+        ]
 
     def architecture(self, width: int) -> Architecture:
         sizes = (self.encoding.width, self.encoding.continuous, self.train.y.shape[1], width)
-        classes = isinstance(self.labels, ClassLabels)
-        return Architecture.for_table(*sizes, classes=classes, trusted=self.trusted is not None)
+        return Architecture.for_table(*sizes, classes=isinstance(self.labels, ClassLabels))
 
 
 def prepare(
@@ -57,9 +75,11 @@ def prepare(
     own = _rows_that_count(own, "training", label_type, notices, gathered)
     sets: list[Examples] = [_sample_of_all(own)]
     if trusted is not None:
-        notices += notices_of(trusted.table)
-        sets.append(_rows_that_count(trusted, "trusted", label_type, notices, lambda counts: [counts]))
-    _check_sizes(*sets)
+        sets.append(_trusted_that_count(trusted, label_type, notices))
+    if len(sets[0]) < 2:
+        raise InputError(
+            f"{own.where} has {len(sets[0])} sample(s) with a label to train on. Give at least 2 labelled rows."
+        )
 
     schema = _learn_schema(sets[0], None if trusted is None else column_names(trusted.table), notices)
     schema = replace(schema, target_reading=target_reading)
@@ -77,16 +97,30 @@ def prepare(
         own = replace(own, weights=own.weights / max(gathered(own.weights.max(initial=0))))
     with together():
         encoded = [_encode(each, encoding, labels) for each in (own, *sets[1:])]
-    return Prepared(
-        schema,
-        encoding,
-        labels,
-        sets,
-        encoded[0],
-        None if trusted is None else encoded[1],
-        notices,
-        own.table.index.to_numpy() + 1,
-    )
+    examples, rows = (None, None) if trusted is None else (sets[1], encoded[1])
+    baseline, given = None if examples is None else read_baseline(examples, labels, notices), len(trusted or ())
+    numbers = own.table.index.to_numpy() + 1
+    return Prepared(schema, encoding, labels, examples, rows, baseline, given, notices, sets[0], encoded[0], numbers)
+
+
+def prepare_update(trusted: Examples, schema: Schema, kept: Kept, estimator: str) -> Site[Any]:
+    """The rows are read as those of the fit were, with room for what they add."""
+    notices: list[str] = []
+    given_rows = len(trusted)
+    if isinstance(kept.labels, NumberLabels) and schema.target_reading is not None:
+        trusted = _with_numbers_read(trusted, schema.target_reading)
+    trusted = _trusted_that_count(trusted, type(kept.labels), notices)
+    trusted = replace(trusted, table=used_columns(trusted.table, schema, trusted.where, estimator))
+    encoding, encoding_notices = extended(kept.encoding, trusted.table, trusted.where)
+    notices += encoding_notices
+    label = kept.background.label
+    labels: NumberLabels | ClassLabels
+    if isinstance(kept.labels, ClassLabels):
+        labels = kept.labels.extended(trusted, label.counts[1:], notices)
+    else:
+        labels = kept.labels.extended(trusted, np.array(label.marks or [kept.labels.centre]), notices)
+    encoded, baseline = _encode(trusted, encoding, labels), read_baseline(trusted, labels, notices)
+    return Site[Any](schema, encoding, labels, trusted, encoded, baseline, given_rows, notices)
 
 
 def _read_labels(
@@ -96,13 +130,13 @@ def _read_labels(
     origin = origin_of(train.labels)
     if label_type is ClassLabels or not len(train) or holds(train.labels) != "numbers":
         return train, trusted, origin.readings.get(train.labels.name)
-    readings = learn_readings(train.labels.to_frame(), train.where, origin, [])
+    (reading,) = learn_readings(train.labels.to_frame(), train.where, origin, [])
+    return _with_numbers_read(train, reading), trusted and _with_numbers_read(trusted, reading), reading
 
-    def read(examples: Examples) -> Examples:
-        labels = read_frame(examples.labels.to_frame(), examples.where, origin_of(examples.labels).hints, readings)[0]
-        return replace(examples, labels=labels.iloc[:, 0].rename(examples.labels.name))
 
-    return read(train), trusted and read(trusted), readings[0]
+def _with_numbers_read(examples: Examples, reading: Reading) -> Examples:
+    labels = read_frame(examples.labels.to_frame(), examples.where, origin_of(examples.labels).hints, [reading])[0]
+    return replace(examples, labels=labels.iloc[:, 0].rename(examples.labels.name))
 
 
 def _sample_of_all(own: Examples) -> Examples:
@@ -136,13 +170,11 @@ def _rows_that_count(
     return examples.take(counted)
 
 
-def _check_sizes(train: Examples, trusted: Examples | None = None) -> None:
-    if len(train) < 2:
-        raise InputError(
-            f"{train.where} has {len(train)} sample(s) with a label to train on. Give at least 2 labelled rows."
-        )
-    if trusted is None:
-        return
+def _trusted_that_count(
+    trusted: Examples, label_type: type[NumberLabels | ClassLabels], notices: list[str]
+) -> Examples:
+    notices += notices_of(trusted.table)
+    trusted = _rows_that_count(trusted, "trusted", label_type, notices, lambda counts: [counts])
     if len(trusted) > MOST_TRUSTED_ROWS:
         raise InputError(
             f"There are {len(trusted):,} trusted rows, and the limit is {MOST_TRUSTED_ROWS:,}. Add the rest to "
@@ -153,6 +185,7 @@ def _check_sizes(train: Examples, trusted: Examples | None = None) -> None:
             "The labelled trusted rows are all in one group, so leaving it out would leave nothing to learn from. "
             "Give at least 2 groups, or none."
         )
+    return trusted
 
 
 def _learn_schema(train: Examples, trusted_names: tuple[str, ...] | None, notices: list[str]) -> Schema:

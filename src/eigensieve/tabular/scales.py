@@ -16,9 +16,10 @@ class LogScale:
     centre: float
     unit: float
     top: float  # the largest usual logarithm; past it the way back is a straight line, so that nothing explodes
+    least: float = 1e-300  # above `zero`; the trusted labels of an update may be lower than any of the fit
 
     def encode(self, values: Tensor) -> Tensor:
-        return ((values - self.zero).clamp(min=1e-300).log() - self.centre) / self.unit
+        return ((values - self.zero).clamp(min=self.least).log() - self.centre) / self.unit
 
     def decode(self, outputs: Tensor, smear: float = 0.0) -> Tensor:
         logs = outputs * self.unit + self.centre + smear

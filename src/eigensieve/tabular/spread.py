@@ -16,8 +16,7 @@ from eigensieve.linearized import Fold
 from eigensieve.posterior import beliefs
 from eigensieve.posterior.posterior import Posterior
 from eigensieve.posterior.tails import level_slope
-from eigensieve.tabular.terms import nearest
-from eigensieve.tabular.training_fit import TrainingFit
+from eigensieve.tabular.training_fit import TrainingFit, nearest
 
 _LEVELS = np.linspace(0, 1, 401)
 _MOST_DOUBT = 5.0
@@ -79,9 +78,9 @@ def doubt_of(posterior: Posterior, fit: TrainingFit) -> tuple[Fold, Tensor]:
     The weights are fitted to the trusted rows, to some training rows, and to those moved further out.
     """
     trusted = torch.as_tensor(posterior.trusted.x)
-    near = torch.cat([trusted[:_DOUBT_ROWS], fit.scored.x[:_DOUBT_ROWS]])
+    near = torch.cat([trusted[:_DOUBT_ROWS], fit.typical[:_DOUBT_ROWS]])
     continuous = torch.arange(near.shape[1], device=near.device) < fit.net.shape.continuous
-    others = torch.cat([fit.scored.x[:_DOUBT_ROWS], near.lerp(trusted.mean(0), 1 - _STRETCH).where(continuous, near)])
+    others = torch.cat([fit.typical[:_DOUBT_ROWS], near.lerp(trusted.mean(0), 1 - _STRETCH).where(continuous, near)])
     variance = torch.cat([posterior.left_out_variance, posterior.variance(others, _FITS_USED)])
     doubts = (variance / posterior.noise(torch.cat([trusted, others]), _FITS_USED)).log().clamp(0, _MOST_DOUBT)
     fitted = torch.cat([doubts[: len(trusted)][:_DOUBT_ROWS], doubts[len(trusted) :]])

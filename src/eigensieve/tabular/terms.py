@@ -6,8 +6,6 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from eigensieve.kernel.block import Weights
-from eigensieve.kernel.jacobian import Jacobian
 from eigensieve.labelled import Encoded
 from eigensieve.linearized import Fold
 from eigensieve.posterior import beliefs
@@ -24,7 +22,6 @@ from eigensieve.posterior.terms import (
     Shape,
     Term,
     Trend,
-    variation,
 )
 from eigensieve.tabular.network import SLOPES, TILT, straightened
 from eigensieve.tabular.steepness import steepness
@@ -36,10 +33,8 @@ def table_prior(fit: TrainingFit, trusted: Encoded) -> Prior:
 
 
 def table_terms(fit: TrainingFit, trusted: Encoded) -> Iterator[Term]:
-    rows = slice(fit.training_landmarks)
-    linear = nearest(fit.modes.span.take(rows), fit.kernels["linear"], fit.landmark_outputs[rows])
     yield Trend("scale", beliefs.SCALE, fit.fold)
-    yield Trend("linear fit", beliefs.LINEAR, linear - fit.fold)
+    yield Trend("linear fit", beliefs.LINEAR, fit.linear - fit.fold)
     if plain := fit.net.plain_tangent(fit.columns):
         yield Trend("plain network", beliefs.PLAIN, Fold(tangent=plain) - fit.fold)
     if fit.towards_trees is not None:
@@ -48,7 +43,7 @@ def table_terms(fit: TrainingFit, trusted: Encoded) -> Iterator[Term]:
     yield AnyChange("untrained kernel", fit.kernels["untrained"])
     yield AnyChange("additive kernel", fit.kernels["additive"])
     if fit.objective.has_noise:
-        yield Slopes(linear.tangent[SLOPES].flatten())
+        yield Slopes(fit.linear.tangent[SLOPES].flatten())
         yield Tilt(steepness(straightened(trusted.x.double()), (trusted.y - fit.at(trusted.x))[:, 0], trusted.groups))
     yield Intercept()
     yield NoiseByLevel(fit.fold, fit.left_out, fit.scored) if fit.objective.has_noise else Noise()
@@ -92,11 +87,3 @@ class NoiseByLevel(Noise):
     def among(self, points: Points) -> Tensor:
         levels = points.under(self._fit)[:, 0].clamp(self._levels.min(), self._levels.max()) - self._levels.mean()
         return (self._slope * levels).clamp(-50, 50).exp().diag()
-
-
-def nearest(jacobian: Jacobian, weights: Weights, values: Tensor) -> Fold:
-    """The function in one kernel that is nearest to these (rows, outputs) values, held back by one row's worth."""
-    kernel = jacobian.gram(weights=weights)
-    kernel.diagonal().add_(variation(kernel, len(kernel)))
-    duals = torch.linalg.solve(kernel, values - values.mean(0))
-    return Fold(0.0, jacobian.rmatvec(duals.T.unsqueeze(-1), weights), values.mean(0))

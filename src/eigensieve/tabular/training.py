@@ -40,6 +40,13 @@ class Trained:
     fits: list[TrainingFit]  # one for classes, or one for each scale of a number
     held_out: Encoded  # with the user's own weights
     held_out_chances: Tensor  # that their labels are usual
+
+
+@dataclass(frozen=True)
+class TrainedOnRows(Trained):
+    """With what only a fit has, and an update lacks."""
+
+    rows: int  # in all processes
     seen: Encoded  # a sample of the other rows, each weighted by its chance too
     chances: Tensor  # of this process's rows
 
@@ -51,7 +58,7 @@ def learn_training_rows(
     recipe: Recipe,
     generator: torch.Generator,
     progress: Progress,
-) -> Trained:
+) -> TrainedOnRows:
     """Of the trusted rows only the inputs are used, as landmarks."""
     shard, device = Shard.of(len(train)), train.x.device
     weights = train.y.new_ones(len(train)) if train.weights is None else train.weights
@@ -95,7 +102,7 @@ def learn_training_rows(
         trees = grown.held_out.to(device)
     fits = fit_training_rows(net, usual, unseen, landmarks, objective, progress, trees)
     held_chances = from_all(replace(train, y=chances), held).y
-    return Trained(fits, held_out, held_chances, from_all(usual, trained_on(_SEEN_ROWS)), chances)
+    return TrainedOnRows(fits, held_out, held_chances, shard.total, from_all(usual, trained_on(_SEEN_ROWS)), chances)
 
 
 @torch.no_grad()

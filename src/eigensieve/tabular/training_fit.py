@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from eigensieve.kernel.block import Weights
+from eigensieve.kernel.jacobian import Jacobian
 from eigensieve.kernel.linearization import Linearization
 from eigensieve.kernel.rows import row_slices
 from eigensieve.labelled import Encoded
@@ -18,7 +19,7 @@ from eigensieve.modes.modes import Modes
 from eigensieve.objective.objective import Objective
 from eigensieve.parallel.shares import Shard
 from eigensieve.posterior.tails import Tail
-from eigensieve.posterior.terms import Learned, Points
+from eigensieve.posterior.terms import Learned, Points, variation
 from eigensieve.progress import Progress
 from eigensieve.tabular.network import KERNELS, TableNetwork, read_outputs, read_probe
 
@@ -44,15 +45,21 @@ class TrainingFit(Learned):
     """The network's outputs share the tangent kernel of one scalar readout, the probe."""
 
     kernels: dict[str, Weights]
-    landmark_outputs: Tensor  # the network's own
-    training_landmarks: int  # they come first
+    landmarks: Tensor  # the inputs of the training ones, which come first in the modes' span
+    landmark_outputs: Tensor  # the network's own, on the whole span
     scored: Encoded  # the rows that were held back from the warm-up
     ridge: float
     left_out: Tensor  # the outputs on those, each under the fit that lacks it
     columns: slice  # of the network's outputs
-    towards_trees: Fold | None  # from the network's fit to the forest's
+    stepped: Fold  # the network's fit, without the forest
+    tree_share: float  # of the forest in `fold`
+    linear: Fold  # the straight line that is nearest to the network
+    typical: Tensor  # inputs like those of the training rows
     net: TableNetwork
-    rows: int  # in all processes
+
+    @cached_property
+    def towards_trees(self) -> Fold | None:
+        return towards_trees(self.net, self.columns, self.stepped)
 
     def features(self, x: Tensor) -> Tensor:
         return _features(self.modes, self.probe, x)
@@ -99,44 +106,65 @@ def fit_training_rows(
             density = objective.log_density(network.outputs(chunk.x), chunk.y, chunk.weights)
             yield Chunk(probe.jacobian(chunk.x), density.gradient, density.curvature.unsqueeze(-1))
 
-    count = Shard.of(len(train)).total
-    modes = landmark_modes(on_landmarks, weights, chunks(), train.y.shape[1], rough=count >= ROUGH_FROM_ROWS)
+    rough = Shard.of(len(train)).total >= ROUGH_FROM_ROWS
+    modes = landmark_modes(on_landmarks, weights, chunks(), train.y.shape[1], rough=rough)
     features, outputs, at_landmarks = _features(modes, probe, unseen.x), network.outputs(unseen.x), network.outputs(x)
     progress("Finding the modes", len(train), len(train))
 
     def fit(columns: slice) -> TrainingFit:
         own, scored = replace(modes, pull=modes.pull[:, columns]), replace(unseen, y=unseen.y[:, columns])
         error = partial(objective.mean_squared_error, targets=scored.y, weights=scored.weights)
-        stepped = partial(left_out_of_ridge, Influence(own, features[:, None]), scored, outputs[:, columns], objective)
-        ridge = min(_RIDGES, key=lambda ridge: error(stepped(ridge)))
-        fold = Fold(outputs.new_ones(()), own.fold(own.step(ridge)), torch.zeros_like(scored.y[0]))
-        left_out, towards = stepped(ridge), None
+        under = partial(left_out_of_ridge, Influence(own, features[:, None]), scored, outputs[:, columns], objective)
+        ridge = min(_RIDGES, key=lambda ridge: error(under(ridge)))
+        stepped = Fold(outputs.new_ones(()), own.fold(own.step(ridge)), torch.zeros_like(scored.y[0]))
+        left_out, share, first = under(ridge), 0.0, slice(len(landmarks[0]))
         if trees is not None:
             share = min(_TREE_SHARES, key=lambda share: error(left_out.lerp(trees[:, columns], share)))
-            towards = Fold(tangent=net.forest_tangent(columns)) - fold
-            fold, left_out = fold + towards * share, left_out.lerp(trees[:, columns], share)
+            left_out = left_out.lerp(trees[:, columns], share)
         return TrainingFit(
             network=Linearization(net, partial(read_outputs, columns=columns)),
             probe=probe,
             objective=objective,
             modes=own,
-            fold=fold,
+            fold=with_trees(net, columns, stepped, share),
             error=error(left_out) / scored.y.shape[1],
             tails=[Tail.of((scored.y - left_out)[:, 0], scored.y[:, 0])] if objective.has_noise else [],
             kernels=kernels,
             landmark_outputs=at_landmarks[:, columns],
-            training_landmarks=len(landmarks[0]),
+            landmarks=landmarks[0],
             scored=scored,
             ridge=ridge,
             left_out=left_out,
             columns=columns,
-            towards_trees=towards,
+            stepped=stepped,
+            tree_share=share,
+            linear=nearest(on_landmarks.take(first), kernels["linear"], at_landmarks[first, columns]),
+            typical=unseen.x,
             net=net,
-            rows=count,
         )
 
-    scales = [slice(scale, scale + 1) for scale in range(outputs.shape[1])]
-    return [fit(columns) for columns in (scales if objective.has_noise else [slice(None)])]
+    return [fit(columns) for columns in columns_of_fits(objective, outputs.shape[1])]
+
+
+def columns_of_fits(objective: Objective, outputs: int) -> list[slice]:
+    return [slice(scale, scale + 1) for scale in range(outputs)] if objective.has_noise else [slice(None)]
+
+
+def towards_trees(net: TableNetwork, columns: slice, stepped: Fold) -> Fold | None:
+    """From the network's fit to the forest's."""
+    return None if net.forest is None else Fold(tangent=net.forest_tangent(columns)) - stepped
+
+
+def with_trees(net: TableNetwork, columns: slice, stepped: Fold, share: float) -> Fold:
+    return stepped if (towards := towards_trees(net, columns, stepped)) is None else stepped + towards * share
+
+
+def nearest(jacobian: Jacobian, weights: Weights, values: Tensor) -> Fold:
+    """The function in one kernel that is nearest to these (rows, outputs) values, held back by one row's worth."""
+    kernel = jacobian.gram(weights=weights)
+    kernel.diagonal().add_(variation(kernel, len(kernel)))
+    duals = torch.linalg.solve(kernel, values - values.mean(0))
+    return Fold(0.0, jacobian.rmatvec(duals.T.unsqueeze(-1), weights), values.mean(0))
 
 
 def _features(modes: Modes, probe: Linearization, x: Tensor) -> Tensor:

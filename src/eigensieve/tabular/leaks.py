@@ -1,0 +1,83 @@
+"""Evidence that is too good: columns that copy the label, and trusted rows that copy other rows."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from scipy import stats
+
+from eigensieve.labelled import Encoded
+from eigensieve.parallel.group import gathered
+from eigensieve.reading.cells import Floats
+from eigensieve.reading.spellings import listed
+from eigensieve.report.shifts import Profile
+from eigensieve.tabular.encoding import Encoding
+from eigensieve.tabular.inputs import Examples
+from eigensieve.tabular.labels import ClassLabels, NumberLabels
+from eigensieve.tabular.profiles import cells_for, label_cells
+
+_BY_CHANCE = 1e-3
+_SAMPLE_ROWS = 5000
+_UNEXPLAINED, _FEWEST_CHANGES = 0.02, 20  # of the label's variation; and of its value from row to row, to judge by
+
+
+def copied_label_notices(
+    training: Examples, profiles: tuple[Profile, ...], encoding: Encoding, labels: NumberLabels | ClassLabels
+) -> Iterator[str]:
+    """In the order of a column that gives the label away, neighbouring rows have nearly the same label."""
+    chosen = np.random.default_rng(0).permutation(len(training))[:_SAMPLE_ROWS]
+    values, classes = label_cells(training, labels)[chosen], isinstance(labels, ClassLabels)
+    values = values if classes else stats.rankdata(values)
+    if (values[1:] != values[:-1]).sum() < _FEWEST_CHANGES:
+        return
+
+    def variation(ordered: Floats) -> float:
+        steps = np.diff(ordered)
+        return float((steps != 0).sum() - len(np.unique(ordered)) + 1 if classes else steps @ steps)
+
+    def ordered_by(cells: NDArray[np.float64], profile: Profile) -> Floats:
+        if profile.holds == "text" and not classes:  # categories have no order of their own
+            cells = pd.Series(values).groupby(cells).transform("mean").to_numpy()
+        return values[cells.argsort(kind="stable")]
+
+    columns = zip(profiles, cells_for(profiles, training.table.iloc[chosen], training.where, encoding), strict=True)
+    most = _UNEXPLAINED * variation(values)
+    if copies := [profile.name for profile, cells in columns if variation(ordered_by(cells, profile)) <= most]:
+        subject = "Column {} alone gives" if len(copies) == 1 else "Each of the columns {} alone gives"
+        yield (
+            f"{subject.format(listed(copies))} the label almost exactly. A column that is only known once the label "
+            "is makes every figure flatter the model: pass it to --ignore, or drop it."
+        )
+
+
+def overlap(train: Encoded, trusted: Encoded | None) -> tuple[float, int]:
+    """The share of the training rows that repeat another by chance, and how many trusted rows repeat one of them."""
+    known, keys = Counter(_keys(train)), [] if trusted is None else _keys(trusted)
+    own = (sum(count for count in known.values() if count > 1), len(train), [key in known for key in keys])
+    repeated, rows, found = zip(*gathered(own), strict=True)
+    return sum(repeated) / sum(rows), sum(map(any, zip(*found, strict=True)))
+
+
+def copied_row_notices(trusted: Encoded, chance: float, copies: int) -> Iterator[str]:
+    """Of trusted rows that are no new evidence, where there are more than the `chance` of a repeat explains."""
+    keys = _keys(trusted)
+    if _too_many(copies, len(keys), chance):
+        yield (
+            f"{copies:,} of the {len(keys):,} trusted rows are copies of training rows, label and all. The model has "
+            "seen their answers, so the expected loss will flatter it. Remove them from the training rows."
+        )
+    if trusted.groups is None and _too_many(repeats := len(keys) - len(set(keys)), len(keys), chance):
+        yield (
+            f"{repeats:,} of the {len(keys):,} trusted rows repeat another trusted row, so the expected loss will "
+            "flatter the model. Remove the repeats, or put them in one group with --group (trusted_groups)."
+        )
+
+
+def _keys(rows: Encoded) -> list[int]:
+    return [hash(x.tobytes() + y.tobytes()) for x, y in zip(rows.x.numpy(), rows.y.numpy(), strict=True)]
+
+
+def _too_many(found: int, rows: int, chance: float) -> bool:
+    return found > 0 and bool(stats.binom.sf(found - 1, rows, chance) < _BY_CHANCE)

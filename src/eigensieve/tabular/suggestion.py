@@ -1,0 +1,129 @@
+"""Which rows of a pool to label.
+
+They should be the pool in miniature, so that the expected loss needs no weights. The pool is split into as many equal
+groups of similar rows as there are labels to spend, and one row is drawn from each. Each is then swapped for the one in
+its group that brings the whole sample nearest to the pool, by energy distance.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from eigensieve.errors import InputError
+from eigensieve.labelled import Encoded
+from eigensieve.modes.modes import decompose
+from eigensieve.posterior.terms import Points, Shape, Trend
+from eigensieve.report import words
+from eigensieve.tabular.encoding import extended
+from eigensieve.tabular.kept import Kept
+from eigensieve.tabular.labels import ClassLabels
+from eigensieve.tabular.predictor import Predictor
+from eigensieve.tabular.preparation import MOST_TRUSTED_ROWS
+from eigensieve.tabular.strata import strata
+from eigensieve.tabular.terms import table_terms
+from eigensieve.tabular.training_fit import TrainingFit
+
+_CANDIDATES, _CANDIDATES_A_LABEL = 2000, 4
+_ANCHORS, _CHUNK_ROWS, _SWEEPS = 300, 1024, 3
+# How much each way in which rows differ counts, beside the prior's kernel.
+_TRENDS, _PREDICTION, _FORESEEN_LOSS = 0.5, 0.7, 0.7
+_FEW_OF_A_CLASS, _ENOUGH_OF_A_CLASS = 5, 10
+
+
+class Lottery:
+    """An even sample of a pool that may come in pieces. It does not depend on where they end."""
+
+    def __init__(self, labels: int, seed: int) -> None:
+        if labels > MOST_TRUSTED_ROWS:
+            raise InputError(
+                f"{labels:,} rows were asked for, and a model takes at most {MOST_TRUSTED_ROWS:,}. Ask for fewer."
+            )
+        self._size = max(_CANDIDATES, _CANDIDATES_A_LABEL * labels)
+        self._rng, self._tickets = np.random.default_rng([seed, 1]), np.zeros(0)
+
+    def draw(self, more: int) -> NDArray[np.intp]:
+        """The places of the rows that stay in, among those that had stayed followed by `more` new ones."""
+        tickets = np.r_[self._tickets, self._rng.random(more)]
+        staying = np.sort(np.argsort(tickets)[: self._size])
+        self._tickets = tickets[staying]
+        return staying
+
+
+@torch.inference_mode(False)
+def suggest(
+    predictor: Predictor[Any], kept: Kept, table: pd.DataFrame, where: str, count: int, seed: int, device: torch.device
+) -> tuple[NDArray[np.intp], list[str]]:
+    """Places among the rows of `table`, and notices."""
+    assert predictor.reference is not None
+    rng, labelled = (
+        np.random.default_rng(seed),
+        predictor.reference.is_labelled(predictor.encoding.encode(table, where)),
+    )
+    if len(order := rng.permutation(np.flatnonzero(~labelled))) < count:
+        rows = words.count(len(order), "row") + (f" besides {labelled.sum():,} trusted ones" if labelled.any() else "")
+        raise InputError(f"{where} has {rows}, and {count:,} were asked for. Ask for fewer, or give a larger pool.")
+    x = torch.from_numpy(extended(kept.encoding, table, where)[0].encode(table, where)[order]).to(device)
+    fit = kept.trained(predictor.network.net, kept.labels, x[:_ANCHORS]).fits[0]
+    chosen = np.sort(order[miniature(_features(fit, x).cpu(), count, rng).numpy()])
+    if not isinstance(predictor.labels, ClassLabels):
+        return chosen, []
+    shares = predictor.outputs(table, where, device, None).softmax(1).mean(0).tolist()
+    return chosen, list(_rare_class_notices(predictor.labels.names, shares, count + len(predictor.reference.labelled)))
+
+
+def miniature(features: Tensor, count: int, rng: np.random.Generator) -> Tensor:
+    """Places among rows that are in random order."""
+    groups = strata(features, count)
+    chosen = groups[torch.arange(count), torch.from_numpy(rng.integers(groups.shape[1], size=count))]
+    to_pool = torch.cat([torch.cdist(chunk, features[:_CANDIDATES]).mean(1) for chunk in features.split(_CHUNK_ROWS)])
+    for _ in range(_SWEEPS):
+        for place, group in enumerate(groups):
+            apart = torch.cdist(features[group], features[chosen])
+            chosen[place] = group[(to_pool[group] - (apart.sum(1) - apart[:, place]) / count).argmin()]
+    return chosen
+
+
+def _features(fit: TrainingFit, x: Tensor) -> Tensor:
+    """Rows are near each other if a shift would move them alike, and if the fit predicts alike for them."""
+    anchors = Points(fit, x[:_ANCHORS])
+    terms = list(table_terms(fit, Encoded(x[:_ANCHORS], anchors.under(fit.fold))))
+    trends = [term.fold for term in terms if isinstance(term, Trend) and term.fold is not fit.fold]
+    shapes = [
+        (term, term.size(term.kernel(anchors), len(anchors.outputs))) for term in terms if isinstance(term, Shape)
+    ]
+
+    def kernel(points: Points) -> Tensor:
+        return torch.stack([term.kernel(points, anchors) / size for term, size in shapes]).sum(0)
+
+    def parts(points: Points) -> tuple[Tensor, ...]:
+        predicted = fit.objective.predict(points.under(fit.fold))
+        foreseen = predicted if fit.objective.has_noise else predicted.square().sum(1, keepdim=True)
+        moves = torch.cat([points.under(fold) for fold in trends], dim=1)
+        return kernel(points) @ axes / strengths.sqrt(), moves, predicted, foreseen
+
+    strengths, axes = decompose(kernel(anchors))
+    each = map(torch.cat, zip(*(parts(Points(fit, chunk)) for chunk in x.split(_CHUNK_ROWS)), strict=True))
+    weights = (1.0, _TRENDS, _PREDICTION, _FORESEEN_LOSS)
+    return torch.cat([weight * _of_unit_spread(part) for weight, part in zip(weights, each, strict=True)], dim=1)
+
+
+def _of_unit_spread(features: Tensor) -> Tensor:
+    centred = features - features.mean(0)
+    return centred / (centred.square().sum(1).mean().sqrt() + 1e-9)
+
+
+def _rare_class_notices(names: list[str], shares: list[float], rows: int) -> Iterator[str]:
+    share, name = min(zip(shares, names, strict=True))
+    if share * len(names) < 0.5 and share * rows < _FEW_OF_A_CLASS:
+        enough = float(f"{_ENOUGH_OF_A_CLASS / max(share, 1e-6):.2g}")
+        yield (
+            f"Class {name!r} is rare: {rows:,} labelled rows should hold about {share * rows:.1f} of it, and the "
+            f"chance of none is {(1 - share) ** rows:.0%}. Its precision and recall will be vague until there are "
+            f"about {_ENOUGH_OF_A_CLASS}, which takes some {enough:,.0f} labels. Do not pick likely ones by hand: the "
+            "figures would no longer be those of the pool."
+        )
