@@ -18,6 +18,7 @@ from eigensieve.report.report import Report
 
 METHODS = (
     *(es.SieveRegressor.fit, es.SieveRegressor.predict, es.SieveRegressor.predict_interval),
+    *(es.SieveRegressor.update, es.SieveRegressor.suggest, es.SieveRegressor.check),
     *(es.SieveClassifier.predict, es.SieveClassifier.predict_proba, Report.save_html, Report.to_dict),
     *(es.NaturalGradient.step, Solution.risk, AdaptedModel.export),
 )

@@ -93,7 +93,7 @@ def test_the_demo_shows_the_commands_that_it_ran(run):
     shown = run("demo 'my demo'").out
     assert "simulated" in shown
     commands = [line.removeprefix("$ eigensieve ") for line in shown.splitlines() if line.startswith("$ ")]
-    assert [command.split()[0] for command in commands] == ["fit", "evaluate"]
+    assert [command.split()[0] for command in commands] == ["fit", "suggest", "update", "evaluate"]
     for command in commands:
         result = run(command)
         assert result.status == 0

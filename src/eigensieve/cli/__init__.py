@@ -12,7 +12,9 @@ from eigensieve.cli.evaluate import evaluate
 from eigensieve.cli.fit import fit
 from eigensieve.cli.predict import predict
 from eigensieve.cli.reproduce import reproduce
+from eigensieve.cli.suggest import suggest
 from eigensieve.cli.terminal import notify, writing_to
+from eigensieve.cli.update import update
 from eigensieve.errors import InputError, PeerError
 
 app = App(
@@ -20,7 +22,7 @@ app = App(
     help="Fit on plenty of slightly wrong rows and a few trusted ones, with an honest error estimate.",
     default_parameter=Parameter(negative=(), json_list=False),
 )
-_COMMANDS: tuple[Callable[..., None], ...] = (demo, fit, predict, evaluate, reproduce)
+_COMMANDS: tuple[Callable[..., None], ...] = (demo, fit, suggest, update, predict, evaluate, reproduce)
 for position, command in enumerate(_COMMANDS):
     app.command(command, sort_key=position)
 

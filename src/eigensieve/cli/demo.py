@@ -5,35 +5,45 @@ from pathlib import Path
 
 from eigensieve.cli.evaluate import evaluate
 from eigensieve.cli.fit import fit
+from eigensieve.cli.suggest import suggest
 from eigensieve.cli.terminal import show
+from eigensieve.cli.update import update
 from eigensieve.errors import InputError
 from eigensieve.files import make_folder, to_csv, write_text
 
 _MARKER = "SIMULATED.txt"
+_LABELS = 60
 
 
 def demo(folder: Path = Path("eigensieve-demo"), /) -> None:
-    """Write simulated tables, then run fit and evaluate on them.
+    """Write simulated tables, then fit a model, choose rows to label, update it with them and evaluate it.
 
     Args:
         folder: Where to put the tables, the model and its report.
     """
-    from eigensieve.cli.simulated import DESCRIPTION, TARGET, simulated_rents
+    import pandas as pd
 
-    train, trusted, test = (folder / f"simulated-{part}.csv" for part in ("train", "trusted", "test"))
-    model, report = folder / "simulated-model.safetensors", folder / "simulated-report.html"
-    texts = {
-        folder / _MARKER: DESCRIPTION,
-        **dict(zip((train, trusted, test), map(to_csv, simulated_rents()), strict=True)),
-    }
-    _make_room(folder, [*texts, model, report])
+    from eigensieve.cli.simulated import BASELINE, DESCRIPTION, TARGET, simulated_pool, simulated_rents
+
+    parts = ("train", "trusted", "test", "pool", "suggested", "labelled")
+    train, trusted, test, pool, suggested, labelled = (folder / f"simulated-{part}.csv" for part in parts)
+    start, model = folder / "simulated-start.safetensors", folder / "simulated-model.safetensors"
+    report, flats = folder / "simulated-report.html", simulated_pool()
+    tables = (*simulated_rents(), flats.drop(columns=TARGET))
+    texts = {folder / _MARKER: DESCRIPTION, **dict(zip((train, trusted, test, pool), map(to_csv, tables), strict=True))}
+    _make_room(folder, [*texts, suggested, labelled, start, model, report])
     for path, text in texts.items():
         write_text(path, text)
-    show(DESCRIPTION)
+    show(DESCRIPTION.rstrip())
 
-    _show_command("fit", train, "--trusted", trusted, "--target", TARGET, "--out", model, "--report", report)
-    fit(train, trusted=trusted, target=TARGET, out=model, report=report)
-    show()
+    _show_command("fit", train, "--target", TARGET, "--out", start)
+    fit(train, target=TARGET, out=start)
+    _show_command("suggest", start, pool, "--rows", _LABELS, "--out", suggested)
+    suggest(start, pool, rows=_LABELS, out=suggested)
+    write_text(labelled, to_csv(flats.iloc[pd.read_csv(suggested)["pool_row"] - 1]))
+    show(f"Filled in their rents, as {labelled}.")
+    _show_command("update", start, "--trusted", labelled, "--baseline", BASELINE, "--out", model, "--report", report)
+    update(start, trusted=(labelled,), baseline=BASELINE, out=model, report=report)
     _show_command("evaluate", model, test)
     evaluate(model, test)
 
@@ -46,4 +56,4 @@ def _make_room(folder: Path, paths: list[Path]) -> None:
 
 
 def _show_command(*words: object) -> None:
-    show("$ " + shlex.join(["eigensieve", *map(str, words)]))
+    show("\n$ " + shlex.join(["eigensieve", *map(str, words)]))

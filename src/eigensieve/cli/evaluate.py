@@ -5,48 +5,62 @@ from pathlib import Path
 
 from eigensieve.cli.options import NO_HINTS, Reading
 from eigensieve.cli.terminal import notify, notify_all, show, show_json
-from eigensieve.errors import InputError
 
 
 def evaluate(
-    model: Path, file: Path, /, *, target: str | None = None, json: bool = False, hints: Reading = NO_HINTS
+    model: Path,
+    file: Path,
+    /,
+    *,
+    target: str | None = None,
+    baseline: str | None = None,
+    threshold: float | None = None,
+    json: bool = False,
+    hints: Reading = NO_HINTS,
 ) -> None:
     """Measure a model on labelled rows, beside the loss that it expected.
 
     Args:
-        model: A file that fit saved.
+        model: A file that fit or update saved.
         file: Labelled rows that the model was not fitted on.
         target: The label column, if it is not named as it was in fit.
+        baseline: The column with the predictions of the model in use today, to compare with.
+        threshold: Of two classes, name the positive one wherever its probability is at least this.
         json: Print the result as JSON.
     """
-    from eigensieve import SieveClassifier, load
-    from eigensieve.cli.model_inputs import ModelInputs
-    from eigensieve.reading.table_file import stacked
-    from eigensieve.report.words import interval, loss_name, number
-    from eigensieve.tabular import estimators
+    from eigensieve import load
+    from eigensieve.cli.model_inputs import ModelInputs, check_threshold
+    from eigensieve.report import words
+    from eigensieve.tabular import evaluation
 
     estimator = load(model)
-    inputs, report = ModelInputs(estimator, file, hints), estimator.report_
-    if (target := report.target if target is None else target) is None:
-        raise InputError("The model was fitted to labels without a name. Name the label column with --target.")
-    classes = isinstance(estimator, SieveClassifier)
-    pieces = [(table, piece.labels(str(label), classes=classes)) for piece, table, label in inputs.pieces(target)]
-    result = estimators.evaluate(estimator, *map(stacked, zip(*pieces, strict=True)))
-    notify_all(inputs.notices())
+    check_threshold(estimator, threshold)
+    inputs, expected = ModelInputs(estimator, file, hints), estimator.report_.expected_loss
+    rows = inputs.labelled(target, None, baseline)
+    result, measured = evaluation.evaluate(estimator, rows.X, rows.y, rows.baseline, threshold)
+    notify_all([*inputs.notices(), *measured.notices])
     if result.unlabelled_rows:
         notify(f"Notice: {result.unlabelled_rows} rows had no label and were left out.")
     if result.unknown_class_rows:
         notify(f"Notice: {result.unknown_class_rows} rows have a class that the model never saw; they count as wrong.")
 
-    expected = report.expected_loss
     if json:
-        measured = {name: value for name, value in asdict(result).items() if value is not None}
-        show_json({"metric": report.metric, **measured, "expected_loss": asdict(expected)})
+        plain, answers = (
+            {name: value for name, value in asdict(result).items() if value is not None},
+            measured.to_dict(),
+        )
+        answers = {name: answers[name] for name in ("metrics", "importances", "alternatives", "baseline_metrics")}
+        show_json({"metric": measured.metric, **plain, "expected_loss": asdict(expected), **answers})
         return
     place = "below" if result.loss < expected.low else "above" if result.loss > expected.high else "inside"
-    show(f"Measured {loss_name(report)} on {result.rows:,} rows: {number(result.loss)}.")
-    show(f"The fit expected {number(expected.value)}, and this is {place} its {interval(expected)}.")
-    if result.accuracy is not None:
-        show(f"Accuracy: {result.accuracy:.1%}.")
+    if baseline is not None:
+        show(f"Does it beat the current model? {words.against_baseline(measured)}")
+    show(f"Measured {words.loss_name(measured)} on {result.rows:,} rows: {words.number(result.loss)}.")
+    show(f"The fit expected {words.number(expected.value)}, and this is {place} its {words.interval(expected)}.")
+    show(words.metric_list(measured.metrics))
+    if measured.positive_class is not None:
+        show(f"Precision and recall are those of '{measured.positive_class}'.")
     if result.interval_coverage is not None:
         show(f"The 90% prediction intervals hold {result.interval_coverage:.1%} of the labels.")
+    if measured.importances:
+        show(words.important_columns(measured))

@@ -1,19 +1,16 @@
 """`eigensieve fit`."""
 
 import os
-import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
-from eigensieve.cli.options import NO_HINTS, Columns, Reading, check_outputs
-from eigensieve.cli.terminal import notify, notify_all, progress_bar, show, show_json
+from eigensieve.cli.options import NO_HINTS, Columns, Files, Reading, check_outputs
+from eigensieve.cli.summary import present
+from eigensieve.cli.terminal import notify, progress_bar
 from eigensieve.errors import InputError
 from eigensieve.parallel.group import process_group, rank, together
-
-if TYPE_CHECKING:
-    from eigensieve.report.report import Report
 
 
 def fit(
@@ -22,13 +19,14 @@ def fit(
     *,
     target: str,
     out: Path,
-    trusted: Path | None = None,
+    trusted: Files = (),
     report: Path | None = None,
     task: Literal["regression", "classification"] | None = None,
     target_scale: Literal["auto", "linear", "log"] = "auto",
     ignore: Columns = (),
     weight: str | None = None,
     group: str | None = None,
+    baseline: str | None = None,
     filter: Literal["agreement", "ideal"] | None = None,
     device: str = "cpu",
     seed: int = 0,
@@ -43,20 +41,21 @@ def fit(
         train: The training rows: a file, a folder, or a quoted pattern such as 'parts/*.parquet'.
         target: The column to predict.
         out: Where to save the model.
-        trusted: Labelled rows from where the model will run.
+        trusted: Labelled rows from where the model will run. May be repeated.
         report: Where to write a page of HTML that explains the fit.
         task: What kind of label the target is. By default this is inferred, and the choice is stated.
         target_scale: Whether a number's errors add (linear) or multiply (log). By default the rows mix the two.
         ignore: A column not to learn from. May be repeated.
         weight: The column that says how much each training row counts.
         group: The column that says which trusted rows belong together, such as a patient's.
+        baseline: The trusted files' column with the predictions of the model in use today, to compare with.
         filter: Use this criterion of modified natural gradient in place of the posterior, to compare them.
         device: Where to compute, such as cuda.
         seed: One seed gives one result.
         json: Print the report's figures as JSON.
     """
-    for flag, given in (("--group", group), ("--filter", filter)):
-        if given is not None and trusted is None:
+    for flag, given in (("--group", group), ("--baseline", baseline), ("--filter", filter)):
+        if given is not None and not trusted:
             raise InputError(f"{flag} is about trusted rows, and there are none. Pass --trusted too.")
 
     from eigensieve.reading.fit_files import Roles, read_fit_files
@@ -64,9 +63,9 @@ def fit(
     with _launched(device) as own_device:
         leads = rank() == 0
         with together():
-            check_outputs([out, report] if leads else [], [train, trusted] if leads else [])
+            check_outputs([out, report] if leads else [], [train, *trusted] if leads else [])
 
-        roles = Roles(target, ignore, weight, group)
+        roles = Roles(target, ignore, weight, group, baseline)
         data = read_fit_files(train, trusted, roles, task, hints)
         if data.reason is not None and leads:
             other = "regression" if data.task == "classification" else "classification"
@@ -83,20 +82,18 @@ def fit(
             raise InputError(f"--target-scale is for a number, but the task is {data.task}. Pass --task regression.")
         with progress_bar() as bar:
             tables = (data.X, data.y, data.X_trusted, data.y_trusted)
-            model.fit(*tables, sample_weight=data.weights, trusted_groups=data.groups, progress=bar if leads else None)
+            model.fit(
+                *tables,
+                sample_weight=data.weights,
+                trusted_groups=data.groups,
+                baseline=data.baseline,
+                progress=bar if leads else None,
+            )
         with together():  # torchrun kills every process once one fails, so none leaves before the save
             if leads:
                 save(model, out)
-    if not leads:
-        return
-    if report is not None:
-        model.report_.save_html(report)
-
-    notify_all(model.report_.notices)
-    if json:
-        show_json({"task": data.task, "model": str(out), **model.report_.to_dict()})
-    else:
-        show(_summary(model.report_, data.task, out, report))
+    if leads:
+        present(model.report_, "Fitted", out, report, json)
 
 
 @contextmanager
@@ -105,30 +102,8 @@ def _launched(device: str) -> Iterator[str]:
     if int(os.environ.get("WORLD_SIZE", "1")) == 1 or "RANK" not in os.environ:
         yield device
         return
-    from eigensieve.tabular.base import usable_device
+    from eigensieve.tabular.arguments import usable_device
 
     own = f"cuda:{os.environ.get('LOCAL_RANK', '0')}" if device == "cuda" else device
     with process_group(str(usable_device(own))):
         yield own
-
-
-def _summary(report: "Report", task: str, out: Path, page: Path | None) -> str:
-    from eigensieve.report import words
-
-    lines = [
-        f"Fitted {words.target_name(report)} ({task}) on {report.training_rows:,} training and "
-        f"{report.trusted_rows:,} trusted rows.",
-        words.headline(report),
-        words.expected_loss(report),
-    ]
-    if report.label_shift is not None:
-        lines.append(f"Was it worth it? {words.worth(report)}")
-        lines += [words.shifted_columns(report), words.shifted_label(report.label_shift)]
-    else:
-        lines.append("If the model will run on different rows, label a few dozen of those and pass them as --trusted.")
-    if report.suspects:
-        lines.append(words.to_check(report))
-    if page is not None:
-        lines.append(f"Wrote the report to {page}.")
-    lines.append(f"Saved the model. Next: eigensieve predict {shlex.quote(str(out))} FILE")
-    return "\n".join(lines)

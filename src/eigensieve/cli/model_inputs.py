@@ -2,20 +2,24 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
+from eigensieve.cli.terminal import notify
 from eigensieve.errors import InputError
 from eigensieve.reading.columns import require_column
+from eigensieve.reading.fit_files import groups_and_baseline
+from eigensieve.reading.frames import origin_of, remember
 from eigensieve.reading.hints import Hints, Known, Reading
 from eigensieve.reading.pieces import read_pieces
-from eigensieve.reading.table_file import TableFile
+from eigensieve.reading.table_file import TableFile, stacked
 from eigensieve.tabular.base import predictor_of
 from eigensieve.tabular.encoding import Encoding
 from eigensieve.tabular.estimators import Estimator, SieveClassifier, with_bounds
+from eigensieve.tabular.novelty import Watch
 
 _NAMED_COLUMNS, _MOST_NOTICES = 6, 40
 
@@ -54,42 +58,74 @@ def _listed(counts: Counter[object]) -> str:
     return named + (f", and more in {others:,} other columns" if others > 0 else "")
 
 
+@dataclass(frozen=True)
+class LabelledRows:
+    X: pd.DataFrame
+    y: pd.Series
+    groups: pd.Series | None
+    baseline: pd.Series | None
+
+
 class ModelInputs:
     """Gives the columns that the model reads, read as they were in the fit, and collects notices on the way."""
 
-    def __init__(self, model: Estimator, path: Path, hints: Hints) -> None:
-        predictor, self._path = predictor_of(model), path
+    def __init__(self, model: Estimator, paths: Path | Sequence[Path], hints: Hints) -> None:
+        predictor, self._paths = predictor_of(model), [paths] if isinstance(paths, Path) else paths
+        self._watch = None if predictor.reference is None else Watch(predictor.reference, predictor.encoding)
+        self._classes = isinstance(model, SieveClassifier)
         self._hints = replace(hints, encoding=hints.encoding or predictor.schema.text_encoding)
         self._schema, self._novelties = predictor.schema, Novelties(predictor.encoding)
         self._categories = {level for column in predictor.encoding.categories for level in column.levels}
         self._notices: dict[str, str] = {}
 
-    def pieces(self, target: str | None = None) -> Iterator[tuple[TableFile, pd.DataFrame, str | None]]:
-        """Each piece of the file, its features, and its name for the `target`, which may be given by position."""
+    def pieces(
+        self, target: str | None = None, others: Sequence[str] = ()
+    ) -> Iterator[tuple[TableFile, pd.DataFrame, str | None]]:
+        """Each piece of the file, its features, and its name for the `target`, which may be given by position.
+
+        The `others` are no features either.
+        """
         schema, conventions = self._schema, defaultdict[str, dict[int, str]](dict)
         readings = self._readings(schema.used_names or [], schema.target)
         columns = schema.file_columns or schema.names or ()
         known = Known(columns, schema.target, readings, self._categories, schema.separator)
-        for raw in read_pieces(self._path, self._hints, known):
+        for raw in (raw for path in self._paths for raw in read_pieces(path, self._hints, known)):
             names = TableFile(raw, self._hints, known).raw.names
             label = None if target is None else require_column(names, target, raw.source)
-            given, used = self._columns(names, label, raw.source)
+            given, used = self._columns(
+                names, [label, *(require_column(names, each, raw.source) for each in others)], raw.source
+            )
             file = TableFile(raw, self._hints, replace(known, readings=self._readings(used, label or schema.target)))
             file.conventions = conventions[raw.source.partition(" (counting")[0]]  # of the same file's earlier pieces
             self._novelties.count(table := file.table(used), raw.source)
+            if self._watch is not None:
+                self._watch.count(table, raw.source)
             yield file, table.reindex(columns=given), label
             for notice in file.notices[: _MOST_NOTICES - len(self._notices)]:
                 self._notices.setdefault(notice.removeprefix(raw.source), notice)
+
+    def labelled(self, target: str | None, group: str | None, baseline: str | None) -> LabelledRows:
+        """All the rows at once."""
+        if (target := self._schema.target if target is None else target) is None:
+            raise InputError("The model was fitted to labels without a name. Name the label column with --target.")
+        files, tables, labels = [], [], []
+        for file, table, label in self.pieces(target, [name for name in (group, baseline) if name is not None]):
+            labels.append(file.labels(str(label), classes=self._classes))
+            files.append(file)
+            tables.append(remember(table, file.raw.source, file.notices, origin_of(table)))
+        return LabelledRows(
+            stacked(tables), stacked(labels), *groups_and_baseline(files, group, baseline, str(label), self._classes)
+        )
 
     def _readings(self, used: Sequence[str], target: str | None) -> dict[str, Reading]:
         readings, own = dict(zip(used, self._schema.readings, strict=False)), self._schema.target_reading
         return readings if target is None or own is None else {target: own} | readings
 
-    def _columns(self, names: list[str], label: str | None, source: str) -> tuple[list[str], list[str]]:
+    def _columns(self, names: list[str], others: list[str | None], source: str) -> tuple[list[str], list[str]]:
         """Those that the model must be given, and those of them that it reads."""
         if (used := self._schema.used_names) is not None:
             return used or names[:1], used  # a model that reads no column still has to count the rows
-        given = [name for name in names if name != label]  # fitted on an array, so they go by position
+        given = [name for name in names if name not in others]  # fitted on an array, so they go by position
         given = list(labels) if (labels := self._schema.labels) and set(given) == set(labels) else given
         if len(given) != self._schema.count:
             raise InputError(
@@ -98,15 +134,31 @@ class ModelInputs:
             )
         return given, [given[position] for position in self._schema.used]
 
+    def reading_notices(self) -> list[str]:
+        return list(self._notices.values())
+
     def notices(self) -> list[str]:
-        return [*self._notices.values(), *self._novelties.notices(str(self._path))]
+        """Also of how the rows differ from those that the model knows."""
+        shifts = [] if self._watch is None else self._watch.notices()
+        return [*self.reading_notices(), *self._novelties.notices(str(self._paths[0])), *shifts]
 
 
-def predictions(model: Estimator, table: pd.DataFrame) -> pd.DataFrame:
+def check_threshold(model: Estimator, threshold: float | None) -> None:
+    if threshold is None:
+        return
+    if not 0 <= threshold <= 1:
+        raise InputError(f"--threshold is {threshold}. Make it a probability from 0 to 1, such as 0.2.")
+    if (positive := getattr(predictor_of(model).labels, "positive_name", None)) is None:
+        predicts = f"has {len(model.classes_)}" if isinstance(model, SieveClassifier) else "predicts a number"
+        raise InputError(f"--threshold is for two classes, and this model {predicts}. Leave it out.")
+    notify(f"Naming {positive!r} wherever its probability is at least {threshold:g}.")
+
+
+def predictions(model: Estimator, table: pd.DataFrame, threshold: float | None) -> pd.DataFrame:
     if isinstance(model, SieveClassifier):
         probabilities = model.predict_proba(table)
         result = pd.DataFrame(probabilities, columns=[f"probability_{label}" for label in model.classes_])
-        result.insert(0, "prediction", model.classes_[probabilities.argmax(axis=1)])
+        result.insert(0, "prediction", model.classes_[predictor_of(model).labels.answers(probabilities, threshold)])
     else:
         result = pd.DataFrame(with_bounds(model, table), columns=["prediction", "low", "high"])
     return result

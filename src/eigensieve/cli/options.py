@@ -12,6 +12,7 @@ from eigensieve.reading.hints import Hints
 
 Reading = Annotated[Hints, Parameter(name="*", group="Reading files", show_default=False)]
 Columns = Annotated[tuple[str, ...], Parameter(show_default=False)]
+Files = Annotated[tuple[Path, ...], Parameter(show_default=False)]
 NO_HINTS = Hints()
 
 
@@ -25,6 +26,12 @@ def check_outputs(outputs: Sequence[Path | None], inputs: Sequence[Path | None])
             if _same_file(output, path):
                 raise InputError(f"{output} is {role} as well, and would be overwritten. Choose another path.")
         taken.append((output, "another output"))
+
+
+def check_csv_output(output: Path | None, inputs: Sequence[Path]) -> None:
+    check_outputs([output], inputs)
+    if output is not None and output.suffix.lower() in (".xlsx", ".xls", ".ods", ".parquet", ".gz"):
+        raise InputError(f"The rows are written as CSV, so {output} would not open. End its name in .csv.")
 
 
 def _same_file(output: Path, other: Path) -> bool:

@@ -3,9 +3,8 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from eigensieve.cli.options import NO_HINTS, Columns, Reading, check_outputs
+from eigensieve.cli.options import NO_HINTS, Columns, Reading, check_csv_output
 from eigensieve.cli.terminal import notify, notify_all, show_table
-from eigensieve.errors import InputError
 from eigensieve.files import replacing, to_csv
 
 
@@ -16,36 +15,38 @@ def predict(
     *,
     out: Path | None = None,
     keep: Columns = (),
+    threshold: float | None = None,
     device: str = "cpu",
     hints: Reading = NO_HINTS,
 ) -> None:
     """Write a CSV of predictions, one row per input row. The file is read in pieces, so it may be of any size.
 
-    After the prediction come the ends of its 90% interval, or each class's probability.
+    After the prediction come the ends of its 90% interval, or each class's probability. A notice says if the
+    rows differ from those that the model knows.
 
     Args:
-        model: A file that fit saved.
+        model: A file that fit or update saved.
         file: A file, a folder or a quoted pattern, with the columns that the model was fitted on. Others are ignored.
         out: Where to write the CSV, in place of standard output.
         keep: A column to copy into the predictions, such as an identifier. May be repeated.
+        threshold: Of two classes, name the positive one wherever its probability is at least this.
         device: Where to compute, such as cuda.
     """
-    check_outputs([out], [model, file])
-    if out is not None and out.suffix.lower() in (".xlsx", ".xls", ".ods", ".parquet", ".gz"):
-        raise InputError(f"Predictions are written as CSV, so {out} would not open. End its name in .csv.")
+    check_csv_output(out, [model, file])
 
     from eigensieve import load
-    from eigensieve.cli.model_inputs import ModelInputs, predictions
+    from eigensieve.cli.model_inputs import ModelInputs, check_threshold, predictions
     from eigensieve.reading.columns import require_columns
 
     estimator = load(model).set_params(device=device)
+    check_threshold(estimator, threshold)
     inputs = ModelInputs(estimator, file, hints)
 
     def write_all(write: Callable[[str], object]) -> int:
         rows = 0
         for piece, table, _ in inputs.pieces():
             kept = piece.named(require_columns(piece.raw.names, keep, piece.raw.source))
-            result = predictions(estimator, table)
+            result = predictions(estimator, table, threshold)
             for name, position in kept.items():
                 result[f"input_{name}" if name in result else name] = piece.as_written(position)
             write(to_csv(result, header=not rows))

@@ -3,11 +3,12 @@
 import numpy as np
 import pandas as pd
 
-TARGET = "rent"
+TARGET, BASELINE = "rent", "current_model"
 DESCRIPTION = """\
 These tables are simulated: monthly rents of flats in an invented town.
 The training rows are last year's. Since then rents have risen, most of all far from the centre.
-The trusted rows and the test rows are this year's.
+All other rows are this year's. The pool has no rents; the demo fills in those of the rows that are suggested.
+The current model is a rule of thumb, a price per square metre.
 """
 
 _PREMIUMS = {"old town": 1.25, "harbour": 1.1, "campus": 1.0, "outskirts": 0.85}
@@ -17,6 +18,13 @@ def simulated_rents(seed: int = 0) -> tuple[pd.DataFrame, pd.DataFrame, pd.DataF
     """The training, trusted and test rows."""
     rng = np.random.default_rng(seed)
     return _flats(2000, rng, this_year=False), _flats(48, rng, this_year=True), _flats(1000, rng, this_year=True)
+
+
+def simulated_pool(seed: int = 0) -> pd.DataFrame:
+    """More of this year's rows, with what the current model says of each."""
+    pool = _flats(5000, np.random.default_rng([seed, 1]), this_year=True)
+    pool.insert(pool.shape[1] - 1, BASELINE, 14 * pool["area_m2"])
+    return pool
 
 
 def _flats(rows: int, rng: np.random.Generator, *, this_year: bool) -> pd.DataFrame:

@@ -1,6 +1,6 @@
 """The training and trusted files as the arguments of a fit, with each column read in one way in all of them."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -27,6 +27,7 @@ class Roles:
     ignored: tuple[str, ...]
     weight: str | None
     group: str | None
+    baseline: str | None = None
 
 
 @dataclass(frozen=True)
@@ -39,10 +40,11 @@ class FitData:
     X_trusted: pd.DataFrame | None = None
     y_trusted: pd.Series | None = None
     groups: pd.Series | None = None
+    baseline: pd.Series | None = None
 
 
-def read_fit_files(train: Path, trusted: Path | None, roles: Roles, task: Task | None, hints: Hints) -> FitData:
-    """Each process reads its share of the training files. The first also reads the trusted file."""
+def read_fit_files(train: Path, trusted: Sequence[Path], roles: Roles, task: Task | None, hints: Hints) -> FitData:
+    """Each process reads its share of the training files. The first also reads the trusted files."""
     with together():
         raws = list(read_pieces(train, hints, whole=True, share=slice(rank(), None, processes())))
     if not (parts := _of_all((raw.names, raw.source) for raw in raws)):
@@ -51,7 +53,10 @@ def read_fit_files(train: Path, trusted: Path | None, roles: Roles, task: Task |
     with together():  # a position means the training file's column, wherever the other files have it
         hints = replace(hints, categorical=tuple(require_column(names, name, source) for name in hints.categorical))
         roles = _by_name(roles, names, source)
-    known, read = Known(names, roles.target), [name for name in names if name not in {*roles.ignored, roles.group}]
+    known, read = (
+        Known(names, roles.target),
+        [name for name in names if name not in {*roles.ignored, roles.group, roles.baseline}],
+    )
     features = [name for name in read if name not in (roles.target, roles.weight)]
     files = (
         read_alike(raws, hints, known, read, _of_all) if parts[1:] else [TableFile(raw, hints, known) for raw in raws]
@@ -67,7 +72,7 @@ def read_fit_files(train: Path, trusted: Path | None, roles: Roles, task: Task |
             y = stacked([file.labels(roles.target, classes=task == "classification") for file in files])
             weights = stacked([file.labels(roles.weight, classes=False) for file in files]) if roles.weight else None
             data = FitData(task, reason, stacked([file.table(features) for file in files]), y, weights)
-        return _with_trusted(data, trusted, roles, hints, known) if trusted is not None and rank() == 0 else data
+        return _with_trusted(data, trusted, roles, hints, known) if trusted and rank() == 0 else data
 
 
 def _of_all(own: Iterable[Any]) -> list[Any]:
@@ -79,23 +84,47 @@ def _of_all(own: Iterable[Any]) -> list[Any]:
 def _by_name(roles: Roles, names: list[str], source: str) -> Roles:
     target = require_column(names, roles.target, source)
     weight = None if roles.weight is None else require_column(names, roles.weight, source)
-    group = roles.group if roles.group is None or (place := find_column(names, roles.group)) is None else names[place]
-    if target in (weight, group):
-        raise InputError(f"{target!r} is the target, so it cannot be the weight or the group. Name another.")
-    return Roles(target, tuple(require_columns(names, roles.ignored, source)), weight, group)
+    group, baseline = (
+        name if name is None or (place := find_column(names, name)) is None else names[place]
+        for name in (roles.group, roles.baseline)
+    )
+    if target == weight:
+        raise InputError(f"{target!r} is the target, so it cannot be the weight. Name another.")
+    return Roles(target, tuple(require_columns(names, roles.ignored, source)), weight, group, baseline)
 
 
 def _sample(labels: pd.Series) -> pd.Series:
     return pd.concat([labels.iloc[:: len(labels) // _LABELS_TO_JUDGE_BY + 1], labels.drop_duplicates().iloc[:20]])
 
 
-def _with_trusted(data: FitData, path: Path, roles: Roles, hints: Hints, known: Known) -> FitData:
-    X, groups, readings = data.X, None, {**origin_of(data.X).readings, **origin_of(data.y).readings}
+def _with_trusted(data: FitData, paths: Sequence[Path], roles: Roles, hints: Hints, known: Known) -> FitData:
+    X, readings = data.X, {**origin_of(data.X).readings, **origin_of(data.y).readings}
     known = replace(known, readings=readings, separator=origin_of(X).separator)
-    files = [TableFile(raw, hints, known) for raw in read_pieces(path, hints, known, whole=True)]
-    if roles.group is not None:
-        group = require_column(files[0].raw.names, roles.group, files[0].raw.source)
-        groups = stacked([file.as_written(file.named([group])[group], hints.missing).rename(group) for file in files])
-    y = stacked([file.labels(roles.target, classes=data.task == "classification") for file in files])
+    files = [TableFile(raw, hints, known) for path in paths for raw in read_pieces(path, hints, known, whole=True)]
+    classes = data.task == "classification"
+    groups, baseline = groups_and_baseline(files, roles.group, roles.baseline, roles.target, classes)
+    y = stacked([file.labels(roles.target, classes=classes) for file in files])
     used = [X.columns[position] for position in usable_columns(X, files[0].raw.names)[0]] or list(X.columns)
-    return replace(data, X_trusted=stacked([file.table(used) for file in files]), y_trusted=y, groups=groups)
+    return replace(
+        data, X_trusted=stacked([file.table(used) for file in files]), y_trusted=y, groups=groups, baseline=baseline
+    )
+
+
+def groups_and_baseline(
+    files: Sequence[TableFile], group: str | None, baseline: str | None, target: str, classes: bool
+) -> tuple[pd.Series | None, pd.Series | None]:
+    """The columns of labelled files that are neither features nor the label."""
+    first = files[0].raw
+    group, baseline = (name and require_column(first.names, name, first.source) for name in (group, baseline))
+    if (label := require_column(first.names, target, first.source)) in (group, baseline):
+        raise InputError(f"{label!r} is the target, so it cannot be the group or the baseline. Name another.")
+    groups = predicted = None
+    if group:
+        groups = stacked(
+            [file.as_written(file.named([group])[group], file.hints.missing).rename(group) for file in files]
+        )
+    if baseline:
+        predicted = stacked([file.labels(baseline, classes=False) for file in files])
+        if classes and not (predicted.dtype.kind == "f" and (predicted % 1 > 0).any()):  # not probabilities
+            predicted = stacked([file.labels(baseline, classes=True) for file in files])
+    return groups, predicted

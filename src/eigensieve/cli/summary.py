@@ -1,0 +1,41 @@
+"""What `fit` and `update` say when they are done."""
+
+import shlex
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from eigensieve.cli.terminal import notify_all, show, show_json
+
+if TYPE_CHECKING:
+    from eigensieve.report.report import Report
+
+
+def present(report: "Report", verb: str, model: Path, page: Path | None, json: bool) -> None:
+    from eigensieve.report import words
+
+    task, saved = "regression" if report.metric == "mse" else "classification", shlex.quote(str(model))
+    if page is not None:
+        report.save_html(page)
+    notify_all(report.notices)
+    if json:
+        show_json({"task": task, "model": str(model), **report.to_dict()})
+        return
+
+    rows = f"{report.training_rows:,} training and {report.trusted_rows:,} trusted rows"
+    lines = [f"{verb} {words.target_name(report)} ({task}) on {rows}."]
+    if "baseline" in report.alternatives:
+        lines.append(f"Does it beat the current model? {words.against_baseline(report)}")
+    lines += [words.headline(report), words.metric_list(report.metrics), words.about_classes(report)]
+    lines.append(words.expected_loss(report))
+    if report.label_shift is not None:
+        lines += [words.more_labels(report), f"Did the trusted rows help? {words.worth(report)}"]
+        lines += [words.important_columns(report) if report.importances else ""]
+        lines += [words.shifted_columns(report), words.shifted_label(report.label_shift)]
+    else:
+        lines.append(f"If it will run on different rows, label some: eigensieve suggest {saved} POOL --rows 60")
+    if report.suspects:
+        lines.append(words.to_check(report))
+    if page is not None:
+        lines.append(f"Wrote the report to {page}.")
+    lines.append(f"Saved the model. Next: eigensieve predict {saved} FILE")
+    show("\n".join(filter(None, lines)))

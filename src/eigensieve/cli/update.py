@@ -1,0 +1,46 @@
+"""`eigensieve update`."""
+
+from pathlib import Path
+
+from eigensieve.cli.options import NO_HINTS, Files, Reading, check_outputs
+from eigensieve.cli.summary import present
+
+
+def update(
+    model: Path,
+    /,
+    *,
+    trusted: Files,
+    out: Path,
+    report: Path | None = None,
+    baseline: str | None = None,
+    group: str | None = None,
+    target: str | None = None,
+    json: bool = False,
+    hints: Reading = NO_HINTS,
+) -> None:
+    """Correct a saved model with trusted rows. It needs no training rows, and takes about a second.
+
+    Args:
+        model: A file that fit or update saved.
+        trusted: Labelled rows from where the model will run. Repeat it to give all of them, earlier rounds too.
+        out: Where to save the model. It may be MODEL itself.
+        report: Where to write a page of HTML that explains the fit.
+        baseline: The trusted files' column with the predictions of the model in use today, to compare with.
+        group: The column that says which trusted rows belong together, such as a patient's.
+        target: The label column, if it is not named as it was in fit.
+        json: Print the report's figures as JSON.
+    """
+    check_outputs([out, report], trusted)
+    check_outputs([report], [model])
+
+    from eigensieve import load, save
+    from eigensieve.cli.model_inputs import ModelInputs
+    from eigensieve.tabular.base import kept_of
+
+    estimator = load(model)
+    kept_of(estimator, "update")
+    rows = ModelInputs(estimator, trusted, hints).labelled(target, group, baseline)
+    estimator.update(rows.X, rows.y, trusted_groups=rows.groups, baseline=rows.baseline)
+    save(estimator, out)
+    present(estimator.report_, "Updated", out, report, json)
