@@ -15,7 +15,7 @@ _NUMBERS_AT_ONCE = 2**23
 
 
 class WithoutPairs:
-    """Exact at the mean settings, for a kernel that all outputs share. The first row of a pair takes its group along."""
+    """Exact at the mean settings, for a kernel that all outputs share. A pair's first row takes its group along."""
 
     def __init__(self, posterior: Posterior, pairs: Tensor) -> None:
         """`pairs` are (2, pairs) places among the trusted rows."""

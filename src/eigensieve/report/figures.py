@@ -16,6 +16,7 @@ SHOWN_COLUMNS = 10
 
 _INK, _ACCENT, _MUTED, _WARNING = "#1f2933", "#1d63b8", "#9aa5b1", "#c2570c"
 _LONGEST_NAME = 26
+_WIDEST_LOSSES = 2.0  # times the largest loss: a longer interval ends in an arrow
 _GAIN_RANGE = (-1.0, 3.0)
 _STYLE = {
     "font.size": 10,
@@ -70,7 +71,10 @@ def _losses(report: Facts) -> Figure:
         axes.axvline(report.constant_loss, color=_WARNING, linestyle=":", label="ignoring every column")
         figure.legend(loc="outside upper right", frameon=False, borderpad=0)
     _name_rows(axes, list(losses))
-    axes.set_xlim(left=0)
+    edge = _WIDEST_LOSSES * max(report.constant_loss or 0, *(loss.value for loss in losses.values()))
+    cut = [place for place, loss in enumerate(losses.values()) if loss.high > edge > 0]
+    axes.plot([edge] * len(cut), cut, ">", color=_MUTED, markersize=8, clip_on=False)
+    axes.set_xlim(0, edge if cut else None)
     axes.set_xlabel(f"{words.loss_name(report)}, with its 90% interval (lower is better)")
     return figure
 
@@ -86,7 +90,7 @@ def _importances(report: Facts) -> Figure:
         axes.plot(growth.value, place, "o", color=colour, markersize=6)
     axes.axvline(0, color=_MUTED, linewidth=1)
     _name_rows(axes, list(map(_shortened, shown)))
-    axes.set_xlabel(f"rise in {words.loss_name(report)} (blue: clear; grey: may be chance)")
+    axes.set_xlabel(f"rise in {words.loss_name(report)} (blue: its whole interval is above 0)")
     return figure
 
 

@@ -30,6 +30,8 @@ METRICS = {
 FITS = {"training": "training rows only", "trusted": "trusted rows only", "pooled": "both pooled"}
 _AS_GOOD_WITHIN = 0.02  # of the expected loss
 _LOPSIDED = 0.8  # one class's share of the rows
+_BY_CHANCE = {"r2": 0.0, "roc_auc": 0.5}
+_CLEAR_BY_CHANCE = 0.05  # the share of useless columns whose interval lies above 0
 _NAMED_COLUMNS, _NAMED_ROWS = 4, 8
 _STRONG_MODES = 20
 
@@ -105,15 +107,16 @@ def against_baseline(report: Facts) -> str:
         return f"No, the current model is better. {scores}"
     if gain.value == 0:
         return f"No, they are level on these rows. {scores}"
-    return f"{'Perhaps' if gain.value > 0 else 'Perhaps not'}: on these rows the difference may be chance. {scores}"
+    return f"It is too close to tell: on these rows the difference may be chance. {scores}"
 
 
 def lead_over_baseline(report: Facts) -> str:
     gain = report.alternatives["baseline"].excess
-    if gives_answers_only(report):  # a wrong answer has a Brier score of 2
-        points = Estimate(50 * gain.value, 50 * gain.low, 50 * gain.high)
-        return f"Row by row, this model's lead in accuracy is {number(points.value)} points ({interval(points)})."
-    return f"Row by row, this model's lead in {loss_name(report)} is {number(gain.value)} ({interval(gain)})."
+    # A wrong answer has a Brier score of 2.
+    factor, unit = (50, "points of accuracy") if gives_answers_only(report) else (1, f"in {loss_name(report)}")
+    side, factor = ("behind", -factor) if gain.value < 0 else ("ahead", factor)
+    lead = Estimate(factor * gain.value, *sorted([factor * gain.low, factor * gain.high]))
+    return f"Row by row, this model is {side} by {number(lead.value)} {unit} ({interval(lead)})."
 
 
 def headline(report: Facts) -> str:
@@ -156,7 +159,9 @@ def expected_loss(report: Facts) -> str:
         return text
     if loss.value >= 0.995 * constant:
         return f"{text} That is no better than ignoring every column, which scores {number(constant)}."
-    doubt = ", though that may be chance" if loss.high >= constant else ""
+    # R² and the AUC compare with a constant on the same rows, and the page must not say otherwise.
+    sure = any(name in report.metrics and report.metrics[name].low > chance for name, chance in _BY_CHANCE.items())
+    doubt = "" if sure or loss.high < constant else ", though that may be chance"
     return (
         f"{text} That is {1 - loss.value / constant:.0%} below the {number(constant)} of ignoring every column{doubt}."
     )
@@ -221,7 +226,10 @@ def important_columns(report: Facts) -> str:
     if not clear:
         return f"On these {count(report.scored_rows, 'row')}, no single column stands out from chance."
     more = f", and {len(clear) - _NAMED_COLUMNS:,} more" if len(clear) > _NAMED_COLUMNS else ""
-    return f"The model clearly gains from {', '.join(clear[:_NAMED_COLUMNS])}{more}."
+    named = f"{', '.join(clear[:_NAMED_COLUMNS])}{more}"
+    if len(clear) <= _CLEAR_BY_CHANCE * len(report.importances):
+        return f"The model seems to gain from {named}. Among {len(report.importances):,} columns that may be chance."
+    return f"The model clearly gains from {named}."
 
 
 def shifted_columns(report: Facts) -> str:

@@ -19,7 +19,7 @@ from eigensieve.reading.cells import (
     is_categorical,
     mixture_notices,
 )
-from eigensieve.reading.spellings import describe_respelling, find_spellings, learn_spellings
+from eigensieve.reading.spellings import describe_respelling, find_spellings, learn_spellings, listed
 from eigensieve.tabular.sentinels import find_sentinels, looks_like_a_code
 
 Parts = Sequence[tuple[str, pd.Series]]
@@ -152,7 +152,7 @@ def learn_encoding(tables: Sequence[tuple[str, pd.DataFrame]]) -> tuple[Encoding
 
     The first table that has values in a column decides its type.
     """
-    numbers, categories = [], []
+    numbers, categories, far = [], [], {}
     notices: list[str] = []
     for position in range(tables[0][1].shape[1]):
         parts = [(where, table.iloc[:, position]) for where, table in tables]
@@ -163,14 +163,15 @@ def learn_encoding(tables: Sequence[tuple[str, pd.DataFrame]]) -> tuple[Encoding
             continue
         values = [as_numbers(part, where, dates=contents == "dates") for where, part in parts]
         numbers.append(_learn_number(position, values, contents == "dates"))
-        notices += _far_cell_notices(numbers[-1], np.concatenate(values), decisive.name)
+        notices += _sentinel_notices(numbers[-1], written := np.concatenate(values), decisive.name)
+        far[decisive.name] = _far_cells(numbers[-1], written)
     numbers.sort(key=lambda column: not column.continuous)
-    return Encoding(tuple(numbers), tuple(categories)), notices
+    return Encoding(tuple(numbers), tuple(categories)), [*notices, *_far_cell_notices(far)]
 
 
 def extended(encoding: Encoding, table: pd.DataFrame, where: str) -> tuple[Encoding, list[str]]:
     """With room for what these rows add: a wider range, missing cells, new categories, and columns that now vary."""
-    numbers, new_numbers, new_categories = [], [], []
+    numbers, new_numbers, new_categories, far = [], [], [], {}
     notices: list[str] = []
     for known in encoding.numbers:
         written = known.as_written(column := table.iloc[:, known.position], where)
@@ -183,9 +184,9 @@ def extended(encoding: Encoding, table: pd.DataFrame, where: str) -> tuple[Encod
             known = replace(known, sentinels=known.sentinels + sentinels)
             known = known.reaching(real) if len(real := real[~np.isin(real, known.sentinels)]) else known
         numbers.append(known)
-        notices += _far_cell_notices(
-            known, written[~np.isin(written, encoding.numbers[len(numbers) - 1].sentinels)], column.name
-        )
+        news = written[~np.isin(written, encoding.numbers[len(numbers) - 1].sentinels)]
+        notices += _sentinel_notices(known, news, column.name)
+        far[column.name] = _far_cells(known, news)
         gaps = bool(np.isnan(known.cleaned(written)).any()) and not known.flags_missing
         if own.scale and not known.scale:
             new_numbers.append(own)
@@ -202,7 +203,7 @@ def extended(encoding: Encoding, table: pd.DataFrame, where: str) -> tuple[Encod
         ):
             notices.append(_nothing_in_common(column.name))
     added = Encoding(tuple(new_numbers), tuple(new_categories)) if new_numbers or new_categories else None
-    return Encoding(tuple(numbers), encoding.categories, added), notices
+    return Encoding(tuple(numbers), encoding.categories, added), [*notices, *_far_cell_notices(far)]
 
 
 def _scaled_down(column: NumberColumn, written: Floats) -> NumberColumn:
@@ -272,19 +273,30 @@ def _learn_number(position: int, written: list[Floats], dates: bool) -> NumberCo
     return replace(column, flags_missing=bool(np.isnan(cleaned).any()), cycles=_cycles(cleaned) if dates else ())
 
 
-def _far_cell_notices(column: NumberColumn, values: Floats, name: object) -> Iterator[str]:
-    def shown(value: float) -> str:
-        return str(np.datetime64(int(value), "D")) if column.dates else f"{value:,.10g}"
+def _shown(column: NumberColumn, value: float) -> str:
+    return str(np.datetime64(int(value), "D")) if column.dates else f"{value:,.10g}"
 
+
+def _sentinel_notices(column: NumberColumn, values: Floats, name: object) -> Iterator[str]:
     for sentinel in column.sentinels:
+        if cells := (values == sentinel).sum():
+            yield (
+                f"Column {name!r} holds {_shown(column, sentinel)} in {cells:,} of its cells, far from its other "
+                "values. That looks like a code for missing, and was taken as one."
+            )
+
+
+def _far_cells(column: NumberColumn, values: Floats) -> str:
+    far = values[(column.cleaned(values) != values) & ~np.isnan(values) & ~np.isin(values, column.sentinels)]
+    return f"{len(far):,} of its cells, such as {_shown(column, far[0])}" if len(far) else ""
+
+
+def _far_cell_notices(far: Mapping[Any, str]) -> Iterator[str]:
+    if names := [name for name, cells in far.items() if cells]:
+        others = f" So are cells of {listed(list(map(str, names[1:])))}." if names[1:] else ""
         yield (
-            f"Column {name!r} holds {shown(sentinel)} in {(values == sentinel).sum():,} of its cells, far from its "
-            "other values. That looks like a code for missing, and was taken as one."
-        )
-    if len(far := values[(column.cleaned(values) != values) & ~np.isnan(values) & ~np.isin(values, column.sentinels)]):
-        yield (
-            f"Column {name!r} is far outside its usual range in {len(far):,} of its cells, such as {shown(far[0])}. "
-            "They were pulled in, or if absurd taken as missing. Check them."
+            f"Column {names[0]!r} is far outside its usual range in {far[names[0]]}.{others} They were pulled in, or "
+            "if absurd taken as missing. Check them."
         )
 
 

@@ -166,8 +166,11 @@ def _shifts(site: Site[Any], trusted: Examples, training: Background) -> tuple[C
         counts = dict(zip(label.marks, label.counts[1:], strict=True))
         names = tuple(site.labels.names)
         label = replace(label, marks=names, counts=(0, *(counts.get(name, 0) for name in names)))
-    tested = compare(label, label.counting(label_cells(trusted, site.labels)), trusted.independent)
-    return rank_shifts([tested])[0], rank_shifts(columns)
+    shift = rank_shifts([compare(label, label.counting(label_cells(trusted, site.labels)), trusted.independent)])[0]
+    positive = site.labels.positive_name if isinstance(site.labels, ClassLabels) else None
+    if positive not in (None, shift.level) and shift.training is not None and shift.trusted is not None:
+        shift = replace(shift, level=positive, training=1 - shift.training, trusted=1 - shift.trusted)
+    return shift, rank_shifts(columns)
 
 
 def _rounded(values: Tensor) -> tuple[float, ...]:
