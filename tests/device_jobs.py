@@ -84,6 +84,14 @@ def fitted(make, labels, device, trusted=20, grouped=False, **arguments):
     return torch.tensor(np.stack([getattr(each, "predict_proba", each.predict)(X[:50]) for each in models]))
 
 
+def looped(make, labels, device):
+    (X, y), (X_pool, y_pool) = table(150), table(60, 1, shift=1)
+    model = make(device=device, **TINY).fit(X, labels(y))
+    assert len(set(model.suggest(X_pool, 20))) == 20
+    model.update(X_pool[:20], labels(y_pool)[:20])
+    return torch.tensor(getattr(model, "predict_proba", model.predict)(X_pool))
+
+
 def copies_in_loops(copies, device):
     """How many tensors go to the CPU in a short and in a long run, of a Langevin chain and of a warm-up."""
     chain, fit = partial(gap, "lfv", "mse", device, chains=1), partial(fitted, regressor, np.sin, device, trusted=0)
@@ -103,6 +111,8 @@ RANDOM_JOBS = {
     "chains": partial(gap, "lfv", "cross_entropy", steps=40, chains=2, batch_rows=25),
     "regressor": partial(fitted, regressor, np.sin, grouped=True),
     "regressor with a filter": partial(fitted, regressor, np.sin, filter=filters.Agreement()),
+    "updated regressor": partial(looped, regressor, np.sin),
+    "updated classifier": partial(looped, classifier, graded),
     "three classes": partial(fitted, classifier, graded, grouped=True),
     "two classes, none trusted": partial(fitted, classifier, np.signbit, trusted=0),
 }

@@ -123,7 +123,8 @@ def test_awkward_data(X, y, X_trusted, y_trusted, new, notice, classes, tmp_path
 
 def test_rows_that_coincide_by_chance_are_not_called_copies():
     coarse = pd.DataFrame(RNG.integers(0, 2, (124, 3)), columns=list("abc"))
-    report = classifier(**TINY).fit(coarse[:100], coarse.a[:100], coarse[100:], coarse.a[100:]).report_
+    y = coarse.a ^ coarse.b
+    report = classifier(**TINY).fit(coarse[:100], y[:100], coarse[100:], y[100:]).report_
     assert report.notices == ()
 
 

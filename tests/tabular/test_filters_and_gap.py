@@ -1,6 +1,6 @@
 """A filter in place of the posterior, and the report's own gap."""
 
-from dataclasses import replace
+from dataclasses import astuple, replace
 
 import numpy as np
 import pytest
@@ -51,16 +51,20 @@ def test_a_filter_that_needs_trusted_rows_says_so():
 def test_the_reported_gap_is_near_the_gap_on_new_rows():
     (X, y), (X_test, signal) = table(300, noise=1), table(5000, 1, noise=0)
     noise = ((y - table(300, noise=0)[1]) ** 2).mean()
-    model = regressor(n_landmarks=300, max_steps=200).fit(X, 10 * y)
-    gap = model.report_.training_gap
-    assert gap.training_loss == pytest.approx(mse(model, X, 10 * y), rel=0.2)
-    assert 0 < gap.functional_variance < 1.3 * gap.leave_one_out < gap.training_loss
-    true_gap = mse(model, X_test, 10 * signal) + 100 * noise - gap.training_loss
-    assert true_gap / 2 < gap.leave_one_out < 2 * true_gap
-    assert gap.training_loss + gap.held_out == pytest.approx(model.report_.expected_loss.value)
+    found = []
+    for seed in range(3):  # where the warm-up stops moves a single fit's gap by a factor of three
+        model = regressor(n_landmarks=300, max_steps=200).set_params(random_state=seed).fit(X, 10 * y)
+        gap = model.report_.training_gap
+        assert gap.training_loss + gap.held_out == pytest.approx(model.report_.expected_loss.value)
+        found.append([*astuple(gap)[:3], mse(model, X, 10 * y), mse(model, X_test, 10 * signal) + 100 * noise])
+    training_loss, functional_variance, leave_one_out, on_all_rows, on_new_rows = np.mean(found, axis=0)
+    assert training_loss == pytest.approx(on_all_rows, rel=0.2)
+    assert 0 < functional_variance < 1.3 * leave_one_out < training_loss
+    true_gap = on_new_rows - training_loss
+    assert true_gap / 2 < leave_one_out < 2 * true_gap
 
 
 @pytest.mark.parametrize(("gap", "warned"), [((0.003, 0.003, 0.002, 0.39), True), ((0.33, 0.13, 0.15, 0.22), False)])
 def test_the_page_says_when_the_approximate_gaps_miss(gap, warned):
     report = replace(regressor().fit(*table(40)).report_, training_gap=TrainingGap(*gap))
-    assert ("far too small" in overfitting(report)) == warned
+    assert ("far smaller" in overfitting(report)) == warned

@@ -32,7 +32,7 @@ def importances(
     used = torch.randperm(len(rows), generator=generator)[:allowed].to(rows.x.device)
     steps = range(1, max(min(min(allowed, _SWAPS_A_COLUMN) // len(used), len(used) - 1), 1) + 1)
     pairs = torch.cat([torch.stack([used, used.roll(step)]) for step in steps], dim=1)
-    predict, owners, places = without(pairs), used.new_tensor(sources), torch.arange(pairs.shape[1], device=used.device)
+    predict, owners, places = without(pairs), used.new_tensor(sources), torch.arange(pairs.shape[1]).to(used.device)
 
     def losses(x: Tensor, pair: Tensor) -> Tensor:
         predicted = predict(x, pair)

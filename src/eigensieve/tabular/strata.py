@@ -20,7 +20,7 @@ def strata(features: Tensor, count: int) -> Tensor:
         middle = len(rows) // size // 2 * size
         return split(ordered[:middle]) + split(ordered[middle:])
 
-    return torch.stack(split(torch.arange(count * size, device=features.device)))
+    return torch.stack(split(torch.arange(count * size).to(features.device)))
 
 
 def _leading_scores(features: Tensor) -> Tensor:
