@@ -9,11 +9,11 @@ import argparse
 import numpy as np
 
 import eigensieve as es
-from eigensieve.cli.simulated import TARGET, simulated_rents
+from eigensieve.cli.simulated import BASELINE, TARGET, simulated_pool, simulated_rents
 from eigensieve.papers.experiment import markdown_table
 
 COLUMNS, NOISE, TRUSTED_ROWS, TEST_ROWS = 20, 0.3, 200, 20_000
-TRAINING_ROWS, TILT_SEEDS, DEMO_SEEDS = (30_000, 100_000, 300_000), 3, 40
+TRAINING_ROWS, TILT_SEEDS, DEMO_SEEDS, DEMO_LABELS = (30_000, 100_000, 300_000), 3, 40, 60
 
 
 def tilted(rows: int, rng: np.random.Generator, tilt: float) -> tuple[np.ndarray, np.ndarray]:
@@ -41,8 +41,11 @@ def tilt(first_seed: int) -> None:
 def demo(first_seed: int) -> None:
     places = []
     for seed in range(first_seed, first_seed + DEMO_SEEDS):
-        train, trusted, test = ((table.drop(columns=TARGET), table[TARGET]) for table in simulated_rents(seed))
-        model = es.SieveRegressor(random_state=seed).fit(*train, *trusted)
+        train, _, test = ((table.drop(columns=TARGET), table[TARGET]) for table in simulated_rents(seed))
+        labels = (pool := simulated_pool(seed).drop(columns=BASELINE)).pop(TARGET)
+        model = es.SieveRegressor(random_state=seed).fit(*train)
+        rows = model.suggest(pool, DEMO_LABELS, random_state=seed)
+        model.update(pool.iloc[rows], labels.iloc[rows])
         loss, expected = np.mean((model.predict(test[0]) - test[1]) ** 2), model.report_.expected_loss
         places.append("below" if loss < expected.low else "above" if loss > expected.high else "inside")
     print(", ".join(f"{place} the interval: {places.count(place)}" for place in ("inside", "above", "below")))
