@@ -8,6 +8,7 @@ import torch
 from torch import nn
 from torch.nn import functional
 from torch.nn.utils.parametrizations import weight_norm
+from torch.utils.checkpoint import checkpoint
 
 
 @dataclass(frozen=True)
@@ -32,8 +33,9 @@ class Doubling(nn.Linear):
         return 2 * super().forward(x.sin())
 
 
-def mlp(outputs=3, activation=nn.Tanh):
-    return nn.Sequential(nn.Linear(4, 6), activation(), nn.Linear(6, 6), activation(), nn.Linear(6, outputs))
+def mlp(outputs=3, activation=nn.Tanh, width=6):
+    hidden = nn.Linear(4, width), activation(), nn.Linear(width, width), activation()
+    return nn.Sequential(*hidden, nn.Linear(width, outputs))
 
 
 def two_layers(run, **more):
@@ -132,6 +134,35 @@ def with_positions(net, x):
     return net.head((net.words(x) + net.places(torch.arange(x.shape[1], device=x.device))).tanh().mean(1))
 
 
+def checkpointed(**options):
+    def run(net, x):
+        return net.b(checkpoint(net.block, net.a(x), **options))
+
+    return two_layers(run, block=lambda: nn.Sequential(nn.Linear(4, 4), nn.Tanh(), nn.Dropout(0.5)))
+
+
+def slope_by_autograd(net, x):
+    x = x.detach().requires_grad_()
+    return torch.autograd.grad(net.b(net.a(x).tanh()).sum(), x, create_graph=True)[0][:, :2]
+
+
+def slope_by_jvp(net, x):
+    return torch.func.jvp(lambda x: net.b(net.a(x).tanh()), (x,), (torch.ones_like(x),))[1]
+
+
+class Switched(nn.Linear):
+    """Its mode lives in an attribute of its own."""
+
+    factor = 1.0
+
+    def train(self, mode=True):
+        self.factor = 1.0 if mode else 0.5
+        return super().train(mode)
+
+    def forward(self, x):
+        return self.factor * super().forward(x)
+
+
 CASES = {
     "perceptron": Case(mlp),
     "float64": Case(lambda: mlp().double()),
@@ -224,6 +255,12 @@ CASES = {
     "transformer, padded": Case(transformer, padded),
     "lstm": Case(recurrent(nn.LSTM), normal(3, 4)),
     "gru": Case(recurrent(nn.GRU), normal(3, 4)),
+    "checkpointed": Case(checkpointed(use_reentrant=False)),
+    "checkpointed, reentrant": Case(checkpointed(use_reentrant=True)),
+    "derivative by autograd": Case(two_layers(slope_by_autograd)),
+    "derivative by torch.func": Case(two_layers(slope_by_jvp)),
+    "own train method": Case(lambda: nn.Sequential(Switched(4, 5), nn.Tanh(), nn.Linear(5, 2))),
+    "data parallel": Case(lambda: nn.DataParallel(mlp())),
 }
 
 # Every other parameter must take a layer rule, so that the fallback cannot hide a broken one.
@@ -241,4 +278,6 @@ GENERAL = {
     "cross-attention": ("layer.in_proj",),
     "lstm": ("cell.",),
     "gru": ("cell.",),
+    "derivative by autograd": ("a.", "b."),
+    "derivative by torch.func": ("a.", "b."),
 }

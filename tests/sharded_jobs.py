@@ -4,11 +4,13 @@ import os
 import sys
 import time
 import weakref
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
 import torch
 from torch import distributed, nn
+from torch.utils.data import DataLoader, DistributedSampler, TensorDataset
 
 import eigensieve as es
 from eigensieve.cli import main
@@ -57,6 +59,24 @@ def adapted(share):
     return torch.cat(results, dim=1)
 
 
+def wrapped(share):
+    """DistributedDataParallel sends its buffers at each call, and the shares need unlike numbers of calls."""
+    net, train, trusted, everything = problem(share, outputs=1)
+    net.insert(1, nn.BatchNorm1d(40).double())
+    net = nn.parallel.DistributedDataParallel(net) if distributed.is_initialized() else net
+    if not distributed.is_initialized() or distributed.get_rank() == 0:
+        with es.alone():
+            es.tangent_kernel(net, everything[:3])
+    return es.adapt(net, train, trusted, "mse", n_landmarks=20)(everything)
+
+
+def padded_by_a_sampler(_):
+    net, (x, y), *_ = problem(whole, outputs=1)
+    rows = TensorDataset(x[:41], y[:41])
+    sampler = DistributedSampler(rows) if distributed.is_initialized() else None
+    return es.generalization_gap(net, DataLoader(rows, 8, sampler=sampler), "mse", 0.1, "loo").per_row.sort().values
+
+
 def gap(share):
     net, train, *_ = problem(share, outputs=1)
     return es.generalization_gap(net, train, "mse", 0.1, "loo").per_row
@@ -82,7 +102,14 @@ def mistake(share):
         return str(error)
 
 
-EXACT = {"sums": sums, "steps": steps, "adapted": adapted, "gap": gap}
+EXACT = {
+    "sums": sums,
+    "steps": steps,
+    "adapted": adapted,
+    "wrapped": wrapped,
+    "sampler": padded_by_a_sampler,
+    "gap": gap,
+}
 
 
 def whole(rows):
@@ -123,6 +150,13 @@ def fit_and_leave(arguments):
 if __name__ == "__main__":
     if sys.argv[1:]:
         {"die": fit_and_die, "leave": fit_and_leave}[sys.argv[1]](sys.argv[2:])
-    else:
+    elif not Path("gpu-host").exists():
         with process_group("cpu"):
             save_results()
+    else:
+        import_module("torch.distributed.nn")  # as process_group does, for a clean end
+        distributed.init_process_group("cuda:gloo")  # like the default on a GPU host, it cannot send CPU tensors
+        torch.save(
+            gap(lambda rows: SPLITS["uneven"](rows, distributed.get_rank())), f"gpu-host-{os.environ['RANK']}.pt"
+        )
+        distributed.destroy_process_group()

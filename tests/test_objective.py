@@ -5,7 +5,7 @@ from torch.utils.data import DataLoader, TensorDataset
 
 import eigensieve as es
 from eigensieve.kernel.data import gather
-from eigensieve.objective.objective import objective_named
+from eigensieve.objective.loss import Loss
 from oracle import assert_close
 
 
@@ -22,7 +22,7 @@ def test_values_and_derivatives_match_torch(name, reference, draw):
     def total(outputs):
         return reference(outputs, y, reduction="sum")
 
-    objective, outputs, y = objective_named(name), torch.randn(5, 3).double(), draw()
+    objective, outputs, y = Loss.of(name).objective, torch.randn(5, 3).double(), draw()
     targets = objective.targets(y, outputs)
     assert_close(objective.loss(outputs, targets).sum(), total(outputs))
     assert_close(objective.gradient(outputs, targets), torch.func.grad(total)(outputs))
@@ -44,7 +44,7 @@ def test_values_and_derivatives_match_torch(name, reference, draw):
 )
 def test_labels_that_do_not_suit_the_loss_are_explained(name, y, message):
     with pytest.raises(es.InputError, match=message):
-        objective_named(name).targets(torch.tensor(y), torch.zeros(2, 2))
+        Loss.of(name).objective.targets(torch.tensor(y), torch.zeros(2, 2))
 
 
 def test_a_shuffling_loader_keeps_rows_with_their_labels():

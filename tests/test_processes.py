@@ -44,6 +44,13 @@ def test_two_processes_agree_with_one(ranks, name, split):
         assert_close(results[name, split], expected, 1e-9)
 
 
+def test_a_group_without_a_cpu_backend_gets_one(tmp_path):
+    (tmp_path / "gpu-host").touch()
+    result = torchrun(2, "-m", "sharded_jobs", folder=tmp_path)
+    assert result.returncode == 0, result.stderr
+    assert_close(torch.load(tmp_path / "gpu-host-1.pt"), sharded_jobs.gap(sharded_jobs.whole), 1e-9)
+
+
 def test_a_process_can_work_alone(ranks):
     assert_close(ranks[0]["alone"], sharded_jobs.gap(sharded_jobs.whole), 1e-9)
 

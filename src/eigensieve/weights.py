@@ -39,8 +39,9 @@ def moved_weights(net: nn.Module, tangent: Tangent) -> Tangent:
 
 @torch.no_grad()
 def set_weights(net: nn.Module, weights: Mapping[str, Tensor]) -> None:
+    own = dict(net.named_parameters())  # TorchScript has no get_parameter
     for name, tensor in weights.items():
-        net.get_parameter(name).copy_(tensor)
+        own[name].copy_(tensor)
 
 
 @contextmanager

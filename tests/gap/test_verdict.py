@@ -1,3 +1,5 @@
+import math
+
 import pytest
 import torch
 from torch import nn
@@ -130,3 +132,19 @@ def test_auto_retrains_only_when_it_must():
     gap = es.generalization_gap(net, (x, y), "mse", 10.0, retrain=train)
     assert (gap.method, gap.reliable, sizes) == ("cv", True, [24] * 5)
     assert "contradict" in str(gap)
+
+
+def test_an_estimate_that_means_nothing_is_nan_with_its_reason():
+    x, net = torch.randn(20, 30).double(), torch.nn.Linear(30, 1).double()
+    net.weight.data *= 100
+    gap = es.generalization_gap(net, (x, (net(x) > 0).double()), "binary_cross_entropy", 0.0, "loo")
+    assert not gap.reliable
+    assert math.isnan(gap.value)
+    assert "NaN" in str(gap) or "not finite" in str(gap)
+
+
+def test_the_notes_name_the_row_with_the_highest_leverage():
+    x, net = torch.randn(60, 3).double(), torch.nn.Linear(3, 1).double()
+    x[36] *= 40
+    gap = es.generalization_gap(net, (x, net(x).detach() + torch.randn(60, 1)), "mse", 0.05, "fv")
+    assert "those of row 36 (" in str(gap)

@@ -6,8 +6,8 @@ from torch import nn
 
 import eigensieve as es
 from eigensieve.kernel import linearization, memory
-from eigensieve.kernel.general import StreamedBlock
 from eigensieve.kernel.linearization import Linearization
+from eigensieve.kernel.streamed import StreamedBlock
 from kernel_cases import CASES, GENERAL, Custom, TwoSums, mlp
 from oracle import assert_close, dense_jacobian, flat
 

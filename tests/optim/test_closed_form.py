@@ -10,7 +10,7 @@ import literal
 from eigensieve import filters
 from eigensieve.kernel.linearization import Linearization
 from eigensieve.labelled import Labelled
-from eigensieve.objective.objective import objective_named
+from eigensieve.objective.loss import Loss
 from eigensieve.optim.batch import Batch
 from eigensieve.optim.damping import CANDIDATES, left_out_losses
 from literal import NOISE, Linearised, network, rows, weights
@@ -91,7 +91,7 @@ def test_self_distillation_equals_distilling(rounds):
 @pytest.mark.parametrize(("loss", "outputs"), [("mse", 2), ("cross_entropy", 3), ("binary_cross_entropy", 1)])
 def test_the_left_out_loss_equals_refitting_without_each_row(loss, outputs):
     net, (x, y), damping = network(outputs), rows(6, outputs, loss), 0.1
-    batch, left_out = Batch(Linearization(net), Labelled(x, y), objective_named(loss)), []
+    batch, left_out = Batch(Linearization(net), Labelled(x, y), Loss.of(loss).objective), []
     for row in range(6):
         others = x[torch.arange(6) != row], y[torch.arange(6) != row]
         mean_eigenvalue = literal.gauss_newton_step(net, *others, loss, 0)[1].sum() / (5 * outputs)

@@ -181,8 +181,12 @@ def test_the_limits_are_enforced(fit, message):
     ],
 )
 def test_a_fit_too_large_for_the_memory_is_refused_before_training(monkeypatch, tmp_path, fit, message):
-    (limit := tmp_path / "memory.max").write_text("2000000000")
-    monkeypatch.setattr(memory, "_CONTAINER_LIMITS", [limit])
+    (tmp_path / "job" / "step").mkdir(parents=True)
+    (tmp_path / "job" / "step" / "memory.max").write_text("max")
+    (tmp_path / "job" / "memory.max").write_text("2000000000")  # of a group around the process's own
+    (tmp_path / "cgroup").write_text("0::/job/step")
+    monkeypatch.setattr(memory, "_GROUP_LIMITS", {tmp_path: "memory.max"})
+    monkeypatch.setattr(memory, "_OWN_GROUPS", tmp_path / "cgroup")
     monkeypatch.setattr(fitting, "learn_training_rows", lambda *_: pytest.fail("it began to train"))
     with pytest.raises(es.InputError, match=message):
         fit()

@@ -17,14 +17,15 @@ from eigensieve.gap.result import Finding, Gap
 from eigensieve.gap.schedule import Langevin
 from eigensieve.gap.verdict import complaints, judge
 from eigensieve.kernel.data import Data
+from eigensieve.kernel.defaults import own_defaults
 from eigensieve.kernel.function import Readout
-from eigensieve.objective.objective import LossName
+from eigensieve.objective.loss import LossName
 from eigensieve.progress import Progress, silent
 
 Method = Literal["auto", "loo", "fv", "tic", "lfv", "cv"]
 
 
-@torch.inference_mode(False)
+@own_defaults()
 @torch.no_grad()
 def generalization_gap(
     net: nn.Module,

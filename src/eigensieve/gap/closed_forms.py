@@ -20,7 +20,7 @@ from eigensieve.modes.leverage import (
     quadratic_form,
     times,
 )
-from eigensieve.objective.whitening import Whitening
+from eigensieve.objective.whitening import Whitening, each_decomposed
 from eigensieve.weights import flatten, unflatten
 
 _PROBED_ROWS = 7
@@ -98,20 +98,22 @@ class ClosedForms:
         problem, hessian = self._problem, self._hessian
         objective, targets = problem.objective, problem.targets
         left_out = left_out_outputs(outputs, spread, objective.gradient(outputs, targets), hessian)
-        parameters = float(leverage(spread, hessian).sum())
+        leverages = leverage(spread, hessian)
+        parameters = float(leverages.sum())
         return Finding(
             "loo",
             objective.loss(left_out, targets) - objective.loss(outputs, targets),
             problem.noise_variance(parameters),
             effective_parameters=parameters,
             notes=problem.decay_notes(self._loss_gradient),
+            leverages=leverages,
         )
 
     def _top_leverage(self) -> float:
         """The largest eigenvalue of any row's `W S`."""
         whitening = Whitening.of(self._hessian)
         half = whitening.apply(self._spread.transpose(0, 1)).permute(2, 1, 0)
-        return float(torch.linalg.eigvalsh(whitening.apply(half).transpose(0, 1)).max())
+        return float(each_decomposed(whitening.apply(half).transpose(0, 1))[0].max())
 
     def _nonlinearity(self, outputs: Tensor, contributions: Tensor) -> float:
         """How far the real network strays from its linearisation over the step that leaves out a row that matters."""

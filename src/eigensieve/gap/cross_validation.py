@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from eigensieve.errors import InputError
 from eigensieve.gap.problem import Problem
 from eigensieve.gap.result import Finding
+from eigensieve.kernel.defaults import callers_defaults
 from eigensieve.kernel.linearization import Linearization
 from eigensieve.kernel.rows import take_rows
 from eigensieve.progress import Progress
@@ -25,7 +26,7 @@ def cross_validate(
     for fold, rows in enumerate(order.tensor_split(folds)):
         progress("Cross-validating", fold, folds)
         kept = torch.ones(problem.rows, dtype=torch.bool).index_fill(0, rows, False)
-        with torch.enable_grad():
+        with torch.enable_grad(), callers_defaults():
             refit = retrain(take_rows(problem.x, kept), problem.y[kept])
         losses = _losses(refit, problem)
         held_out[rows] = losses[rows]

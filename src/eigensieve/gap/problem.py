@@ -7,12 +7,13 @@ from torch import Tensor, nn
 
 from eigensieve.errors import InputError
 from eigensieve.kernel.data import Data
-from eigensieve.kernel.function import Readout, RowFunction
+from eigensieve.kernel.function import Readout
+from eigensieve.kernel.linearization import Linearization
 from eigensieve.kernel.memory import measure_rows
 from eigensieve.kernel.rows import Rows, check_finite, row_slices, take_rows
 from eigensieve.labelled import read_rows
 from eigensieve.modes.leverage import times
-from eigensieve.objective.objective import LossName, objective_named
+from eigensieve.objective.loss import Loss, LossName
 from eigensieve.weights import flatten, unflatten
 
 _NUDGE = 1e-8  # relative to the weights: the square root of float64's precision
@@ -34,8 +35,13 @@ class Problem:
         chunk_rows: int | None = None,
     ) -> None:
         self.net, self.readout = net, readout
-        self.objective = objective_named(loss)
-        rows = read_rows(data, "data")
+        given, network = Loss.unweighted(loss, "the gap"), Linearization(net, readout)
+        self.objective, rows = given.objective, given.counted(read_rows(data, "data"), network)
+        if rows.groups is not None:
+            raise InputError(
+                "The labels are one for each token or pixel. Leaving one out would leave the rest of its row in, so "
+                "the gap would flatter. Use a readout that picks one label's logits for each row, or hold rows out."
+            )
         self.x, self.y, self.rows = rows.x, rows.y, len(rows)
         if self.rows < 2:
             raise InputError("data has one row, which gives no standard error. Pass all the training rows.")
@@ -43,7 +49,7 @@ class Problem:
         self.weight_decay, self.ridge = weight_decay, self.rows * weight_decay
         self._noise_variance = noise_variance
 
-        self._function = RowFunction(net, readout, torch.float64)
+        self._function = network.function
         self._chunk_rows = chunk_rows or measure_rows(self._function, self.x).chunk_rows
         self.shapes = {name: tensor.shape for name, tensor in self._function.parameters.items()}
         self.weights = flatten(self._function.parameters, self.shapes)

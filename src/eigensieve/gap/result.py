@@ -20,6 +20,7 @@ class Finding:
     sampling_error: float = 0.0
     diagnostics: Mapping[str, float] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
+    leverages: Tensor | None = None  # (rows,)
 
     def checked(self, **diagnostics: float) -> Self:
         return replace(self, diagnostics={**self.diagnostics, **diagnostics})

@@ -1,7 +1,10 @@
 """Every limit on a diagnostic, and the verdict. `benchmarks/gap_verdict.py --tune` varies those of "auto"."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
 
 from eigensieve.gap.problem import Problem, one_nat
 from eigensieve.gap.result import Finding, Gap
@@ -59,6 +62,8 @@ LIMITS = {
         high=1.0,
     ),
 }
+_MOST_TIMES_GUESSING = 30
+_NAMED_ROWS, _HIGH_LEVERAGE, _TIMES_MEAN_LEVERAGE = 3, 0.9, 10
 _NOT_FINITE = "The estimate is not finite."
 _NEXT = "Do not rely on this figure. Hold out some rows, or pass retrain= with method='cv' or 'auto' to cross-validate."
 
@@ -69,16 +74,40 @@ def complaints(finding: Finding) -> list[str]:
     return found if finding.per_row.isfinite().all() else [_NOT_FINITE, *found]
 
 
+def _why_meaningless(finding: Finding, problem: Problem) -> str | None:
+    value, targets = float(finding.per_row.mean()), problem.targets
+    guessing = problem.objective.loss(targets.mean(0) if problem.objective.has_noise else 0 * targets, targets).mean()
+    if not abs(value) > _MOST_TIMES_GUESSING * max(float(guessing), problem.training_loss):
+        return None
+    return (
+        f"The estimate came to {value:.2g}, far above the loss of guessing, so it is given as NaN. It divides by "
+        "curvature that is nearly zero, as when a network fits its rows exactly with little or no weight decay."
+    )
+
+
+def _highest_leverages(leverages: Tensor | None, is_unreliable: bool) -> list[str]:
+    """Named where they may be the cause, or stand far out."""
+    if leverages is None or not leverages.isfinite().all():
+        return []
+    (values, rows), mean = leverages.topk(min(_NAMED_ROWS, len(leverages))), float(leverages.mean())
+    if not is_unreliable and values[0] < max(_HIGH_LEVERAGE, _TIMES_MEAN_LEVERAGE * mean):
+        return []
+    named = ", ".join(f"row {row} ({value:.2g})" for row, value in zip(rows.tolist(), values.tolist(), strict=True))
+    return [f"The highest leverages, with rows counted from 0, are those of {named}. The mean is {mean:.2g}."]
+
+
 def judge(finding: Finding, problem: Problem) -> Gap:
     found = complaints(finding)
     advice = [_NEXT] if found and finding.method != "cv" else []
+    if found and (reason := _why_meaningless(finding, problem)):
+        finding, found = replace(finding, per_row=torch.full_like(finding.per_row, math.nan)), [reason, *found]
     value = float(finding.per_row.mean())
     return Gap(
         value=value,
         standard_error=math.hypot(float(finding.per_row.std()) / problem.rows**0.5, finding.sampling_error),
         unit="squared error per row" if problem.objective.has_noise else "nats per row",
         reliable=not found,
-        notes=(*finding.notes, *found, *advice),
+        notes=(*finding.notes, *found, *_highest_leverages(finding.leverages, bool(found)), *advice),
         method=finding.method,
         training_loss=problem.training_loss,
         penalty=value * problem.rows / one_nat(finding.noise_variance),

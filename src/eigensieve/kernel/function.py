@@ -1,67 +1,102 @@
 """A module as a pure function from parameters and rows to a (rows, outputs) matrix."""
 
 import copy
-import threading
 import warnings
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable, Collection, Mapping
+from contextlib import nullcontext
 from functools import partial
 from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
-from torch.func import functional_call
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from eigensieve.errors import InputError
-from eigensieve.kernel.precision import InDoublePrecision
-from eigensieve.kernel.rows import Inputs, count_rows, map_tensors
+from eigensieve.kernel.defaults import callers_defaults
+from eigensieve.kernel.precision import InPrecision
+from eigensieve.kernel.rows import Inputs, as_arguments, count_rows, map_tensors
+from eigensieve.kernel.running import SWAP_LOCK, Runner, trainable_names
 
 Readout = Callable[[Any], Tensor]
 """Picks the tensor to differentiate from whatever the module returns."""
 
-# functional_call swaps a module's tensors while it runs, so two threads must not be inside it at once.
-_SWAP_LOCK = threading.RLock()
+_NEEDS_TRACKED_INPUTS = "not require grad"  # from torch, when a module differentiates in inputs that are not tracked
 
 
 class RowFunction:
-    """Runs a module in evaluation mode and in `dtype`, leaving the module as it was."""
+    """Runs a module in evaluation mode and in `dtype`, leaving the module as it was.
 
-    def __init__(self, net: nn.Module, readout: Readout | None, dtype: torch.dtype) -> None:
-        check_module(net)
+    Its parameters are `names`, or else those that require gradients.
+    """
+
+    def __init__(
+        self, net: nn.Module, readout: Readout | None, dtype: torch.dtype, names: Collection[str] | None = None
+    ) -> None:
+        names = set(trainable_names(net) if names is None else names)
         self._net, self._readout, self.dtype = net, readout, dtype
-        with _SWAP_LOCK:
-            named = dict(net.named_parameters())
+        with SWAP_LOCK:
+            named, self._runner = dict(net.named_parameters()), Runner(net)
+            first = next(tensor for name, tensor in named.items() if name in names)
+            self.module_dtype, self.device = first.dtype, first.device
+            check_precision(self.device, dtype)
             self._constants = {name: self._cast(buffer).clone() for name, buffer in net.named_buffers()}
-        self._constants |= {name: self._cast(tensor) for name, tensor in named.items() if not tensor.requires_grad}
-        self.parameters = {name: self._cast(tensor) for name, tensor in named.items() if tensor.requires_grad}
+        self._constants |= {name: self._cast(tensor) for name, tensor in named.items() if name not in names}
+        self.parameters = {name: self._cast(tensor) for name, tensor in named.items() if name in names}
         for module in net.modules():
-            if getattr(module, "max_norm", None) is not None:  # such an Embedding rewrites its weight as it runs
+            if vars(module).get("max_norm") is not None:  # such an Embedding rewrites its weight as it runs
                 self._own_copy(next(name for name, tensor in named.items() if tensor is module.weight))
-        self.module_dtype = named[next(iter(self.parameters))].dtype
         self.row_shape = torch.Size()  # of the latest output
-        self.device = next(iter(self.parameters.values())).device
+        self._tracks_inputs = False
 
     def __call__(self, x: Inputs, replaced: Mapping[str, Tensor] | None = None) -> Tensor:
-        rows = count_rows(x)
-        # The copy keeps a module that works in place off the caller's data.
-        x = map_tensors(lambda tensor: self._cast(tensor).to(self.device, copy=True), x)
-        args, kwargs = ((), dict(x)) if isinstance(x, Mapping) else (x, {})
-        precision = InDoublePrecision() if self.dtype == torch.float64 else nullcontext()
-        with _SWAP_LOCK, _evaluation_mode(self._net), precision:
-            output = functional_call(
-                self._net, {**self._constants, **self.parameters, **(replaced or {})}, args, kwargs
-            )
-        output = _checked(output if self._readout is None else self._readout(output), rows)
+        try:
+            return self._run(x, replaced or {})
+        except RuntimeError as error:
+            if _NEEDS_TRACKED_INPUTS in str(error) and not self._tracks_inputs:
+                self._tracks_inputs = True
+                return self(x, replaced)
+            if "TorchScript" in str(error) and self.dtype != self.module_dtype:
+                raise InputError(
+                    f"The module fails in {self.dtype}, as TorchScript keeps the types that it was made with. Pass "
+                    "the module from before it was scripted or traced."
+                ) from error
+            raise
+
+    def _run(self, x: Inputs, replaced: Mapping[str, Tensor]) -> Tensor:
+        rows, wanted = count_rows(x), torch.is_grad_enabled()
+        is_own = self.dtype == self.module_dtype != torch.float64
+        precision = nullcontext() if is_own else InPrecision(self.dtype, self.module_dtype)
+        tensors = {**self._constants, **self.parameters, **replaced}
+        # Gradients stay on for a module that takes derivatives itself. In any other, nothing here requires them.
+        with torch.enable_grad(), self._runner.holding(tensors), callers_defaults():
+            args, kwargs, picks = as_arguments(map_tensors(self._prepared, x))
+            with precision:
+                output = self._net(*args, **kwargs)
+                output = getattr(output, "logits", output) if self._readout is None else self._readout(output)
+        output = _checked(output, rows)
         self.row_shape = output.shape[1:]
-        return output.reshape(rows, -1)
+        output = (output if wanted else output.detach()).reshape(rows, -1)
+        return output if picks is None else output.gather(1, picks)
+
+    def _prepared(self, tensor: Tensor) -> Tensor:
+        """A copy, which keeps a module that works in place off the caller's data."""
+        tracked = self._tracks_inputs and tensor.is_floating_point()
+        if tracked and tensor.is_inference():
+            tensor = tensor.clone()
+        return (self._cast(tensor).requires_grad_() if tracked else self._cast(tensor)).to(self.device, copy=True)
 
     def with_change(self, x: Inputs, tangent: Mapping[str, Tensor]) -> tuple[Tensor, Tensor]:
         """The outputs and `J v`, from one forward-mode pass."""
-        directions = {name: tangent[name] for name in self.parameters}
-        with _SWAP_LOCK, warnings.catch_warnings():  # forward mode keeps global state too
+        directions = {name: tangent[name].to(tensor) for name, tensor in self.parameters.items()}
+        # Forward mode keeps global state too, and fused attention lacks it.
+        with SWAP_LOCK, sdpa_kernel(SDPBackend.MATH), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "`torch.jit.script` is deprecated")  # torch itself calls it here
-            outputs, change, *_ = torch.func.jvp(partial(self, x), (self.parameters,), (directions,))
-        return outputs, change
+            outputs, change, *_ = torch.func.jvp(partial(self._attached, x), (self.parameters,), (directions,))
+        return outputs.detach(), change.detach()
+
+    @torch.enable_grad()
+    def _attached(self, x: Inputs, replaced: Mapping[str, Tensor]) -> Tensor:
+        return self(x, replaced)
 
     def snapshot(self) -> Self:
         """The same function, no longer sharing memory with weights that an optimiser may go on to change."""
@@ -77,43 +112,29 @@ class RowFunction:
         tensors[name] = tensors[name].clone()
 
     def _cast(self, tensor: Tensor) -> Tensor:
+        if tensor.is_complex():
+            return tensor.detach().to(self.dtype.to_complex())
         return tensor.detach().to(self.dtype) if tensor.is_floating_point() else tensor.detach()
 
 
-def check_module(net: object) -> None:
-    if not isinstance(net, nn.Module):
-        raise InputError(f"net is a {type(net).__name__}. Pass the module itself, not its parameters or their values.")
-    with _SWAP_LOCK:
-        if not any(parameter.requires_grad for parameter in net.parameters()):
-            raise InputError("The module has no parameter with requires_grad=True. Unfreeze at least one.")
+def check_dtype(dtype: object) -> None:
+    if dtype not in (torch.float32, torch.float64):
+        raise InputError(f"dtype is {dtype!r}. Make it torch.float64, or torch.float32 for speed.")
 
 
-@contextmanager
-def _evaluation_mode(net: nn.Module) -> Iterator[None]:
-    modules = list(net.modules())
-    training = [module for module in modules if module.training]
-    for module in training:
-        module.training = False
-    fused, cudnn = torch.backends.mha.get_fastpath_enabled(), torch.backends.cudnn.enabled
-    # Attention's fused path is taken only without gradients, and treats padding differently.
-    torch.backends.mha.set_fastpath_enabled(False)
-    # cuDNN cannot differentiate a recurrent layer in evaluation mode.
-    torch.backends.cudnn.enabled = cudnn and not any(isinstance(module, nn.RNNBase) for module in modules)
-    try:
-        yield
-    finally:
-        torch.backends.mha.set_fastpath_enabled(fused)
-        torch.backends.cudnn.enabled = cudnn
-        for module in training:
-            module.training = True
+def check_precision(device: torch.device, dtype: torch.dtype) -> None:
+    if device.type == "mps" and dtype == torch.float64:
+        raise InputError('The module is on "mps", which has no float64, and the modes need it. Move it with .cpu().')
 
 
 def _checked(output: object, rows: int) -> Tensor:
     if not isinstance(output, Tensor):
         raise InputError(
             f"The module returned a {type(output).__name__}, not a tensor. "
-            "Pass a readout that picks the outputs, such as readout=lambda output: output.logits."
+            "Pass a readout that picks the outputs, such as readout=lambda output: output[0]."
         )
+    if output.is_complex():
+        raise InputError("The module's outputs are complex. Pass readout=torch.view_as_real, for two numbers each.")
     if output.shape[:1] != (rows,):
         if rows == 1:  # a module that ends in squeeze() drops the dimension of a single row
             return output.unsqueeze(0)

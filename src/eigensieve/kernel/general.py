@@ -1,66 +1,20 @@
 """The general rule: exact per-row gradients, for any parameter that no layer rule covers."""
 
 import warnings
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from typing import Self
+from collections.abc import Sequence
+from functools import partial
 
 import torch
 from torch import Tensor
 from torch.func import grad, vmap
 
 from eigensieve.kernel import memory
-from eigensieve.kernel.block import Block, Tangent, Weights
-from eigensieve.kernel.contraction import Total
+from eigensieve.kernel.block import Block, Tangent
 from eigensieve.kernel.dense import DenseBlock
 from eigensieve.kernel.function import RowFunction
-from eigensieve.kernel.rows import Inputs, Rows, count_rows, map_tensors, row_slices, take_rows
-
-
-@dataclass(frozen=True)
-class StreamedBlock:
-    """Per-row gradients too large to keep. Each use computes them again, a few rows at a time."""
-
-    function: RowFunction
-    x: Inputs
-    names: tuple[str, ...]
-    outputs: int
-    chunk_rows: int
-
-    def take(self, rows: Rows) -> Self:
-        return replace(self, x=take_rows(self.x, rows))
-
-    def add_gram(self, other: Self, weights: Weights, total: Total) -> None:
-        for rows, windows in total.windows(self.chunk_rows):
-            mine = self._blocks(rows)
-            for columns in windows:
-                window = total.window(rows, columns)
-                for left, right in zip(mine, mine if window.symmetric else other._blocks(columns), strict=True):
-                    left.add_gram(right, weights, window)
-
-    def matvec(self, tangent: Tangent) -> Tensor:
-        parts = [torch.stack([block.matvec(tangent) for block in self._blocks(rows)]).sum(0) for rows in self._chunks()]
-        return torch.cat(parts, dim=-2)
-
-    def rmatvec(self, cotangent: Tensor) -> Tangent:
-        total: Tangent = {}
-        for rows in self._chunks():
-            for block in self._blocks(rows):
-                total[block.name] = block.rmatvec(cotangent[..., rows, :])[block.name] + total.get(block.name, 0)
-        return total
-
-    def squared_norms(self) -> dict[str, Tensor]:
-        parts = [[block.squared_norms()[block.name] for block in self._blocks(rows)] for rows in self._chunks()]
-        return dict(zip(self.names, map(torch.cat, zip(*parts, strict=True)), strict=True))
-
-    def dense(self, name: str) -> Tensor:
-        return _dense_blocks(self.function, self.x, [name], self.outputs)[0].gradients
-
-    def _chunks(self) -> Iterator[slice]:
-        return row_slices(count_rows(self.x), self.chunk_rows)
-
-    def _blocks(self, rows: slice) -> list[DenseBlock]:
-        return _dense_blocks(self.function, take_rows(self.x, rows), self.names, self.outputs)
+from eigensieve.kernel.jacobian import Jacobian
+from eigensieve.kernel.rows import Inputs, count_rows, map_tensors, row_slices, take_rows
+from eigensieve.kernel.streamed import StreamedBlock
 
 
 def general_blocks(function: RowFunction, x: Inputs, names: Sequence[str], outputs: int) -> Sequence[Block]:
@@ -75,9 +29,16 @@ def general_blocks(function: RowFunction, x: Inputs, names: Sequence[str], outpu
             packs.append([])
         packs[-1].append(name)
     function, x = function.snapshot(), map_tensors(torch.clone, x)
+
+    def differentiate(pack: list[str], x: Inputs) -> Jacobian:
+        blocks = _dense_blocks(function, x, pack, outputs)
+        unknown = blocks[0].gradients.new_zeros(count_rows(x), outputs)
+        return Jacobian(unknown, tuple(blocks), {name: function.parameters[name].shape for name in pack})
+
+    sizes = [max(memory.BUDGET // sum(row_bytes[name] for name in pack), 1) for pack in packs]
     return [
-        StreamedBlock(function, x, tuple(pack), outputs, max(memory.BUDGET // sum(map(row_bytes.__getitem__, pack)), 1))
-        for pack in packs
+        StreamedBlock(partial(differentiate, pack), x, tuple(pack), size)
+        for pack, size in zip(packs, sizes, strict=True)
     ]
 
 

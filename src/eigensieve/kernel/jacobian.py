@@ -66,8 +66,9 @@ class Jacobian:
             for name, part in block.rmatvec(cotangent).items()
             if weights is None or name in weights
         }
+        like = next(iter(pulled.values()), cotangent)
         return {
-            name: pulled[name] if name in pulled else cotangent.new_zeros(cotangent.shape[:-2] + shape)
+            name: pulled[name] if name in pulled else like.new_zeros(cotangent.shape[:-2] + shape)
             for name, shape in self.shapes.items()
         }
 

@@ -1,5 +1,6 @@
 """A module at its current weights, ready to be differentiated on any rows."""
 
+from collections.abc import Collection
 from dataclasses import replace
 
 import torch
@@ -12,50 +13,67 @@ from eigensieve.kernel.general import general_blocks
 from eigensieve.kernel.guard import disputed_parameters
 from eigensieve.kernel.jacobian import Jacobian
 from eigensieve.kernel.memory import RowSize, measure_rows
-from eigensieve.kernel.rows import Inputs, check_finite, count_rows
+from eigensieve.kernel.rows import Inputs, check_finite, count_rows, take_rows
 from eigensieve.kernel.trace import trace
 
 
 class Linearization:
-    """Differentiates with respect to the parameters that require gradients, in evaluation mode."""
+    """Differentiates in evaluation mode, with respect to `names` or else the parameters that require gradients."""
 
     @torch.inference_mode(False)
-    def __init__(self, net: nn.Module, readout: Readout | None = None, dtype: torch.dtype = torch.float64) -> None:
-        self._function = RowFunction(net, readout, dtype)
-        self.device = self._function.device
+    def __init__(
+        self,
+        net: nn.Module,
+        readout: Readout | None = None,
+        dtype: torch.dtype = torch.float64,
+        names: Collection[str] | None = None,
+    ) -> None:
+        self.function = RowFunction(net, readout, dtype, names)
+        self.device = self.function.device
 
     @torch.no_grad()
     def outputs(self, x: Inputs) -> Tensor:
         """The module's (rows, outputs) matrix."""
         check_finite(x, "The inputs")
-        return self._function(x)
+        return self.function(x)
 
     @torch.inference_mode(False)
     @torch.no_grad()
     def outputs_and_change(self, x: Inputs, tangent: Tangent) -> tuple[Tensor, Tensor]:
         """The outputs and `J v`, at half the cost of `jacobian`. The module must support forward mode."""
         check_finite(x, "The inputs")
-        return self._function.with_change(x, tangent)
+        return self.function.with_change(x, tangent)
 
-    def measure(self, x: Inputs) -> RowSize:
+    def measure(self, x: Inputs, forward_only: bool = False) -> RowSize:
         """How many outputs a row has, and how many rows to pass to `jacobian` at a time."""
         count_rows(x)
-        return measure_rows(self._function, x)
+        return measure_rows(self.function, x, forward_only)
+
+    def row_shape(self, x: Inputs) -> torch.Size:
+        """Of the module's output for one row."""
+        self.outputs(take_rows(x, slice(2)))
+        return self.latest_row_shape
+
+    @property
+    def latest_row_shape(self) -> torch.Size:
+        return self.function.row_shape
 
     def as_the_module_would(self, outputs: Tensor) -> Tensor:
         """A (rows, outputs) matrix in the shape that the module last gave, and in the dtype of its parameters."""
-        return outputs.reshape(-1, *self._function.row_shape).to(self._function.module_dtype)
+        return outputs.reshape(-1, *self.function.row_shape).to(self.function.module_dtype)
 
     @torch.inference_mode(False)
     @torch.enable_grad()
     def jacobian(self, x: Inputs) -> Jacobian:
         """The Jacobian on one batch. It holds every layer's activations, so pass large data in chunks."""
         check_finite(x, "The inputs")
-        function = self._function
+        function = self.function
         traced = trace(function, x)
         check_finite(traced.outputs, "The module's outputs")
         outputs = traced.outputs.shape[1]
         shapes = {name: tensor.shape for name, tensor in function.parameters.items()}
+        if traced.uncovered:  # the general rule runs each row alone, and would fail less clearly
+            disputed_parameters(function, x, Jacobian(traced.outputs, tuple(traced.blocks), shapes))
         blocks: tuple[Block, ...] = (*traced.blocks, *general_blocks(function, x, traced.uncovered, outputs))
         jacobian = Jacobian(traced.outputs, blocks, shapes)
 

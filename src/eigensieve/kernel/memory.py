@@ -19,7 +19,8 @@ BUDGET = 2**30
 """Bytes for one chunk's activations, and as many for its per-row gradients."""
 
 _MOST_CHUNK_ROWS = 2048
-_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+_OWN_GROUPS = Path("/proc/self/cgroup")
+_GROUP_LIMITS = {Path("/sys/fs/cgroup"): "memory.max", Path("/sys/fs/cgroup/memory"): "memory.limit_in_bytes"}
 
 
 @dataclass(frozen=True)
@@ -41,12 +42,13 @@ class _Counter(TorchFunctionMode):
         return result
 
 
-def measure_rows(function: RowFunction, x: Inputs) -> RowSize:
+def measure_rows(function: RowFunction, x: Inputs, forward_only: bool = False) -> RowSize:
     """From a forward pass on two rows. Differentiating keeps each activation, and its gradient for every output."""
     sample = take_rows(x, slice(2))
     with torch.no_grad(), _Counter() as counter:
         rows, outputs = function(sample).shape
-    return RowSize(outputs, min(max(BUDGET * rows // (counter.bytes * (2 + outputs)), 1), _MOST_CHUNK_ROWS))
+    copies = 2 if forward_only else 2 + outputs
+    return RowSize(outputs, min(max(BUDGET * rows // (counter.bytes * copies), 1), _MOST_CHUNK_ROWS))
 
 
 def require_memory(size: float, device: torch.device, what: str, alternative: str) -> None:
@@ -65,12 +67,22 @@ def capacity(device: torch.device) -> float:
     limits = [float("inf")]
     with suppress(AttributeError, ValueError, OSError):  # Windows has no sysconf, and raises when memory runs out
         limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
-    for path in _CONTAINER_LIMITS:
+    for path in _group_limit_files():
         with suppress(OSError, ValueError):
-            limits.append(int(Path(path).read_text()))
+            limits.append(int(path.read_text()))
     with suppress(ImportError, OSError):  # on Linux, where the libraries' mappings count against this limit too
         import resource
 
         if (addresses := resource.getrlimit(resource.RLIMIT_AS)[0]) != resource.RLIM_INFINITY:
             limits.append(addresses - int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize())
     return min(limits)
+
+
+def _group_limit_files() -> list[Path]:
+    """Of this process's control group and of each one around it, as a scheduler or a container nests them."""
+    groups = [Path()]
+    with suppress(OSError):
+        for _, controllers, path in (line.split(":", 2) for line in _OWN_GROUPS.read_text().splitlines()):
+            if not controllers or "memory" in controllers.split(","):
+                groups += [Path(path.lstrip("/")), *Path(path.lstrip("/")).parents]
+    return [root / group / name for root, name in _GROUP_LIMITS.items() for group in groups]

@@ -45,7 +45,9 @@ class Recorder(TorchFunctionMode):
         if func is functional.multi_head_attention_forward and _REDISPATCH is not None:
             with self:
                 return _REDISPATCH(func, types, args, kwargs)
-        call = RULES[func](*args, **kwargs) if func in RULES and torch.is_grad_enabled() else None
+        # Inside torch.func's transforms, a layer's inputs and outputs are not those of the autograd graph.
+        is_seen = func in RULES and torch.is_grad_enabled() and not torch._C._are_functorch_transforms_active()
+        call = RULES[func](*args, **kwargs) if is_seen else None
         if call is None:
             return func(*args, **kwargs)
 

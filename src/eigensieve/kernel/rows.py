@@ -10,9 +10,14 @@ from eigensieve.errors import InputError
 Inputs = Tensor | Sequence[Tensor] | Mapping[str, Tensor]
 Rows = slice | Tensor
 
+# No argument can have these names. Inputs that use them are still a plain dict of tensors, which can be saved.
+_PICKS, _POSITIONAL = "<picks>", "<{}>"
+
 
 def tensors_of(x: Inputs) -> list[Tensor]:
     tensors = list(x.values()) if isinstance(x, Mapping) else list(x) if isinstance(x, tuple | list) else [x]
+    if isinstance(x, Mapping) and (others := [name for name, each in x.items() if not isinstance(each, Tensor)]):
+        raise InputError(f"The input {others[0]!r} is not a tensor. Convert it with torch.as_tensor, or leave it out.")
     if not tensors or not all(isinstance(tensor, Tensor) and tensor.dim() > 0 for tensor in tensors):
         raise InputError(
             f"Inputs must be a tensor with one row per example, or a tuple or dict of such tensors; got a "
@@ -40,6 +45,32 @@ def count_rows(x: Inputs) -> int:
 
 def take_rows(x: Inputs, rows: Rows) -> Inputs:
     return map_tensors(lambda tensor: tensor[rows], x)
+
+
+def picking(x: Inputs, picks: Tensor) -> Inputs:
+    """Rows whose outputs are only those at the (rows, outputs) places `picks`, such as one token's."""
+    return {**(x if isinstance(x, Mapping) else with_names(tensors_of(x))), _PICKS: picks}
+
+
+def picks_of(x: Inputs) -> Tensor | None:
+    return x.get(_PICKS) if isinstance(x, Mapping) else None
+
+
+def without_picks(x: Inputs) -> Inputs:
+    return {name: each for name, each in x.items() if name != _PICKS} if isinstance(x, Mapping) else x
+
+
+def with_names(positional: Sequence[Tensor]) -> dict[str, Tensor]:
+    return {_POSITIONAL.format(place): each for place, each in enumerate(positional)}
+
+
+def as_arguments(x: Inputs) -> tuple[list[Tensor], dict[str, Tensor], Tensor | None]:
+    """A module's positional and keyword arguments, and any picks among its outputs."""
+    if not isinstance(x, Mapping):
+        return tensors_of(x), {}, None
+    named = dict(x)
+    positional = [named.pop(name) for place in range(len(x)) if (name := _POSITIONAL.format(place)) in x]
+    return positional, named, named.pop(_PICKS, None)
 
 
 def row_slices(rows: int, size: int) -> Iterator[slice]:

@@ -9,12 +9,14 @@ from torch.utils.data import DataLoader
 from eigensieve.errors import InputError, check_counts, unless_none
 from eigensieve.kernel.contraction import Total
 from eigensieve.kernel.data import gather_inputs
+from eigensieve.kernel.defaults import own_defaults
 from eigensieve.kernel.function import Readout
 from eigensieve.kernel.linearization import Linearization
 from eigensieve.kernel.memory import require_memory
 from eigensieve.kernel.rows import Inputs, check_finite, count_rows, take_rows
 
 
+@own_defaults()
 def tangent_kernel(
     net: nn.Module,
     x: Inputs | DataLoader[Any],
@@ -37,8 +39,9 @@ def tangent_kernel(
     check_counts(**unless_none(chunk_rows=chunk_rows))
     if not (isinstance(dtype, torch.dtype) and dtype.is_floating_point):
         raise InputError(f"dtype is {dtype!r}. Make it torch.float64, or torch.float32 for speed.")
-    linearization, left = Linearization(net, readout, dtype), gather_inputs(x)
-    right = left if x2 is None else gather_inputs(x2)
+    linearization = Linearization(net, readout, dtype)
+    left = gather_inputs(x, net, linearization.function)
+    right = left if x2 is None else gather_inputs(x2, net, linearization.function)
     size = linearization.measure(left)
     shape = torch.Size([count_rows(left), size.outputs, count_rows(right), size.outputs])
     require_memory(

@@ -7,7 +7,7 @@ cross-entropies take logits.
 import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import ClassVar, Literal
+from typing import ClassVar
 
 import numpy as np
 import torch
@@ -18,8 +18,6 @@ from torch.nn import functional
 from eigensieve.errors import InputError
 from eigensieve.kernel.rows import check_finite
 from eigensieve.objective.whitening import Whitening
-
-LossName = Literal["mse", "cross_entropy", "binary_cross_entropy"]
 
 LEAST_CURVATURE = 1e-6  # a saturated row would otherwise stand for an observation of infinite variance
 
@@ -201,19 +199,6 @@ class BinaryCrossEntropy(Objective):
 
     def _label_variances(self, outputs: Tensor) -> Tensor:
         return outputs.sigmoid() * (-outputs).sigmoid()
-
-
-_NAMED: dict[str, Objective] = {
-    "mse": SquaredError(),
-    "cross_entropy": CrossEntropy(),
-    "binary_cross_entropy": BinaryCrossEntropy(),
-}
-
-
-def objective_named(name: LossName) -> Objective:
-    if not isinstance(name, str) or name not in _NAMED:
-        raise InputError(f"loss is {name!r}. Use one of the names {', '.join(map(repr, _NAMED))}.")
-    return _NAMED[name]
 
 
 def weighted_mean(values: Tensor, weights: Tensor | None) -> float:

@@ -9,6 +9,7 @@ from torch import Tensor
 # A confidently wrong row has a gradient but no curvature. Lending it some keeps it in the step, and its residual
 # below this bound. It touches only rows whose label has a probability under about 1e-6.
 _LARGEST_RESIDUAL = 1e3
+_MATRICES_AT_ONCE = 2**14  # CUDA's solver is reported to fail on twice as many
 
 
 @dataclass(frozen=True)
@@ -21,7 +22,7 @@ class Whitening:
     @classmethod
     def of(cls, hessian: Tensor, gradient: Tensor | None = None) -> Self:
         """With a gradient, rows that have too little curvature for it are lent some."""
-        curvatures, axes = torch.linalg.eigh(hessian)
+        curvatures, axes = each_decomposed(hessian)
         roots = curvatures.clamp(min=0).sqrt()
         if gradient is not None:
             roots = roots.maximum(_times(axes, gradient, "dc").abs() / _LARGEST_RESIDUAL)
@@ -45,6 +46,12 @@ class Whitening:
     def residual(self, gradient: Tensor) -> Tensor:
         """`R^+T g`."""
         return _times(self.inverse, gradient, "dc")
+
+
+def each_decomposed(matrices: Tensor) -> tuple[Tensor, Tensor]:
+    """The eigenvalues and eigenvectors of each row's symmetric matrix."""
+    values, vectors = zip(*map(torch.linalg.eigh, matrices.split(_MATRICES_AT_ONCE)), strict=True)
+    return torch.cat(values), torch.cat(vectors)
 
 
 def _times(matrices: Tensor | None, vectors: Tensor, order: str) -> Tensor:

@@ -1,23 +1,24 @@
 """Where modified natural gradient flow takes the linearised network, without running it."""
 
-import copy
 import math
 from dataclasses import dataclass
 from numbers import Real
 
-import torch
 from torch import Tensor, nn
 
 from eigensieve.errors import InputError
 from eigensieve.kernel.block import Tangent
 from eigensieve.kernel.data import Data, gather
-from eigensieve.kernel.function import Readout, check_module
+from eigensieve.kernel.defaults import own_defaults
+from eigensieve.kernel.function import Readout
 from eigensieve.kernel.linearization import Linearization
 from eigensieve.kernel.rows import in_chunks
+from eigensieve.kernel.running import check_module, copy_module
 from eigensieve.labelled import read_rows
 from eigensieve.linearized import Fold, LinearizedModel
 from eigensieve.modes.gains import Filter, check_filter
-from eigensieve.objective.objective import LossName, objective_named
+from eigensieve.objective.loss import Criterion, Loss, LossName
+from eigensieve.objective.objective import SquaredError
 from eigensieve.optim.batch import Batch
 from eigensieve.optim.damping import Damping, best_candidate, check_damping, left_out_losses
 
@@ -53,28 +54,30 @@ class Solution(LinearizedModel):
         gains: Tensor,
         damping: float,
     ) -> None:
-        super().__init__(net, Fold(gains.new_ones(()), tangent, torch.zeros_like(batch.outputs[0])), readout)
+        super().__init__(net, Fold(gains.new_ones(()), tangent, gains.new_zeros(())), readout)
         self._loss, self.damping = loss, damping
         self.register_buffer("eigenvalues", batch.eigenvalues, persistent=False)
         self.register_buffer("gains", gains, persistent=False)
 
+    @own_defaults()
     def risk(self, data: Data) -> Risk:
         """Split the squared error on these rows, summed over outputs."""
         if self._loss != "mse":
             raise InputError(f'Only squared error splits into three terms, and this fit used "{self._loss}".')
         x, y = gather(data)
-        before = in_chunks(Linearization(self.net, self._readout).outputs, x, _CHUNK_ROWS)
-        residual, change = before - objective_named("mse").targets(y, before), self.outputs(x) - before
+        before = in_chunks(self.linearization().outputs, x, _CHUNK_ROWS)
+        residual, change = before - SquaredError().targets(y, before), self.outputs(x) - before
         terms = (residual.square(), 2 * residual * change, change.square())
         return Risk(*(float(term.sum(1).mean()) for term in terms))
 
 
+@own_defaults()
 def solve(
     net: nn.Module,
     train: Data,
     trusted: Data | None = None,
     *,
-    loss: LossName,
+    loss: LossName | Criterion,
     filter: Filter | None = None,
     damping: Damping = "auto",
     time: float = math.inf,
@@ -97,16 +100,17 @@ def solve(
     check_damping(damping)
     if not isinstance(time, Real) or not time >= 0:
         raise InputError(f"time is {time!r}. Give a number from 0 up, or math.inf for the limit.")
-    net, objective, lr = copy.deepcopy(net), objective_named(loss), -math.expm1(-time)
+    net, given, lr = copy_module(net), Loss.unweighted(loss, "solve"), -math.expm1(-time)
     linearization = Linearization(net, readout)
-    batch = Batch(linearization, read_rows(train, "train"), objective)
-    judge = (
-        None if trusted is None or filter is None else Batch(linearization, read_rows(trusted, "trusted"), objective)
-    )
+
+    def batch_of(data: Data, what: str) -> Batch:
+        return Batch(linearization, given.counted(read_rows(data, what), linearization), given.objective)
+
+    batch, judge = batch_of(train, "train"), None if trusted is None or filter is None else batch_of(trusted, "trusted")
     # The full step is scored, so that every time lies on one path.
     chosen = best_candidate(left_out_losses(batch, 1.0)) if damping == "auto" else damping
     gains = batch.gains(filter, judge, chosen, lr)
     tangent = batch.tangent(-lr * gains * batch.shrinkage(chosen) * batch.residual())
     if not all(direction.isfinite().all() for direction in tangent.values()):
         raise InputError("The solution is not finite. The labels or the gains are huge: scale them, or raise damping.")
-    return Solution(net, readout, loss, batch, tangent, gains, chosen)
+    return Solution(net, readout, given.name, batch, tangent, gains, chosen)

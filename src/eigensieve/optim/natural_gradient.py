@@ -12,12 +12,14 @@ from torch import Tensor, nn
 from eigensieve.errors import InputError
 from eigensieve.kernel.block import Tangent
 from eigensieve.kernel.data import Data
-from eigensieve.kernel.function import Readout, check_module
+from eigensieve.kernel.defaults import own_defaults
+from eigensieve.kernel.function import Readout
 from eigensieve.kernel.linearization import Linearization
 from eigensieve.kernel.rows import Inputs, tensors_of
+from eigensieve.kernel.running import trainable_names
 from eigensieve.labelled import Labelled, read_rows
 from eigensieve.modes.gains import Filter
-from eigensieve.objective.objective import LossName, objective_named
+from eigensieve.objective.loss import Loss, LossName
 from eigensieve.optim.batch import Batch
 from eigensieve.optim.damping import (
     Damping,
@@ -72,13 +74,14 @@ class NaturalGradient(torch.optim.Optimizer):
         seed: int = 0,
         readout: Readout | None = None,
     ) -> None:
-        check_module(net)
-        super().__init__(net.parameters(), {"lr": checked_lr(lr)})
+        trainable_names(net)
+        super().__init__(net.parameters(), {"lr": checked_lr(lr), "momentum": 0.0})
         self._net = net
-        self._options = Options(objective_named(loss), filter, damping, refresh, fisher_rows, seed, readout)
+        self._options = Options(Loss.of(loss), filter, damping, refresh, fisher_rows, seed, readout)
         self._state = State()
         self._batch: Batch | None = None
 
+    @own_defaults()
     def step(self, x: Inputs, y: Tensor, trusted: Data | None = None) -> StepInfo:  # type: ignore[override]
         """One step on these rows. Only the filter looks at `trusted`. If this raises, nothing has changed.
 
@@ -151,7 +154,8 @@ class NaturalGradient(torch.optim.Optimizer):
 
     def _draw(self, data: Data, what: str) -> Labelled[Inputs]:
         """Always a copy, since the caller may refill its tensors before the next refresh."""
-        given, most = read_rows(data, what), self._options.fisher_rows
+        most, network = self._options.fisher_rows, Linearization(self._net, self._options.readout)
+        given = self._options.loss.counted(read_rows(data, what), network)
         rows = torch.arange(len(given))
         if most is not None and len(given) > most:
             seed = (int(self._options.seed) * 1_000_003 + self._state.steps) % 2**32
@@ -161,7 +165,7 @@ class NaturalGradient(torch.optim.Optimizer):
 
     def _batch_at(self, weights: Tangent, rows: Labelled[Inputs]) -> Batch:
         with holding(self._net, weights):
-            return Batch(Linearization(self._net, self._options.readout), rows, self._options.objective)
+            return Batch(Linearization(self._net, self._options.readout), rows, self._options.loss.objective)
 
     def _outputs(self, x: Inputs) -> Tensor:
         return Linearization(self._net, self._options.readout).outputs(x)

@@ -12,13 +12,13 @@ from eigensieve.kernel.block import Tangent
 from eigensieve.kernel.function import Readout
 from eigensieve.kernel.rows import Inputs
 from eigensieve.modes.gains import Filter, check_filter
-from eigensieve.objective.objective import Objective
+from eigensieve.objective.loss import Loss
 from eigensieve.optim.damping import Damping, check_damping
 
 
 @dataclass(frozen=True)
 class Options:
-    objective: Objective
+    loss: Loss
     filter: Filter | None
     damping: Damping
     refresh: int | Callable[[int], bool]

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from importlib import import_module
 from typing import Any, TypeVar
+from weakref import WeakKeyDictionary
 
 from eigensieve.errors import InputError, PeerError
 
@@ -16,6 +17,7 @@ T = TypeVar("T")
 
 _DISTRIBUTED = "torch.distributed"
 _ALONE = ContextVar("alone", default=False)
+_CPU_GROUPS: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()
 
 
 @contextmanager
@@ -54,12 +56,23 @@ def rank() -> int:
     return sys.modules[_DISTRIBUTED].get_rank() if processes() > 1 else 0
 
 
+def group_for(device_type: str) -> Any:
+    """The default group if it can send such tensors. Else for the CPU a gloo group beside it, and otherwise None."""
+    distributed = sys.modules[_DISTRIBUTED]
+    world = distributed.group.WORLD
+    if f"{device_type}:" in distributed.get_backend_config():
+        return world
+    if device_type == "cpu" and world not in _CPU_GROUPS:
+        _CPU_GROUPS[world] = distributed.new_group(backend="gloo")
+    return _CPU_GROUPS[world] if device_type == "cpu" else None
+
+
 def gathered(item: T) -> list[T]:
     """Every process's item, in the order of their ranks. Tensors in it should be on the CPU."""
     if processes() == 1:
         return [item]
     items: list[Any] = [None] * processes()
-    sys.modules[_DISTRIBUTED].all_gather_object(items, item)
+    sys.modules[_DISTRIBUTED].all_gather_object(items, item, group_for("cpu"))
     return items
 
 

@@ -11,7 +11,7 @@ from torch import Tensor, distributed
 from eigensieve.kernel.contraction import Total
 from eigensieve.kernel.jacobian import Jacobian
 from eigensieve.kernel.rows import row_slices
-from eigensieve.parallel.group import gathered, processes, rank
+from eigensieve.parallel.group import gathered, group_for, processes, rank
 
 _STRIP_ROWS = 64
 _COMPARED_ROWS = 256
@@ -89,9 +89,9 @@ def summed(tensor: Tensor) -> Tensor:
     """The sum over the processes."""
     if processes() == 1:
         return tensor
-    device = "cuda" if distributed.get_backend() == "nccl" else tensor.device
+    device = torch.device("cpu") if group_for(tensor.device.type) is None else tensor.device
     total = tensor.to(device, copy=True, memory_format=torch.contiguous_format)
-    distributed.all_reduce(total)
+    distributed.all_reduce(total, group=group_for(device.type))
     return total.to(tensor.device)
 
 
@@ -100,7 +100,7 @@ def agreed(item: T) -> T:
     if processes() == 1:
         return item
     box: list[Any] = [item.cpu() if isinstance(item, Tensor) else item]
-    distributed.broadcast_object_list(box, src=0)
+    distributed.broadcast_object_list(box, src=0, group=group_for("cpu"))
     return box[0].to(item.device) if isinstance(item, Tensor) else box[0]
 
 

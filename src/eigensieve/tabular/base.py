@@ -16,6 +16,7 @@ from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
 from eigensieve.errors import InputError, check_counts, unless_none
+from eigensieve.kernel.defaults import own_defaults
 from eigensieve.modes.gains import Filter, check_filter
 from eigensieve.parallel.group import together
 from eigensieve.parallel.shares import agreed, all_shares
@@ -74,6 +75,7 @@ class SieveEstimator(BaseEstimator, Generic[Labels]):
         self.device = device
         self.random_state = random_state
 
+    @own_defaults()
     def fit(
         self,
         X: Any,
@@ -127,7 +129,7 @@ class SieveEstimator(BaseEstimator, Generic[Labels]):
         self._finish(data, background, fitted, Kept.of(trained, data.encoding, data.labels, lasting), copies)
         return self
 
-    @torch.inference_mode(False)
+    @own_defaults()
     def update(self, X_trusted: Any, y_trusted: Any, *, trusted_groups: Any = None, baseline: Any = None) -> Self:
         """Correct the fit to the training rows with these trusted rows, in place of any earlier ones.
 
@@ -228,6 +230,7 @@ class SieveEstimator(BaseEstimator, Generic[Labels]):
         tags.input_tags.allow_nan = tags.input_tags.string = True
         return tags
 
+    @own_defaults()
     def _outputs(self, X: Any, count: int | None = None) -> Tensor:
         predictor, table = predictor_of(self), as_new_table(X, "X")
         columns = used_columns(table, predictor.schema, "X", type(self).__name__)

@@ -58,7 +58,6 @@ class Fitted:
     comparison: Comparison | None  # its alternatives are like `updated.predicted`
 
 
-@torch.inference_mode(False)
 def fit_network(
     train: Encoded,
     trusted: Encoded | None,

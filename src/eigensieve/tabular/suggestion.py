@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from eigensieve.errors import InputError
+from eigensieve.kernel.defaults import own_defaults
 from eigensieve.labelled import Encoded
 from eigensieve.modes.modes import decompose
 from eigensieve.posterior.terms import Points, Shape, Trend
@@ -54,7 +55,7 @@ class Lottery:
         return staying
 
 
-@torch.inference_mode(False)
+@own_defaults()
 def suggest(
     predictor: Predictor[Any], kept: Kept, table: pd.DataFrame, where: str, count: int, seed: int, device: torch.device
 ) -> tuple[NDArray[np.intp], list[str]]:

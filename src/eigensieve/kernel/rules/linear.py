@@ -14,6 +14,8 @@ from eigensieve.kernel.contraction import TILE_ENTRIES, Total, without_dead_unit
 from eigensieve.kernel.rows import Rows, row_slices
 from eigensieve.kernel.rules.call import Call, Keeper, Weight, dense_keeper
 
+_UNUSED_POSITIONS_FROM, _MOSTLY_USED = 8, 0.8
+
 
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Call | None:
     if weight.dim() != 2 or (bias is not None and bias.shape != weight.shape[:1]):
@@ -27,7 +29,20 @@ def outer_product(weight: Weight) -> Keeper:
     factors = positions * (features + weight.outputs * weight.shape[0])
     if positions > 1 and weight.outputs * weight.shape.numel() <= factors:
         return dense_keeper(weight.name, weight.shape, lambda gradients: gradients.mT @ weight.inputs)
-    return Keeper(lambda gradients: gradients, lambda kept: LinearBlock(weight.name, weight.shape, weight.inputs, kept))
+    return Keeper(
+        lambda gradients: gradients, lambda kept: LinearBlock(weight.name, weight.shape, *_used(weight, kept))
+    )
+
+
+def _used(weight: Weight, gradients: Tensor) -> tuple[Tensor, Tensor]:
+    """Both factors without positions that reach no output. Of a text model's last block, only one token may."""
+    if weight.inputs.shape[1] < _UNUSED_POSITIONS_FROM:
+        return weight.inputs, gradients
+    used = torch.linalg.vector_norm(gradients, ord=1, dim=(1, 3)) != 0
+    if (count := max(int(used.sum(1).max()), 1)) > _MOSTLY_USED * used.shape[1]:
+        return weight.inputs, gradients
+    places = used.argsort(dim=1, descending=True, stable=True)[:, :count, None]
+    return weight.inputs.take_along_dim(places, 1), gradients.take_along_dim(places[:, None], 2)
 
 
 @dataclass(frozen=True)

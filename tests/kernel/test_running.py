@@ -1,0 +1,125 @@
+"""Modules that are wrapped, compiled or rewritten, under every call that takes one, and loaders of every kind."""
+
+import copy
+
+import pytest
+import torch
+from torch import nn
+from torch.nn.utils import prune
+from torch.utils.data import DataLoader, RandomSampler, SubsetRandomSampler, TensorDataset
+
+import eigensieve as es
+from kernel_cases import CASES, Custom, mlp
+from oracle import assert_close, dense_jacobian
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*deprecated", "ignore:The export")
+
+
+def pruned(net):
+    plain = copy.deepcopy(net)
+    prune.l1_unstructured(net[0], "weight", 0.5)
+    mask, first = net[0].weight_mask, plain[0]
+    plain[0] = Custom(lambda net, x: x @ (net.weight * mask).T + net.bias, bias=first.bias, weight=first.weight)
+    return net, plain
+
+
+def normed(net):
+    plain = copy.deepcopy(net)
+    nn.utils.weight_norm(net[0])
+    nn.utils.parametrizations.weight_norm(plain[0])
+    return net, plain
+
+
+TWINS = {  # each gives a module, and a plain one that computes the same from as many weights
+    "compiled": lambda net: (torch.compile(net, backend="eager"), copy.deepcopy(net)),
+    "data parallel": lambda net: (nn.DataParallel(net), copy.deepcopy(net)),
+    "scripted": lambda net: (torch.jit.script(net), copy.deepcopy(net)),
+    "pruned": pruned,
+    "weight norm": normed,
+}
+
+
+def stepped(net, x, y):
+    es.NaturalGradient(net, "mse", damping=0.1).step(x, y)
+    return net(x).detach()
+
+
+CALLS = {
+    "kernel": lambda net, x, y: es.tangent_kernel(net, x),
+    "solve": lambda net, x, y: es.solve(net, (x, y), loss="mse", damping=0.1)(x),
+    "step": stepped,
+    "gap": lambda net, x, y: es.generalization_gap(net, (x, y), "mse", 1.0, "loo").per_row,
+}
+
+
+@pytest.mark.parametrize("call", CALLS.values(), ids=CALLS)
+@pytest.mark.parametrize("twins", TWINS.values(), ids=TWINS)
+def test_a_rewritten_module_gives_what_the_plain_one_gives(twins, call):
+    (net, plain), x, y = twins(mlp(2).double()), torch.randn(9, 4).double(), torch.randn(9, 2).double()
+    assert_close(call(net, x, y), call(plain, x, y), 1e-8)
+
+
+@pytest.mark.parametrize("name", [*TWINS, "checkpointed", "derivative by autograd", "derivative by torch.func"])
+def test_it_is_adapted_exported_and_left_as_it_was(name):
+    net, x = TWINS[name](mlp(2))[0] if name in TWINS else CASES[name].build().eval(), torch.randn(40, 4)
+    before = net(x).detach()
+    fit = es.adapt(net, None, (x, 1.3 * before + 0.03 * x[:, :2]), "mse")
+    assert fit.export(x).relative_departure < 0.3
+    assert fit(x).equal(fit.requires_grad_(False)(x))
+    assert net(x).equal(before)
+
+
+@pytest.mark.parametrize(
+    ("net", "message"),
+    [
+        (nn.LazyLinear(2), "lazy"),
+        (nn.Linear(4, 2, device="meta"), "meta"),
+        (nn.Linear(4, 2, dtype=torch.complex64), "complex"),
+        (nn.Sequential(nn.Linear(4, 2), nn.BatchNorm1d(2, track_running_stats=False)), "batch statistics"),
+    ],
+    ids=["lazy", "meta", "complex", "batch statistics"],
+)
+@pytest.mark.parametrize("call", CALLS.values(), ids=CALLS)
+def test_what_cannot_be_right_is_refused_with_the_reason(net, message, call):
+    with pytest.raises(es.InputError, match=message):
+        call(net, torch.randn(9, 4), torch.randn(9, 2))
+
+
+def test_rms_norm_keeps_the_epsilon_of_its_own_precision():
+    net, x = nn.Sequential(nn.Linear(4, 8, bias=False), nn.RMSNorm(8), nn.Linear(8, 1)), 1e-4 * torch.randn(9, 4)
+    assert_close(es.solve(net, (x, x[:, :1]), loss="mse", time=0)(x), net(x).detach(), 1e-5)
+
+
+def test_a_default_device_does_not_reach_the_library_s_own_numbers():
+    net, x, y = mlp(2), torch.randn(9, 4), torch.randn(9, 2)
+    expected = es.adapt(net, (x, y), (x, y + 1), "mse")(x)
+    with torch.device("meta"):
+        found = es.adapt(net, (x, y), (x, y + 1), "mse")(x)
+    assert found.equal(expected)
+
+
+class Halving(DataLoader):
+    def __iter__(self):
+        return ((x / 2, y) for x, y in super().__iter__())
+
+
+@pytest.mark.parametrize(
+    ("loader", "yielded"),
+    [
+        (lambda rows: Halving(rows, 4, shuffle=True), lambda x: x / 2),
+        (lambda rows: DataLoader(rows, 4, sampler=RandomSampler(range(5))), lambda x: x[:5]),
+        (lambda rows: DataLoader(rows, 4, sampler=SubsetRandomSampler([1, 4, 7])), lambda x: x[1::3]),
+        (lambda rows: DataLoader(rows, batch_sampler=[[0, 1], [2]]), lambda x: x[:3]),
+    ],
+    ids=["subclass", "part", "subset", "batch sampler"],
+)
+def test_a_loader_s_rows_are_those_that_it_yields(loader, yielded):
+    net, x = mlp(1), torch.randn(9, 4)
+    dense, found = dense_jacobian(net, yielded(x)), es.tangent_kernel(net, loader(TensorDataset(x, x[:, 0])))
+    assert_close(found.flatten().sort().values, (dense @ dense.T).flatten().sort().values)
+
+
+def test_a_second_tensor_that_may_be_a_mask_is_not_dropped_as_labels():
+    net = Custom(lambda net, x, mask=1: net.inner(x * mask), inner=mlp())
+    with pytest.raises(es.InputError, match="labels or an input"):
+        es.tangent_kernel(net, DataLoader(TensorDataset(torch.randn(6, 4), torch.rand(6, 4)), 3))
