@@ -15,10 +15,10 @@ if TYPE_CHECKING:
     from eigensieve.optim.natural_gradient import NaturalGradient as NaturalGradient
     from eigensieve.parallel.group import alone as alone
     from eigensieve.reading.read import read_table as read_table
+    from eigensieve.saving import load as load
+    from eigensieve.saving import save as save
     from eigensieve.tabular.estimators import SieveClassifier as SieveClassifier
     from eigensieve.tabular.estimators import SieveRegressor as SieveRegressor
-    from eigensieve.tabular.model_file import load as load
-    from eigensieve.tabular.model_file import save as save
 
     __version__: str
 
@@ -31,9 +31,9 @@ _HOMES = {
     "adapt": "adaptation.adapt",
     "alone": "parallel.group",
     "generalization_gap": "gap.choice",
-    "load": "tabular.model_file",
+    "load": "saving",
     "read_table": "reading.read",
-    "save": "tabular.model_file",
+    "save": "saving",
     "solve": "optim.closed_form",
     "tangent_kernel": "kernel.tangent",
 }

@@ -1,9 +1,9 @@
 import pytest
 import torch
 
-from eigensieve.adaptation.adapt import prior_on_logits
+from eigensieve.adaptation.priors import prior_on_logits
 from eigensieve.labelled import Labelled
-from eigensieve.objective.objective import objective_named
+from eigensieve.objective.loss import Loss
 from eigensieve.posterior import listed
 from eigensieve.posterior.conditioning import Process
 from eigensieve.posterior.posterior import infer
@@ -30,7 +30,7 @@ def most_probable_weights(design, mean, targets, objective, rows):
 def test_the_fit_and_its_leave_one_out_match_refits_in_weight_space(name, monkeypatch):
     monkeypatch.setattr(listed, "_SETTLED", 1e-12)
     objective, design, mean = (
-        objective_named(name),
+        Loss.of(name).objective,
         torch.randn(ROWS, OUTPUTS, 5).double(),
         torch.randn(ROWS, OUTPUTS).double(),
     )
@@ -52,7 +52,7 @@ def test_the_fit_and_its_leave_one_out_match_refits_in_weight_space(name, monkey
 def test_confident_and_wrong_logits_are_scaled_down_and_right_ones_are_kept():
     truth, features = 2 * torch.randn(60, OUTPUTS).double(), torch.randn(60, OUTPUTS, 4).double() / 2
     targets = torch.eye(OUTPUTS).double()[torch.multinomial(truth.softmax(1), 1)[:, 0]]
-    prior = prior_on_logits(prior_on(truth, features, objective_named("cross_entropy")).learned)
+    prior = prior_on_logits(prior_on(truth, features, Loss.of("cross_entropy").objective).learned, head=())
     right, sure = (
         infer(prior, Labelled((base, features), targets), torch.Generator()).fold.scale for base in (truth, 4 * truth)
     )

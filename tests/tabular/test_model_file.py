@@ -8,7 +8,7 @@ import safetensors.torch
 import torch
 
 import eigensieve as es
-from eigensieve.tabular.container import Part, read_parts, write_parts
+from eigensieve.container import Part, read_parts, write_parts
 from samples import classifier, graded, regressor, table
 
 X, y = table(80)

@@ -9,7 +9,7 @@ import pytest
 
 import eigensieve as es
 from eigensieve.cli import main
-from eigensieve.tabular.container import FORMAT_VERSION
+from eigensieve.container import FORMAT_VERSION
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 FILES = [

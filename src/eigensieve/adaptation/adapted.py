@@ -1,16 +1,29 @@
 """What `adapt` returns, and its export as an ordinary network."""
 
-import copy
+import warnings
 from dataclasses import astuple, dataclass
+from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.utils.data import DataLoader
 
+from eigensieve.adaptation.chunked import Chunked
+from eigensieve.adaptation.head import head_names
+from eigensieve.adaptation.matching import Matching, first_guess
+from eigensieve.kernel.data import gather_inputs, without_labels
+from eigensieve.kernel.defaults import own_defaults
 from eigensieve.kernel.function import Readout
-from eigensieve.kernel.linearization import Linearization
 from eigensieve.kernel.rows import Inputs, take_rows
+from eigensieve.kernel.running import copy_module
+from eigensieve.kernel.trunk import frozen_parts_remembered
 from eigensieve.linearized import Fold, LinearizedModel
 from eigensieve.posterior.intervals import Estimate
+from eigensieve.progress import Progress, silent
+from eigensieve.weights import set_weights
+
+_TOO_FAR = 0.4  # of what adapt changed
+_NO_CHANGE = 0.005  # of the outputs' size
 
 
 @dataclass(frozen=True)
@@ -41,39 +54,37 @@ class AdaptedModel(LinearizedModel):
         """The squared error or Brier score on rows like the trusted ones, with its 90% interval."""
         return Estimate(*self.loss_estimate.tolist())
 
+    @own_defaults()
     @torch.no_grad()
-    def export(self, x: Inputs) -> Exported:
-        """A copy of the network with the change added to its weights, measured against this model on `x`.
+    def export(self, x: Inputs | DataLoader[Any], *, progress: Progress | None = None) -> Exported:
+        """An ordinary copy of the network that gives this model's outputs. Only the weights that were free change.
 
-        The scale and the intercept go into the Linear layer that gives the outputs. A network without one cannot
-        hold them, which shows in the departure.
+        It warns if the copy still departs far on a quarter of the rows, which are held back at first.
+
+        Args:
+            x: Rows from where it will run, to match the outputs on. They need no labels, and more are better.
+            progress: Called with a stage, the units done and their total.
         """
-        net, fold = copy.deepcopy(self.net), self.fold
-        head = _output_layer(net, self._readout, take_rows(x, slice(4))) if self.scale.abs() > 1e-3 else None
-        for name, direction in fold.tangent.items():
-            net.get_parameter(name).add_(direction if head is None else direction / fold.scale)
-        if head is not None:
-            head.weight = nn.Parameter((head.weight * fold.scale).to(head.weight))  # a new one, in case it is tied
-            if head.bias is not None:
-                head.bias.copy_(head.bias * fold.scale + fold.intercept)
-
-        wanted = self.outputs(x)
-        departure, change = (
-            float((Linearization(each, self._readout).outputs(x) - wanted).square().mean().sqrt())
-            for each in (net, self.net)
-        )
+        network, fold = self.linearization(), self.fold
+        x = without_labels(gather_inputs(x, self.net, network.function))
+        head = head_names(self.net, network, take_rows(x, slice(2)))
+        net, wanted = copy_module(self.net), self.outputs(x)
+        exported = Chunked(net, self.readout, self.precision, fold.tangent)
+        with frozen_parts_remembered(net, fold.tangent):
+            change = _size(exported.outputs(x) - wanted)
+            matching = Matching(exported, x, wanted, first_guess(network.function.parameters, fold, head), fold.tangent)
+            weights, unseen = matching.run(sum(each.numel() for each in net.parameters()), progress or silent)
+            set_weights(net, weights)
+            departure = _size(Chunked(net, self.readout, self.precision, fold.tangent).outputs(x) - wanted)
+        if (worst := max(departure, _size(unseen))) > _TOO_FAR * change > _NO_CHANGE * _size(wanted):
+            remedy = "" if head else ", or let the last Linear layer train (in peft, name it in modules_to_save)"
+            warnings.warn(
+                f"The export departs from the adapted model by {worst / change:.0%} of what adapt changed, so it may "
+                f"lose much of the gain. Pass more rows, which need no labels{remedy}. Or use the adapted model itself.",
+                stacklevel=4,
+            )
         return Exported(net, departure, departure / change if change else 0.0)
 
 
-def _output_layer(net: nn.Module, readout: Readout | None, x: Inputs) -> nn.Linear | None:
-    seen: dict[nn.Linear, list[Tensor]] = {module: [] for module in net.modules() if type(module) is nn.Linear}
-    hooks = [layer.register_forward_hook(lambda layer, _, output: seen[layer].append(output.clone())) for layer in seen]
-    try:
-        outputs = Linearization(net, readout).outputs(x)
-    finally:
-        for hook in hooks:
-            hook.remove()
-    matches = (
-        layer for layer, calls in seen.items() if len(calls) == 1 and calls[0].flatten().equal(outputs.flatten())
-    )
-    return next((layer for layer in matches if layer.out_features == outputs.shape[1]), None)
+def _size(values: Tensor) -> float:
+    return float(values.square().mean().sqrt()) if values.numel() else 0.0

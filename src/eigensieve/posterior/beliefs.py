@@ -103,19 +103,23 @@ SHARPNESS_DEVIATION = 0.3  # of the log of a factor on all of a stack's logits
 # The rest is for a network that comes already trained.
 ADAPTED_OPEN_BELOW = 1.0  # it has seen its rows many times, so a mode as strong as one of them is settled
 LEAST_USUAL_SHARE = 0.05  # of its error on the trusted rows: that on its own rows may be far below the noise
-LOGITS_OPEN_BELOW = (0.1, 0.003)  # it is sure of most rows, so its Fisher matrix is far smaller than its kernel
+LOGITS_OPEN_BELOW = 0.1  # it is sure of most rows, so its Fisher matrix is far smaller than its kernel
 LOGIT_SETTINGS = (  # the factor on its logits, the shift's variance, the intercept's, and the log odds
-    (1.0, 0.01, 0.005, 1.5),  # no shift
-    (1.5, 0.3, 0.15, 0.0),  # the intercept is large at first: a change of class shares alone must be within reach
-    (0.6, 0.3, 0.15, 0.0),
-    (1.0, 1.0, 0.5, 0.0),
-    (0.3, 2.0, 0.5, 0.0),
+    (1.0, 0.01, 0.005, 0.5),  # no shift
+    (0.6, 0.05, 0.1, 0.0),  # it is merely too sure, as most large networks are away from home
+    (0.4, 0.05, 0.1, 0.0),
+    (0.25, 0.05, 0.1, 0.0),
+    (1.5, 0.3, 0.15, -1.0),
+    (1.0, 1.0, 0.5, 0.0),  # the intercept is large at first: a change of class shares alone must be within reach
+    (0.5, 1.0, 0.5, 0.0),
+    (0.15, 3.0, 0.5, 0.0),
     (1.0, 6.0, 0.6, 0.0),
-    (0.6, 6.0, 0.6, 0.0),
+    (0.5, 8.0, 0.8, 0.0),
     (0.5, 30.0, 3.0, 0.0),
-    (0.2, 30.0, 3.0, 0.0),
-    (0.2, 100.0, 10.0, 0.0),  # nearly starting again
+    (0.15, 30.0, 3.0, 0.0),
+    (0.3, 120.0, 10.0, 0.0),  # nearly starting again
 )
+LEFT_OUT_TEMPERING = 1 / 3  # a few confident mistakes make most of a left-out loss, so it tells less than it seems to
 
 # Logits have a natural unit. Their noise is small, as the labels' own randomness is in the softmax.
 _LOGIT_UNITS: Units = {"scale": math.log(0.3), "shape": -2, "intercept": -1, "noise": -4, "quiet": 0, "usual": -4}

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from eigensieve.modes.leverage import times
 from eigensieve.objective.objective import LEAST_CURVATURE, Objective
+from eigensieve.posterior.beliefs import LEFT_OUT_TEMPERING
 from eigensieve.posterior.conditioning import Conditioned, Process, Sites, group_totals
 from eigensieve.posterior.prior import Draws, Shift
 from eigensieve.posterior.terms import Trend
@@ -36,10 +37,18 @@ class Listed:
                 (duals.view(-1, 1), state.sites.variances, state.left_out(shift.groups)[0], state.left_out_variance)
             )
         duals, sites, left_out, variances = map(torch.stack, zip(*fits, strict=True))
-        log_density = -shift.objective.loss(left_out, shift.targets)
+        log_density = -LEFT_OUT_TEMPERING * shift.objective.loss(left_out, shift.targets)
         log_weights = sizes.new_tensor(self.log_odds) + log_density.sum(1)
         by_group = group_totals(log_density, shift.groups)
-        return Draws(settings, log_weights, torch.ones_like(log_weights), duals, sites, left_out, variances, by_group)
+        temperatures = _temperature(left_out, log_weights.softmax(0), shift.objective).expand_as(log_weights)
+        return Draws(settings, log_weights, temperatures, duals, sites, left_out, variances, by_group)
+
+
+def _temperature(logits: Tensor, shares: Tensor, objective: Objective) -> Tensor:
+    """Weights can hold only the fits' mean logits, which are surer than their mean probabilities. This undoes that."""
+    mean, wanted = (torch.tensordot(shares, each, dims=1) for each in (logits, objective.predict(logits)))
+    temperatures = torch.logspace(0, 0.5, 51, dtype=torch.float64).to(logits)
+    return temperatures[objective.loss(mean / temperatures[:, None, None], wanted).sum(1).argmin()]
 
 
 def most_probable(process: Process, targets: Tensor, objective: Objective, duals: Tensor) -> tuple[Tensor, Conditioned]:

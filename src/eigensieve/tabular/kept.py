@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from eigensieve.container import Part
 from eigensieve.kernel.linearization import Linearization
 from eigensieve.labelled import Encoded
 from eigensieve.linearized import Fold
@@ -20,7 +21,6 @@ from eigensieve.posterior.beliefs import DISCOUNTED_BELOW, NEW_CLASS_LOGIT
 from eigensieve.posterior.tails import Tail
 from eigensieve.report.checks import FEWEST_SUMMARISED
 from eigensieve.tabular.background import Background
-from eigensieve.tabular.container import Part
 from eigensieve.tabular.encoding import Encoding
 from eigensieve.tabular.labels import ClassLabels, NumberLabels
 from eigensieve.tabular.network import TableNetwork, read_outputs, read_probe

@@ -6,11 +6,11 @@ from typing import Any
 
 import torch
 
+from eigensieve.container import Part, read_parts, write_parts
 from eigensieve.errors import InputError
 from eigensieve.files import PathLike
 from eigensieve.report.report import report_from
 from eigensieve.tabular.base import install, predictor_of
-from eigensieve.tabular.container import Part, read_parts, write_parts
 from eigensieve.tabular.encoding import Encoding, with_tuples
 from eigensieve.tabular.estimators import Estimator, SieveClassifier, SieveRegressor
 from eigensieve.tabular.inputs import Schema
@@ -26,8 +26,9 @@ def save(model: Estimator, path: PathLike) -> None:
     """Write a fitted estimator to one safetensors file. A file already there stays whole if the write fails."""
     if not isinstance(model, Estimator):
         raise InputError(
-            f"save takes a SieveRegressor or SieveClassifier and then a path; got a {type(model).__name__}. "
-            "Store a Pipeline or a search with joblib, and a torch module's state_dict with torch.save."
+            f"save takes a SieveRegressor or SieveClassifier, or what adapt returned, and then a path; got a "
+            f"{type(model).__name__}. Store a Pipeline or a search with joblib, and a torch module's state_dict with "
+            "torch.save."
         )
     predictor = predictor_of(model)
     spread = predictor.spread
@@ -56,7 +57,10 @@ def save(model: Estimator, path: PathLike) -> None:
 
 def load(path: PathLike) -> Estimator:
     """Read what `save` wrote. Loading runs no code from the file, and passes over parts that it does not know."""
-    parts = read_parts(path)
+    if "change" in (parts := read_parts(path)):
+        raise InputError(
+            f"{path} holds the change to a network, not a table's model. Open it with load(path, net=net)."
+        )
     try:
         return _assemble(parts["estimator"], parts["network"], parts["report"], parts.get("training"))
     except (KeyError, TypeError, RuntimeError) as error:

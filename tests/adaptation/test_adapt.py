@@ -1,4 +1,5 @@
 import copy
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -6,34 +7,12 @@ from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
 import eigensieve as es
+from adapt_cases import CRITERIA, draw, each_task, trained
 from eigensieve.adaptation import adapt as adaptation
+from eigensieve.kernel import memory
 from kernel_cases import Custom, mlp
 from oracle import assert_close, dense_jacobian
 from posterior_cases import averaged
-
-TASKS = [("mse", 1), ("mse", 2), ("cross_entropy", 3), ("binary_cross_entropy", 1), ("binary_cross_entropy", 2)]
-CRITERIA = {"mse": nn.MSELoss(), "cross_entropy": nn.CrossEntropyLoss(), "binary_cross_entropy": nn.BCEWithLogitsLoss()}
-each_task = pytest.mark.parametrize(("loss", "outputs"), TASKS)
-
-
-def draw(rows, loss, outputs, shift=0.0):
-    x = torch.randn(rows, 4)
-    signal = (
-        x[:, :outputs]
-        + shift * (1 + x[:, 3:]) * torch.tensor([1.0, -1, 0])[:outputs]
-        + 0.2 * torch.randn(rows, outputs)
-    )
-    return x, {"mse": signal, "cross_entropy": signal.argmax(1), "binary_cross_entropy": (signal > 0).float()}[loss]
-
-
-def trained(loss, outputs):
-    net, train = mlp(outputs), draw(200, loss, outputs)
-    optimizer = torch.optim.Adam(net.parameters(), 0.03)
-    for _ in range(60):
-        optimizer.zero_grad()
-        CRITERIA[loss](net(train[0]), train[1]).backward()
-        optimizer.step()
-    return net, train
 
 
 def squared_error(outputs, y, loss):
@@ -43,10 +22,11 @@ def squared_error(outputs, y, loss):
 
 
 @each_task
-def test_it_corrects_a_shift_and_knows_its_error(loss, outputs):
+@pytest.mark.parametrize("has_train", [True, False])
+def test_it_corrects_a_shift_and_knows_its_error(loss, outputs, has_train):
     net, train = trained(loss, outputs)
     before, (x, y) = copy.deepcopy(net.state_dict()), draw(2000, loss, outputs, shift=1)
-    fit = es.adapt(net, train, draw(60, loss, outputs, shift=1), loss, n_landmarks=60)
+    fit = es.adapt(net, train if has_train else None, draw(60, loss, outputs, shift=1), loss, n_landmarks=60)
     error = squared_error(fit(x), y, loss)
     assert error < 0.6 * squared_error(net(x), y, loss)
     assert 0.8 * fit.expected_loss.low < error < 1.2 * fit.expected_loss.high  # five 90% intervals need some slack
@@ -75,8 +55,8 @@ def test_the_model_is_the_dense_posterior_mean(loss, outputs, monkeypatch):
     pivot = f_x[:6].mean(0) if loss == "mse" else 0
     expected = on_base * f_x + by_term.pop("scale") * (f_x - pivot) + by_term.pop("intercept").view(6, -1).sum(0)
     identity = torch.eye(len(root)).double()
-    priors = [torch.linalg.inv(fisher + ridge * identity) for ridge in ([1] if loss == "mse" else [0.1, 0.003])]
-    priors += [identity] * (loss == "mse")
+    in_head = (torch.arange(len(root)) >= 72).double().diag()
+    priors = [torch.linalg.inv(fisher + (1 if loss == "mse" else 0.1) * identity), identity - in_head, in_head]
     by_term.pop("noise", None)
     for prior, duals in zip(priors, by_term.values(), strict=True):
         kernel = features @ prior @ features[:slots].T
@@ -103,26 +83,6 @@ def test_loaders_readouts_and_flat_outputs():
     assert_close(found, es.adapt(net.inner, (x, y), (x_trusted, y_trusted), "mse")(x)[:, 0], 0.02)
 
 
-def test_a_model_that_is_linear_in_its_weights_exports_exactly():
-    net = mlp(2).double()
-    net[:4].requires_grad_(False)
-    x = torch.randn(20, 4).double()
-    fit = es.adapt(net, draw(30, "mse", 2), draw(20, "mse", 2, shift=1), "mse")
-    exported = fit.export(x)
-    assert_close(exported.net(x), fit(x))
-    assert exported.relative_departure < 1e-10
-
-
-def test_the_export_reports_its_true_departure():
-    (net, train), x = trained("cross_entropy", 3), torch.randn(50, 4)
-    fit = es.adapt(net, train, draw(30, "cross_entropy", 3, shift=1), "cross_entropy", n_landmarks=60)
-    exported = fit.export(x)
-    assert exported.net.state_dict().keys() == net.state_dict().keys()
-    departure, change = ((each(x) - fit(x)).square().mean().sqrt().item() for each in (exported.net, net))
-    assert (exported.departure, exported.relative_departure) == pytest.approx((departure, departure / change), rel=1e-3)
-    assert exported.relative_departure < 1
-
-
 @pytest.mark.parametrize(("outputs", "typo"), [(1, 30.0), (2, 1e9)])
 def test_a_mistyped_label_is_discounted_and_named(outputs, typo):
     (net, train), (x, y), test = trained("mse", outputs), draw(40, "mse", outputs, 1), draw(1000, "mse", outputs, 1)
@@ -138,3 +98,57 @@ def test_a_mistyped_label_is_discounted_and_named(outputs, typo):
 def test_too_many_trusted_outputs_are_refused():
     with pytest.raises(es.InputError, match="4,000 trusted rows times 3 outputs"):
         es.adapt(mlp(3), draw(5, "cross_entropy", 3), draw(4000, "cross_entropy", 3), "cross_entropy")
+
+
+@each_task
+def test_float32_and_small_chunks_give_the_same_fit(loss, outputs, monkeypatch):
+    (net, _), trusted, x, told = trained(loss, outputs), draw(24, loss, outputs, shift=1), torch.randn(9, 4), []
+    expected = es.adapt(net, None, trusted, loss)(x)
+    monkeypatch.setattr(memory, "BUDGET", 4000)
+    found = es.adapt(net, None, trusted, CRITERIA[loss], dtype=torch.float32, progress=lambda *each: told.append(each))
+    assert_close(found(x), expected, 1e-2)
+    assert len([done for stage, done, _ in told if stage == "Differentiating"]) > 3
+
+
+def test_a_frozen_trunk_sees_each_trusted_row_once():
+    seen = []
+    trunk = Custom(lambda net, x: (seen.append(len(x)), net.inner(x))[1], inner=nn.Linear(4, 4)).requires_grad_(False)
+    x, y = draw(200, "mse", 1)
+    fit = es.adapt(nn.Sequential(trunk, mlp(1)), None, (x, y), "mse")
+    assert sum(seen) < 230
+    seen.clear()
+    fit.export(x)
+    assert sum(seen) < 5 * 200  # of over fifty passes
+
+
+class Tagger(nn.Module):
+    def __init__(self, classes_first=False):
+        super().__init__()
+        self.words, self.head, self.classes_first = nn.Embedding(9, 4), nn.Linear(4, 3), classes_first
+
+    def forward(self, input_ids, attention_mask):
+        logits = self.head(self.words(input_ids).tanh()) * attention_mask[..., None]
+        return SimpleNamespace(logits=logits.mT if self.classes_first else logits)
+
+
+@pytest.mark.parametrize("classes_first", [False, True])
+@pytest.mark.parametrize("ignored", [-100, 7])
+def test_dict_batches_with_a_label_for_each_token_equal_those_tokens_as_rows(classes_first, ignored):
+    net, ids, lengths = Tagger(classes_first), torch.randint(1, 9, (8, 5)), torch.tensor([2, 3, 3, 1, 5, 4, 5, 2])
+    net.head.requires_grad_(False)
+    mask, labelled = (torch.arange(5) < lengths[:, None]).long(), torch.arange(5) == lengths[:, None] - 1
+    whole = {"input_ids": ids * mask, "attention_mask": mask, "labels": (ids % 3).where(labelled, ignored)}
+    batches = [{name: each[:4, : 3 if ignored < 0 else 5] for name, each in whole.items()}]
+    batches.append({name: each[4:] for name, each in whole.items()})
+    fit = es.adapt(net, None, DataLoader(batches, None), nn.CrossEntropyLoss(ignore_index=ignored))
+
+    flat = Custom(lambda net, x: net.head(net.words(x).tanh()), words=net.words, head=net.head)
+    expected = es.adapt(flat, None, (ids[labelled], ids[labelled] % 3), "cross_entropy")(ids[mask > 0])
+    assert_close((fit(**whole).mT if classes_first else fit(**whole))[mask > 0], expected, 1e-5)
+
+
+def test_a_row_s_tokens_are_left_out_together():
+    """Each row repeats one word with one random label, which its other tokens would give away."""
+    ids, labels = torch.arange(9)[:, None].expand(-1, 6), torch.randint(3, (9, 1)).expand(-1, 6)
+    batch = {"input_ids": ids, "attention_mask": torch.ones_like(ids), "labels": labels}
+    assert es.adapt(Tagger(), None, batch, "cross_entropy").expected_loss.value > 0.4

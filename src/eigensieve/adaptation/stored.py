@@ -1,0 +1,77 @@
+"""A linearised model in a file: its change alone, with a checksum of each tensor of the network that it is for."""
+
+import hashlib
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor, nn
+
+from eigensieve.adaptation.adapted import AdaptedModel
+from eigensieve.container import Part
+from eigensieve.errors import InputError
+from eigensieve.kernel.function import Readout
+from eigensieve.kernel.running import check_module, copy_module
+from eigensieve.linearized import Fold, LinearizedModel
+from eigensieve.posterior.intervals import Estimate
+from eigensieve.weights import set_weights
+
+
+def parts_of(fit: LinearizedModel) -> dict[str, Part]:
+    """A weight that does not move is stored in place of its change. A new LoRA draws half of its own at random."""
+    fold, own = fit.fold, dict(fit.net.named_parameters())
+    unmoved = {name: own[name].detach() for name, each in fold.tangent.items() if not each.any()}
+    record = {"names": list(fold.tangent), "checksums": _checksums(fit.net), "has_readout": fit.readout is not None}
+    numbers = {name: each for name, each in fit.named_buffers(recurse=False) if name in fit.state_dict()}
+    return {
+        "change": Part(record, _on_cpu(numbers)),
+        "tangent": Part({}, _on_cpu({name: each for name, each in fold.tangent.items() if name not in unmoved})),
+        "unmoved": Part({"dtype": str(fit.precision).removeprefix("torch.")}, _on_cpu(unmoved)),
+    }
+
+
+def model_from(parts: Mapping[str, Part], net: nn.Module, readout: Readout | None, path: object) -> LinearizedModel:
+    check_module(net)
+    record, unmoved = parts["change"].record, parts["unmoved"].tensors
+    if record["has_readout"] and readout is None:
+        raise InputError(f"{path} was fitted with a readout, which is code and not in the file. Pass it as readout=.")
+    _check_network(record["checksums"], net, unmoved, path)
+    net, dtype = copy_module(net), getattr(torch, parts["unmoved"].record["dtype"])
+    set_weights(net, unmoved)
+    changes = parts["tangent"].tensors | {name: torch.zeros_like(each, dtype=dtype) for name, each in unmoved.items()}
+    device = dict(net.named_parameters())[record["names"][0]].device
+    numbers = {name: each.to(device) for name, each in parts["change"].tensors.items()}
+    fold = Fold(numbers["scale"], {name: changes[name].to(device) for name in record["names"]}, numbers["intercept"])
+    if "loss_estimate" not in numbers:
+        return LinearizedModel(net, fold, readout)
+    return AdaptedModel(net, fold, readout, Estimate(*numbers["loss_estimate"].tolist()))
+
+
+def _check_network(expected: Mapping[str, str], net: nn.Module, unmoved: Mapping[str, Tensor], path: object) -> None:
+    found = _checksums(net)
+    if apart := sorted(expected.keys() ^ found.keys()):
+        fault = f"{'lacks' if apart[0] in expected else 'also has'} {apart[0]!r}"
+    elif apart := [name for name, each in unmoved.items() if net.state_dict()[name].shape != each.shape]:
+        fault = f"has another shape in {apart[0]!r}"
+    elif apart := [name for name in expected if name not in unmoved and expected[name] != found[name]]:
+        fault = f"has other values in {apart[0]!r}"
+    else:
+        return
+    raise InputError(
+        f"{path} holds a change to another network: this one {fault}, and differs in {len(apart)} tensors in all. "
+        "Pass the network exactly as it was when it was adapted, with any layer that was made at random."
+    )
+
+
+def _checksums(net: nn.Module) -> dict[str, str]:
+    """Of the values in float32, so that the device and a wider type do not count."""
+    tensors = {name: each for name, each in net.state_dict(keep_vars=True).items() if isinstance(each, Tensor)}
+    return {
+        name: hashlib.sha256(each.detach().to_dense().to("cpu", torch.float32).contiguous().numpy()).hexdigest()[:16]
+        + str(list(each.shape))
+        for name, each in tensors.items()
+    }
+
+
+def _on_cpu(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """In a type that numpy has, for the file's checksum."""
+    return {name: each.to("cpu", torch.promote_types(each.dtype, torch.float32)) for name, each in tensors.items()}
