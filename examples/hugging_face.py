@@ -28,13 +28,13 @@ def rows(things: list[str], labels: dict[str, int]) -> tuple[dict[str, torch.Ten
     )
 
 
-PLAIN = {"great": 1, "lovely": 1, "moving": 1, "dull": 0, "awful": 0, "clumsy": 0}
 SLANG = {"sick": 1, "wicked": 1, "great": 1, "fine": 0, "dull": 0, "awful": 0}
-train = rows(["film", "plot", "acting", "ending", "script"], PLAIN)
 trusted = rows(["gig", "party", "match", "band"], SLANG)
 x_test, y_test = rows(["show", "crowd", "food", "trip", "goal"], SLANG)
 
-fit = es.adapt(net, train, trusted, loss="cross_entropy", readout=lambda output: output.logits)
-for name, logits in {"pretrained": net(**x_test).logits, "adapted": fit(x_test)}.items():
+fit = es.adapt(net, None, trusted, loss="cross_entropy")
+exported = fit.export(trusted[0]).net  # an ordinary model, for save_pretrained and pipelines
+answers = {"pretrained": net(**x_test).logits, "adapted": fit(**x_test), "exported": exported(**x_test).logits}
+for name, logits in answers.items():
     print(f"{name}: {(logits.argmax(1) == y_test).float().mean():.0%} right")
 print(fit.expected_loss)
