@@ -124,7 +124,7 @@ def of_task(task: Path, seed: int) -> Iterator[Finding]:
         1,
     )
     on_pool, on_test = predicted(model, split.X_trusted), predicted(model, split.X_test)
-    for count in DRAWS:
+    for count in DRAWS * (5 if "typos" in spec else 1):  # a draw holds only a few
         rows = rng.permutation(len(wrong))[:count]
         model.update(split.X_trusted.iloc[rows], y := split.y_trusted.iloc[rows], baseline=on_pool[rows])
         yield from of_intervals(model, split, labels, on_test)

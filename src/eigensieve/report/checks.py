@@ -18,7 +18,7 @@ _TAIL = 0.05
 _ROWS_PER_BIN, _MOST_BINS = 12, 8
 _MOST_SUSPECTS = 20
 _SURE, _SUSPECT_ODDS = 0.8, 0.05  # how likely another class must be; and the label, beside its chance in any row
-_TYPO_FACTOR, _TYPO_ERRORS = 6.0, 4.0  # times the prediction, and typical errors above it
+_TYPO_FACTOR, _TYPO_ERRORS = 5.0, 1.5  # times the prediction, and typical errors above it
 
 
 @dataclass(frozen=True)
