@@ -13,7 +13,7 @@ from eigensieve.adaptation.adapted import AdaptedModel, Exported
 from eigensieve.cli import app
 from eigensieve.gap.result import Gap
 from eigensieve.optim.closed_form import Risk, Solution
-from eigensieve.optim.stepping import StepInfo
+from eigensieve.optim.info import StepInfo
 from eigensieve.report.report import Report
 
 METHODS = (

@@ -1,4 +1,4 @@
-"""`save` and `load`, for a table's estimator and for the change to a network. Each loads only the code that it needs."""
+"""`save` and `load`, for an estimator and for the change to a network. Only the first loads scikit-learn."""
 
 from typing import TYPE_CHECKING, overload
 

@@ -1,7 +1,6 @@
-"""A module's trainable weights: as one vector, moved, or swapped for others without losing its own."""
+"""A module's trainable weights: as one vector, copied or set."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 
 import torch
 from torch import Tensor, nn
@@ -31,28 +30,8 @@ def copy_weights(net: nn.Module) -> Tangent:
     return {name: tensor.clone() for name, tensor in trainable_weights(net).items()}
 
 
-def moved_weights(net: nn.Module, tangent: Tangent) -> Tangent:
-    """The sums, rounded to each parameter's own dtype."""
-    own = dict(net.named_parameters())
-    return {name: (own[name].detach() + change).to(own[name]) for name, change in tangent.items()}
-
-
 @torch.no_grad()
 def set_weights(net: nn.Module, weights: Mapping[str, Tensor]) -> None:
     own = dict(net.named_parameters())  # TorchScript has no get_parameter
     for name, tensor in weights.items():
         own[name].copy_(tensor)
-
-
-@contextmanager
-def holding(net: nn.Module, weights: Mapping[str, Tensor]) -> Iterator[None]:
-    """Inside the block the module runs on these very tensors. Its own are never written to."""
-    parameters = {name: net.get_parameter(name) for name in weights}
-    own = {name: parameter.data for name, parameter in parameters.items()}
-    try:
-        for name, parameter in parameters.items():
-            parameter.data = weights[name].to(parameter)
-        yield
-    finally:
-        for name, parameter in parameters.items():
-            parameter.data = own[name]

@@ -195,4 +195,4 @@ def test_habits_from_other_optimizers_are_caught():
     with pytest.raises(es.InputError, match="as a whole"):
         optimizer.add_param_group({"params": network().parameters()})
     with pytest.raises(es.InputError, match="fisher_rows"):
-        optimizer.step(*rows(20_001))
+        es.NaturalGradient(net, "mse", filter=filters.Floor(1.0)).step(*rows(20_001))

@@ -80,7 +80,7 @@ class AdaptedModel(LinearizedModel):
             remedy = "" if head else ", or let the last Linear layer train (in peft, name it in modules_to_save)"
             warnings.warn(
                 f"The export departs from the adapted model by {worst / change:.0%} of what adapt changed, so it may "
-                f"lose much of the gain. Pass more rows, which need no labels{remedy}. Or use the adapted model itself.",
+                f"lose much of the gain. Pass more rows, which need no labels{remedy}. Or use the fit itself.",
                 stacklevel=4,
             )
         return Exported(net, departure, departure / change if change else 0.0)

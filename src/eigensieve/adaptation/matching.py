@@ -3,6 +3,7 @@
 import math
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from itertools import islice
 
 import torch
@@ -57,7 +58,8 @@ class Matching:
         exact = (_EXACT * torch.finfo(move.dtype).eps) ** 2 * float(self._wanted.square().mean())
         errors, done = self._wanted[:0], 0
         for used, count in ((others, passes // 2), (rows, passes - passes // 2)):
-            for move in islice(_descent(lambda at, used=used: self._slope(at, used), move, pairs, exact), count):  # noqa: B020
+            for best in islice(_descent(partial(self._slope, rows=used), move, pairs, exact), count):
+                move = best
                 progress("Matching the export", done := done + 1, passes)
             if used is others and len(checked):
                 errors = torch.cat([self._errors(self._weights(move), each) for each in self._chunks(checked)])
@@ -95,7 +97,7 @@ class Matching:
 def _descent(
     slope: Callable[[Tensor], tuple[float, Tensor]], at: Tensor, pairs: deque[tuple[Tensor, Tensor]], enough: float
 ) -> Iterator[Tensor]:
-    """L-BFGS, giving the best point after each pass. torch's own spends passes on line searches, and far more memory."""
+    """L-BFGS, giving the best point after each pass. torch's spends passes on line searches, and more memory."""
     (loss, gradient), length = slope(at), 1.0
     if not math.isfinite(loss):
         raise InputError("With the change in its weights, the network's outputs are not finite. Use the fit itself.")

@@ -66,10 +66,13 @@ def _checksums(net: nn.Module) -> dict[str, str]:
     """Of the values in float32, so that the device and a wider type do not count."""
     tensors = {name: each for name, each in net.state_dict(keep_vars=True).items() if isinstance(each, Tensor)}
     return {
-        name: hashlib.sha256(each.detach().to_dense().to("cpu", torch.float32).contiguous().numpy()).hexdigest()[:16]
-        + str(list(each.shape))
-        for name, each in tensors.items()
+        name: f"{hashlib.sha256(_values(each)).hexdigest()[:16]}{list(each.shape)}" for name, each in tensors.items()
     }
+
+
+def _values(tensor: Tensor) -> bytes:
+    real = torch.view_as_real(tensor.detach()) if tensor.is_complex() else tensor.detach().to_dense()
+    return real.to("cpu", torch.float32).numpy().tobytes()
 
 
 def _on_cpu(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:

@@ -32,14 +32,14 @@ def gather_any(data: Data, what: str) -> tuple[Inputs, Tensor] | None:
     """Like `gather`, and None where there are no rows."""
     is_one = _is_pair(data) or isinstance(data, Tensor | Mapping) or not isinstance(data, Iterable)
     batches, rows = ([data], slice(None)) if is_one else read_batches(data)
-    batches = [_with_labels_apart(batch) if isinstance(batch, Mapping) else batch for batch in batches]
-    if not all(map(_is_pair, batches)):
+    parts: list[Any] = [_with_labels_apart(batch) if isinstance(batch, Mapping) else batch for batch in batches]
+    if not all(map(_is_pair, parts)):
         raise InputError(
             f'{what} must be a pair (x, y) whose y is a tensor, a dict of tensors with "labels", or a DataLoader that '
             f"yields such batches; got a {type(data).__name__} that is none of these. Convert arrays with "
             "torch.as_tensor; put a Dataset in a loader."
         )
-    if not (pairs := [(x, y) for x, y in batches if y.numel() or len(tensors_of(x)[0])]):
+    if not (pairs := [(x, y) for x, y in parts if y.numel() or len(tensors_of(x)[0])]):
         return None
     xs, ys = zip(*pairs, strict=True)
     x, y = join_rows(xs), _joined_labels(tensors_of(ys), xs)
@@ -81,7 +81,7 @@ def _has_labels(batch: Sequence[Any], net: nn.Module, function: RowFunction) -> 
     """Whether the second of a batch's two parts is labels, and not an input such as a mask."""
     if not all(isinstance(part, Tensor) for part in batch):
         return True
-    x, other = take_rows(batch, slice(2))
+    x, other = (part[:2] for part in batch)
     try:
         inspect.signature(net.forward).bind(x, other)
         with_both = function((x, other))

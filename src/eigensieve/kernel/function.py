@@ -20,7 +20,7 @@ from eigensieve.kernel.running import SWAP_LOCK, Runner, trainable_names
 Readout = Callable[[Any], Tensor]
 """Picks the tensor to differentiate from whatever the module returns."""
 
-_NEEDS_TRACKED_INPUTS = "not require grad"  # from torch, when a module differentiates in inputs that are not tracked
+NEEDS_TRACKED_INPUTS = "not require grad"  # from torch, when a module differentiates in inputs that are not tracked
 
 
 class RowFunction:
@@ -52,7 +52,7 @@ class RowFunction:
         try:
             return self._run(x, replaced or {})
         except RuntimeError as error:
-            if _NEEDS_TRACKED_INPUTS in str(error) and not self._tracks_inputs:
+            if NEEDS_TRACKED_INPUTS in str(error) and not self._tracks_inputs:
                 self._tracks_inputs = True
                 return self(x, replaced)
             if "TorchScript" in str(error) and self.dtype != self.module_dtype:
@@ -97,6 +97,10 @@ class RowFunction:
     @torch.enable_grad()
     def _attached(self, x: Inputs, replaced: Mapping[str, Tensor]) -> Tensor:
         return self(x, replaced)
+
+    def at(self, weights: Mapping[str, Tensor]) -> None:
+        """From now on, with these in place of its parameters."""
+        self.parameters = {name: self._cast(weights[name]).to(self.device) for name in self.parameters}
 
     def snapshot(self) -> Self:
         """The same function, no longer sharing memory with weights that an optimiser may go on to change."""

@@ -72,6 +72,15 @@ class Jacobian:
             for name, shape in self.shapes.items()
         }
 
+    def dense(self) -> Tensor:
+        """Multiplied out after all: (rows, outputs, parameters)."""
+        own = {name: block.dense(name) for block in self.blocks for name in block.names}
+        parts = [
+            own[name] if name in own else self.outputs.new_zeros(self.outputs.shape + shape)
+            for name, shape in self.shapes.items()
+        ]
+        return torch.cat([part.reshape(*self.outputs.shape, -1) for part in parts], dim=2)
+
     def squared_norms(self) -> dict[str, Tensor]:
         """Each used parameter's share of the kernel's diagonal, of shape (rows, outputs)."""
         return {name: norms for block in self.blocks for name, norms in block.squared_norms().items()}

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import replace
+from typing import Self
 
 import torch
 from torch import Tensor, nn
@@ -30,6 +31,11 @@ class Linearization:
     ) -> None:
         self.function = RowFunction(net, readout, dtype, names)
         self.device = self.function.device
+
+    def at(self, weights: Tangent) -> Self:
+        """Itself, moved to these weights. The module keeps its own."""
+        self.function.at(weights)
+        return self
 
     @torch.no_grad()
     def outputs(self, x: Inputs) -> Tensor:

@@ -4,7 +4,7 @@ Watching functions, not modules, sees through subclasses, tied weights and funct
 on stand-ins for its parameters, so a parameter that the output still depends on has been used in some other way too.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -80,13 +80,13 @@ class Recorder(TorchFunctionMode):
         return output
 
 
-def graph_of(outputs: Tensor) -> set[Node]:
-    """Every node of the autograd graph that `outputs` depends on."""
+def graph_of(outputs: Tensor) -> Collection[Node]:
+    """Every node of the autograd graph that `outputs` depends on, in the same order each time."""
     pending = [get_gradient_edge(outputs).node] if outputs.requires_grad else []
-    seen = set(pending)
+    seen = dict.fromkeys(pending)
     while pending:
         for node, _ in pending.pop().next_functions:
             if node is not None and node not in seen:
-                seen.add(node)
+                seen[node] = None
                 pending.append(node)
     return seen

@@ -1,6 +1,6 @@
 """One forward pass and one backward pass per output, turned into blocks for the parameters that the rules cover."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from operator import contains
 
@@ -48,7 +48,9 @@ def trace(function: RowFunction, x: Inputs) -> Trace:
     return Trace(outputs.detach(), _with_biases_joined(blocks, uses), uncovered)
 
 
-def _recorded(function: RowFunction, x: Inputs, live: Mapping[str, Tensor]) -> tuple[Tensor, set[Node], list[Recorded]]:
+def _recorded(
+    function: RowFunction, x: Inputs, live: Mapping[str, Tensor]
+) -> tuple[Tensor, Collection[Node], list[Recorded]]:
     """The outputs, their graph, and the calls that they depend on."""
     with Recorder(live) as recorder:
         outputs = function(x, live)

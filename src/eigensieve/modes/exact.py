@@ -7,14 +7,10 @@ from torch import Tensor
 
 from eigensieve.errors import InputError
 from eigensieve.kernel.jacobian import Jacobian
-from eigensieve.kernel.rows import row_slices
 from eigensieve.modes.leverage import Influence
 from eigensieve.modes.modes import ParameterModes, RowModes, decompose
 from eigensieve.objective.whitening import Whitening
 from eigensieve.parallel.shares import shared_gram
-from eigensieve.weights import flatten
-
-_DENSE_OUTPUTS = 128
 
 
 @dataclass(frozen=True)
@@ -28,15 +24,19 @@ class KernelModes(RowModes):
 def kernel_modes(jacobian: Jacobian, kernel: Tensor, whitening: Whitening, gradient: Tensor) -> KernelModes:
     """`gradient` is the loss's, in the rows' outputs."""
     shape = jacobian.outputs.shape
-    half = whitening.apply(kernel.unflatten(1, shape)).flatten(1)
-    whitened = whitening.apply(half.T.unflatten(1, shape)).flatten(1)
-    if not whitened.trace().isfinite():
-        raise InputError("The module's gradients are NaN or overflow on these rows. Scale the inputs or weights.")
+    whitened = check_trace(whitening.on_both_sides(kernel))
     eigenvalues, vectors = decompose(whitened, keep_null=True)
     eigenvalues = eigenvalues[: int(eigenvalues.count_nonzero())]
     scaled = vectors[:, : len(eigenvalues)] / eigenvalues.sqrt()
-    pull, basis = -gradient.flatten() @ half @ scaled, whitening.transpose(scaled.T.unflatten(1, shape)).flatten(1).T
+    basis = whitening.transpose(scaled.T.unflatten(1, shape)).flatten(1).T
+    pull = -gradient.flatten() @ kernel @ basis
     return KernelModes(eigenvalues, pull, jacobian, None, basis, vectors, float(whitened.diagonal().mean()))
+
+
+def check_trace(matrix: Tensor) -> Tensor:
+    if not matrix.trace().isfinite():
+        raise InputError("The module's gradients are NaN or overflow on these rows. Scale the inputs or weights.")
+    return matrix
 
 
 def exact_influence(jacobian: Jacobian, hessian: Tensor, gradient: Tensor) -> Influence:
@@ -51,15 +51,9 @@ def exact_influence(jacobian: Jacobian, hessian: Tensor, gradient: Tensor) -> In
         full_rank = len(among_rows.eigenvalues) == len(kernel)
         return Influence(among_rows, features, torch.zeros_like(unresolved) if full_rank else unresolved)
 
-    chunks = row_slices(len(jacobian), max(1, _DENSE_OUTPUTS // shape[1]))
-    dense = torch.cat([_dense(jacobian.take(rows)) for rows in chunks])
+    dense = jacobian.dense()
     eigenvalues, directions = decompose(dense.flatten(0, 1).T @ (hessian @ dense).flatten(0, 1))
     features = dense @ directions
     pull = -torch.tensordot(gradient, features, dims=2)
     modes = ParameterModes(eigenvalues, pull, jacobian.shapes, lambda: directions)
     return Influence(modes, features, dense @ dense.mT - features @ features.mT if len(pull) < parameters else None)
-
-
-def _dense(jacobian: Jacobian) -> Tensor:
-    picks = torch.eye(jacobian.outputs.numel()).to(jacobian.outputs).view(jacobian.outputs.shape * 2)
-    return flatten(jacobian.rmatvec(picks), jacobian.shapes)

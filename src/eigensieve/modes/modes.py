@@ -83,7 +83,17 @@ def decompose(matrix: Tensor, *, keep_null: bool = False) -> tuple[Tensor, Tenso
     Those that rounding alone could have made are left out or, with `keep_null`, given an eigenvalue of zero.
     """
     eigenvalues, eigenvectors = (part.flip(-1) for part in torch.linalg.eigh(matrix))
-    resolved = eigenvalues > eigenvalues[:1].clamp(min=0) * len(matrix) * torch.finfo(matrix.dtype).eps
+    resolved = _are_resolved(eigenvalues)
     if keep_null:
         return eigenvalues * resolved, eigenvectors
     return eigenvalues[resolved], eigenvectors[:, resolved]
+
+
+def resolved_eigenvalues(matrix: Tensor) -> Tensor:
+    """Those of `decompose`, at a third of the cost."""
+    eigenvalues = torch.linalg.eigvalsh(matrix).flip(-1)
+    return eigenvalues[_are_resolved(eigenvalues)]
+
+
+def _are_resolved(eigenvalues: Tensor) -> Tensor:
+    return eigenvalues > eigenvalues[:1].clamp(min=0) * len(eigenvalues) * torch.finfo(eigenvalues.dtype).eps

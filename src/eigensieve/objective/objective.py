@@ -201,6 +201,32 @@ class BinaryCrossEntropy(Objective):
         return outputs.sigmoid() * (-outputs).sigmoid()
 
 
+class Weighted(Objective):
+    """A cross-entropy on given rows, with a weight for each row, or for each output where they are scored apart."""
+
+    def __init__(self, plain: Objective, weights: Tensor) -> None:
+        self._plain, self._weights = plain, weights
+
+    def targets(self, y: Tensor, outputs: Tensor) -> Tensor:
+        return self._plain.targets(y, outputs)
+
+    def predict(self, outputs: Tensor) -> Tensor:
+        return self._plain.predict(outputs)
+
+    def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        parts = (each.unflatten(-1, (self._weights.shape[1], -1)) for each in (outputs, targets))
+        return (self._weights * self._plain.loss(*parts)).sum(-1)
+
+    def gradient(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        return self._weights * self._plain.gradient(outputs, targets)
+
+    def hessian(self, outputs: Tensor) -> Tensor:
+        return self._weights[..., None] * self._plain.hessian(outputs)
+
+    def _label_variances(self, outputs: Tensor) -> Tensor:
+        return self._weights * self._plain._label_variances(outputs)
+
+
 def weighted_mean(values: Tensor, weights: Tensor | None) -> float:
     return float(values.mean() if weights is None else values @ weights / weights.sum())
 

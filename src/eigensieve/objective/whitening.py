@@ -35,6 +35,16 @@ class Whitening:
         """`R v`."""
         return _times(self.root, change, "cd")
 
+    def on_both_sides(self, kernel: Tensor) -> Tensor:
+        """`R K R^T`."""
+        if self.root is None:
+            return kernel
+        half = self.apply(kernel.unflatten(1, self.root.shape[:2])).flatten(1)
+        return self.apply(half.T.unflatten(1, self.root.shape[:2])).flatten(1)
+
+    def take(self, rows: slice) -> "Whitening":
+        return self if self.root is None or self.inverse is None else Whitening(self.root[rows], self.inverse[rows])
+
     def transpose(self, whitened: Tensor) -> Tensor:
         """`R^T a`."""
         return _times(self.root, whitened, "dc")

@@ -1,47 +1,79 @@
-"""The labelled rows of one step, resolved into their modes."""
+"""The least-squares problem of one step: `A` is the whitened Jacobian, and `r` the whitened residual."""
+
+from functools import cached_property
 
 import torch
 from torch import Tensor
 
 from eigensieve.errors import InputError
 from eigensieve.kernel.block import Tangent
-from eigensieve.kernel.linearization import Linearization
-from eigensieve.kernel.rows import Inputs
-from eigensieve.labelled import Labelled
-from eigensieve.modes.exact import kernel_modes
+from eigensieve.kernel.jacobian import Jacobian
+from eigensieve.modes.exact import KernelModes, kernel_modes
 from eigensieve.modes.filters import floor_of
 from eigensieve.modes.gains import Evidence, Filter, gains_of
-from eigensieve.objective.objective import Objective
+from eigensieve.objective.loss import Scoring
+from eigensieve.optim.ridge import Ridge
 from eigensieve.parallel.shares import shared_gram
+from eigensieve.weights import flatten, unflatten
 
-# Past this, the eigendecomposition takes over 10 GB and many minutes.
-_LARGEST_KERNEL = 20_000
+LARGEST_MATRIX = 20_000  # past this, the eigendecomposition takes over 10 GB and many minutes
 
 
 class Batch:
-    """Factored once, applied to many residuals. Every `damping` is relative to the kernel's mean eigenvalue."""
+    """Factored when first asked, then applied to many residuals. A `damping` is relative to the mean eigenvalue."""
 
-    def __init__(self, linearization: Linearization, rows: Labelled[Inputs], objective: Objective) -> None:
-        self.objective = objective
-        jacobian = linearization.jacobian(rows.x)
-        self.outputs = jacobian.outputs
-        self.targets = objective.targets(rows.y, self.outputs)
-        _check_size(*self.outputs.shape)
-        self.whitening = objective.whitening(self.outputs, self.targets)
-        self.modes = kernel_modes(jacobian, shared_gram(jacobian), self.whitening, self._gradient(self.outputs))
-        self.eigenvalues = self.modes.eigenvalues
+    def __init__(self, jacobian: Jacobian, scoring: Scoring) -> None:
+        self.jacobian, self.outputs, self.scoring = jacobian, jacobian.outputs, scoring
+        self.objective, self.targets = scoring.objective, scoring.targets
+        self.whitening = self.objective.whitening(self.outputs, self.targets)
+        self.parameters = sum(shape.numel() for shape in jacobian.shapes.values())
 
-    def mean_loss(self, outputs: Tensor) -> float:
-        return float(self.objective.loss(outputs, self.targets).mean())
+    @cached_property
+    def modes(self) -> KernelModes:
+        return kernel_modes(self.jacobian, self._kernel, self.whitening, self._gradient(self.outputs))
+
+    @cached_property
+    def ridge(self) -> Ridge:
+        """Among the parameters or the rows, whichever are fewer."""
+        if self.parameters < min(self.outputs.numel(), LARGEST_MATRIX):
+            return Ridge.among_parameters(self.jacobian, self.whitening)
+        return Ridge.among_rows(self.jacobian, self._kernel, self.whitening)
+
+    @cached_property
+    def _kernel(self) -> Tensor:
+        if (size := self.outputs.numel()) > LARGEST_MATRIX:
+            rows, outputs = self.outputs.shape
+            raise InputError(
+                f"{rows} rows with {outputs} outputs each make a kernel of size {size}, too large to decompose. Pass "
+                f"at most {LARGEST_MATRIX // outputs} rows at a time; NaturalGradient can draw them with fisher_rows."
+            )
+        return shared_gram(self.jacobian)
+
+    @property
+    def has_modes(self) -> bool:
+        """Whether they have been found already."""
+        return "modes" in vars(self)
+
+    @property
+    def eigenvalues(self) -> Tensor:
+        return self.modes.eigenvalues
 
     def residual(self, outputs: Tensor | None = None) -> Tensor:
         """`U^T r`, at the Fisher's own outputs or at later ones on the same rows."""
-        residual = self.whitened(self.outputs if outputs is None else outputs)
-        return residual.flatten() @ self.modes.vectors[:, : len(self.eigenvalues)]
+        return self._along_modes(self.whitened(self.outputs if outputs is None else outputs))
 
     def whitened(self, outputs: Tensor) -> Tensor:
         """`r`, of shape (rows, outputs)."""
         return self.whitening.residual(self._gradient(outputs))
+
+    def push(self, step: Tensor) -> Tensor:
+        """`A v`, for a vector of parameters."""
+        return self.whitening.apply(self.jacobian.matvec(unflatten(step, self.jacobian.shapes)))
+
+    def fit_by_modes(self, residual: Tensor, damping: float, gains: Tensor | float = 1.0) -> Tensor:
+        """`A^T U diag(gains / (e + ridge)) U^T residual`, as a vector of parameters."""
+        moves = gains * self.shrinkage(damping) * self._along_modes(residual)
+        return flatten(self.tangent(moves), self.jacobian.shapes)
 
     def shrinkage(self, damping: float) -> Tensor:
         """The share of each mode's residual that a full step removes."""
@@ -54,6 +86,9 @@ class Batch:
     def gains(self, filter: Filter | None, trusted: "Batch | None", damping: float, lr: float) -> Tensor:
         asked = None if trusted is None else self._asked_by(trusted, damping, floor_of(filter) / len(self.outputs))
         return gains_of(filter, Evidence(self.eigenvalues, self.residual(), asked, lr))
+
+    def _along_modes(self, whitened: Tensor) -> Tensor:
+        return whitened.flatten() @ self.modes.vectors[:, : len(self.eigenvalues)]
 
     def _asked_by(self, trusted: "Batch", damping: float, floor_per_row: float) -> Tensor:
         """The residual from which these rows would move each mode as the trusted rows' own fit moves it."""
@@ -69,11 +104,3 @@ class Batch:
     def _gradient(self, outputs: Tensor) -> Tensor:
         """In nats, so that under squared error the eigenvalues are the tangent kernel's own."""
         return self.objective.gradient(outputs, self.targets) / self.objective.nat
-
-
-def _check_size(rows: int, outputs: int) -> None:
-    if rows * outputs > _LARGEST_KERNEL:
-        raise InputError(
-            f"{rows} rows with {outputs} outputs each make a kernel of size {rows * outputs}, too large to decompose. "
-            f"Pass at most {_LARGEST_KERNEL // outputs} rows at a time; NaturalGradient can draw them with fisher_rows."
-        )

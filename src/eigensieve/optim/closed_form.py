@@ -21,6 +21,7 @@ from eigensieve.objective.loss import Criterion, Loss, LossName
 from eigensieve.objective.objective import SquaredError
 from eigensieve.optim.batch import Batch
 from eigensieve.optim.damping import Damping, best_candidate, check_damping, left_out_losses
+from eigensieve.optim.sources import LabelledRows
 
 _CHUNK_ROWS = 1024
 
@@ -104,7 +105,8 @@ def solve(
     linearization = Linearization(net, readout)
 
     def batch_of(data: Data, what: str) -> Batch:
-        return Batch(linearization, given.counted(read_rows(data, what), linearization), given.objective)
+        rows = given.counted(read_rows(data, what), linearization)
+        return LabelledRows(linearization, rows, given).batch_at(linearization.function.parameters)
 
     batch, judge = batch_of(train, "train"), None if trusted is None or filter is None else batch_of(trusted, "trusted")
     # The full step is scored, so that every time lies on one path.

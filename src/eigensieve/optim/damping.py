@@ -67,13 +67,10 @@ def rising(damping: float) -> Iterator[float]:
         damping, factor = damping * factor, factor * 2
 
 
-def shortfall(batch: Batch, residual: Tensor, moves: Tensor, before: float, after: float) -> float:
+def shortfall(predicted: float, length: float, before: float, after: float, *, forgiving: bool = True) -> float:
     """The share of a step's predicted progress that did not happen: 0 for a linear network under squared error."""
-    scale = batch.objective.nat / 2 / len(batch.outputs)
-    length = scale * float(moves.square().sum())
-    predicted = length + scale * 2 * float(moves @ residual)
     # A filter may steer uphill on purpose, so a step is also credited with its length.
-    progress = max(abs(predicted), length, _SLACK * before)
+    progress = max(abs(predicted), length, _SLACK * before if forgiving else 0)
     return (after - before - predicted) / progress if progress else 0.0
 
 

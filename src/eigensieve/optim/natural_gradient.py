@@ -1,70 +1,66 @@
 """Modified natural gradient descent as a torch optimizer."""
 
-import math
+import weakref
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import replace
+from functools import cache, partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from eigensieve.errors import InputError
-from eigensieve.kernel.block import Tangent
+from eigensieve.errors import InputError, check_numbers
 from eigensieve.kernel.data import Data
-from eigensieve.kernel.defaults import own_defaults
+from eigensieve.kernel.defaults import callers_defaults, own_defaults
 from eigensieve.kernel.function import Readout
 from eigensieve.kernel.linearization import Linearization
-from eigensieve.kernel.rows import Inputs, tensors_of
+from eigensieve.kernel.residuals import Blocks, Residuals, are_blocks
+from eigensieve.kernel.rows import Inputs, count_rows, take_rows
 from eigensieve.kernel.running import trainable_names
 from eigensieve.labelled import Labelled, read_rows
 from eigensieve.modes.gains import Filter
-from eigensieve.objective.loss import Loss, LossName
+from eigensieve.modes.modes import resolved_eigenvalues
+from eigensieve.objective.loss import Criterion, Loss, LossName
 from eigensieve.optim.batch import Batch
-from eigensieve.optim.damping import (
-    Damping,
-    least_for_noise,
-    left_out_losses,
-    next_damping,
-    remembered,
-    rising,
-    shortfall,
-)
-from eigensieve.optim.stepping import Options, State, StepInfo, checked_lr
+from eigensieve.optim.damping import Damping, least_for_noise, left_out_losses, remembered
+from eigensieve.optim.info import StepInfo
+from eigensieve.optim.search import Search, Trial
+from eigensieve.optim.sources import LabelledRows, ResidualBlocks, Source, column_sums
+from eigensieve.optim.stepping import Options, State, checked_lr
+from eigensieve.parallel.group import processes
 from eigensieve.parallel.shares import agreed
-from eigensieve.weights import copy_weights, holding, moved_weights, set_weights, trainable_weights
+from eigensieve.weights import copy_weights, set_weights
 
 _STATE_KEY = "natural_gradient"
-
-
-@dataclass(frozen=True)
-class _Trial:
-    weights: Tangent  # empty if no step helps
-    gains: Tensor
-    damping: float
-    next_damping: float
+_MOMENTUM = 0.9
+_FIRST_DAMPING = 0.02  # steps that bend can start this bold
+_ROWS_A_PARAMETER = 4  # with more, a step cannot chase a batch's noise far
 
 
 class NaturalGradient(torch.optim.Optimizer):
     """Steps by `-lr * J^T U diag(gain / (e + ridge)) U^T r`, where `J J^T = U diag(e) U^T`. It needs no `backward`.
 
     Args:
-        net: Any module. It runs in evaluation mode and in float64, and keeps its own mode and dtype.
-        loss: "mse", or "cross_entropy" or "binary_cross_entropy" on logits.
+        net: Any module. It runs in evaluation mode and in `dtype`, and keeps its own mode and dtype.
+        loss: "mse", or "cross_entropy" or "binary_cross_entropy" on logits, or torch's module for one of them.
         lr: 1 is a full Gauss-Newton step.
         filter: Gives each mode its gain; see `es.filters`. By default every gain is 1.
         damping: The ridge, relative to the mean eigenvalue. 0 is the pseudo-inverse; "auto" adapts it at every step.
         refresh: Renew the Fisher and the gains every so many steps, or when this function of the step's number
             (from 0) is true. The steps in between ignore their arguments and descend on the Fisher's own rows.
-        fisher_rows: At each refresh, draw at most this many of the training rows, and of the trusted rows.
+        fisher_rows: At each refresh, draw at most this many of the training rows, of the trusted rows, and of a block.
         seed: For those draws.
         readout: Picks the outputs from what the module returns.
+        weight_decay: Adds `weight_decay / 2 * |weights|^2` to the loss, as SGD's does.
+        dtype: float32 is quicker, and stops gaining at a far larger loss.
     """
+
+    _kept: tuple[Source, Batch, Tensor | None] | None  # from the last refresh
 
     def __init__(
         self,
         net: nn.Module,
-        loss: LossName,
+        loss: LossName | Criterion,
         lr: float = 1.0,
         filter: Filter | None = None,
         damping: Damping = "auto",
@@ -73,44 +69,140 @@ class NaturalGradient(torch.optim.Optimizer):
         fisher_rows: int | None = None,
         seed: int = 0,
         readout: Readout | None = None,
+        weight_decay: float = 0.0,
+        dtype: torch.dtype = torch.float64,
     ) -> None:
         trainable_names(net)
-        super().__init__(net.parameters(), {"lr": checked_lr(lr), "momentum": 0.0})
+        super().__init__(net.parameters(), {"lr": lr, "momentum": _MOMENTUM, "weight_decay": weight_decay})
+        self._rates()
         self._net = net
-        self._options = Options(Loss.of(loss), filter, damping, refresh, fisher_rows, seed, readout)
-        self._state = State()
-        self._batch: Batch | None = None
+        self._options = Options(Loss.of(loss), filter, damping, refresh, fisher_rows, seed, readout, dtype)
+        self._state = State(damping=_FIRST_DAMPING if filter is None else 1.0)
+        self._forget()
 
-    @own_defaults()
-    def step(self, x: Inputs, y: Tensor, trusted: Data | None = None) -> StepInfo:  # type: ignore[override]
-        """One step on these rows. Only the filter looks at `trusted`. If this raises, nothing has changed.
+    def step(  # type: ignore[override]
+        self,
+        x: Inputs | None = None,
+        y: Tensor | None = None,
+        trusted: Data | Blocks | None = None,
+        *,
+        residuals: Blocks | None = None,
+        closure: Callable[[], object] | None = None,
+    ) -> StepInfo:
+        """One step on the rows `x` and `y`, or on `residuals`. If this raises, nothing has changed.
 
         Under a process group, each process passes its share of the rows, and all take the step of the whole batch.
-        """
-        state, options, lr = self._state, self._options, checked_lr(self.param_groups[0]["lr"])
-        stale = None if options.refreshes_at(state.steps) else state.anchor
-        if stale is None:
-            rows, weights = self._draw((x, y), "The batch"), copy_weights(self._net)
-            x, y, batch = rows.x, rows.y, self._batch_at(weights, rows)
-            trusted = None if options.filter is None else trusted
-            judge = None if trusted is None else self._batch_at(weights, self._draw(trusted, "trusted"))
-            if options.damping == "auto":
-                state = _guarded_against_noise(state, batch, _column_sums(x, y), lr)
-            outputs, gains_at = batch.outputs, partial(batch.gains, options.filter, judge, lr=lr)
-            trial = self._search(batch, x, outputs, gains_at, lr, state.damping)
-            state = replace(state, damping=trial.next_damping)
-        else:
-            x, y, weights, gains = stale
-            batch, outputs = self._batch or self._batch_at(weights, Labelled(x, y)), self._outputs(x)
-            trial = self._search(batch, x, outputs, lambda _: gains.to(outputs), lr, state.damping)
 
-        chosen = trainable_weights(self._net) | trial.weights
-        set_weights(self._net, {name: agreed(tensor) for name, tensor in chosen.items()})
+        Args:
+            x: The inputs.
+            y: Their labels.
+            trusted: Labelled rows, or blocks of residuals. Only the filter looks at them.
+            residuals: Pairs `(f, x)`, where `f(x)` calls the module and gives (rows,) or (rows, k) numbers that should
+                be zero. The loss is the sum of the blocks' mean squares.
+            closure: Is called first, as frameworks such as Lightning require. Its result is not used.
+        """
+        _check_given(x, y, residuals)
+        if closure is not None:
+            with torch.enable_grad(), callers_defaults():
+                closure()
+        with own_defaults():
+            return self._step((x, y) if residuals is None else residuals, trusted)
+
+    def _step(self, data: Any, trusted: Data | Blocks | None) -> StepInfo:
+        state, options, (lr, momentum, decay) = self._state, self._options, self._rates()
+        weights, stale = copy_weights(self._net), None if options.refreshes_at(state.steps) else self._stale()
+        if stale is None:
+            source = self._source(data, "The batch")
+            batch, filter = source.batch_at(weights), options.filter
+            judge = None if filter is None or trusted is None else self._source(trusted, "trusted").batch_at(weights)
+            gains_at = None if filter is None else partial(batch.gains, filter, judge, lr=lr)
+            search = Search(source, batch, weights, batch.outputs, lr, decay, gains_at)
+            state, trial = self._fresh_trial(state, search, momentum)
+        else:
+            source, batch, gains = stale
+            outputs = source.outputs_at(weights)
+            search = Search(source, batch, weights, outputs, lr, decay, None if gains is None else lambda _: gains)
+            trial = self._trial(search, state.damping, bends=False)
+
+        set_weights(self._net, {name: agreed(tensor) for name, tensor in search.moved(trial.step).items()})
         self._state = replace(state, steps=state.steps + 1, anchor=None)
         if options.refresh != 1:
-            self._batch, self._state = batch, replace(self._state, anchor=(x, y, weights, trial.gains))
-        loss, refreshed = batch.mean_loss(outputs), stale is None
-        return StepInfo(loss, batch.eigenvalues.clone(), trial.gains.clone(), trial.damping, refreshed)
+            self._kept = source, batch, trial.gains
+            if isinstance(source, LabelledRows):
+                origin = weights if stale is None or state.anchor is None else state.anchor[2]
+                self._state = replace(self._state, anchor=(source.rows.x, source.rows.y, origin, trial.gains))
+        return self._info(search, trial, refreshed=stale is None)
+
+    def _fresh_trial(self, state: State, search: Search, momentum: float) -> tuple[State, Trial]:
+        if self._options.damping != "auto":
+            return state, self._trial(search, state.damping, bends=False)
+        sums, is_quick = column_sums(search.source), state.accelerated and search.gains_at is None
+        last = sums if state.row_sums is None else state.row_sums.to(sums)
+        is_sample = last.shape != sums.shape or not torch.allclose(last, sums, rtol=1e-9)
+        if is_sample and not (is_quick and isinstance(search.source, ResidualBlocks)):  # an equation has no noise
+            state = _guarded_against_noise(state, search.batch, search.lr, is_quick)
+        if is_sample and is_quick and state.step is not None and len(state.step) == search.batch.parameters:
+            search = replace(search, last=state.step.to(search.outputs), momentum=momentum)
+        trial = self._trial(search, state.damping, bends=is_quick)
+        step = trial.step if is_sample and is_quick else None
+        return replace(state, row_sums=sums, damping=trial.next_damping, step=step), trial
+
+    def _trial(self, search: Search, first: float, *, bends: bool) -> Trial:
+        damping = self._options.damping
+        return search.automatic(first, bends=bends) if damping == "auto" else search.fixed(damping)
+
+    def _info(self, search: Search, trial: Trial, *, refreshed: bool) -> StepInfo:
+        batch, gains = search.batch, trial.gains
+        eigenvalues = cache(
+            batch.eigenvalues.clone if batch.has_modes else partial(resolved_eigenvalues, batch.ridge.matrix)
+        )
+        given = (lambda: torch.ones_like(eigenvalues())) if gains is None else gains.clone()
+        info = StepInfo(batch.scoring.loss(search.outputs), eigenvalues, given, trial.damping, refreshed)
+        # A loop still holds the last step's info. One that is held for longer must not keep its matrix alive.
+        self._infos.append(weakref.ref(info))
+        if len(self._infos) > 2 and (kept := self._infos.pop(0)()) is not None:
+            kept.settled()
+        return info
+
+    def _rates(self) -> tuple[float, float, float]:
+        group = self.param_groups[0]
+        check_numbers("0 or more", lambda value: value >= 0, weight_decay=group["weight_decay"])
+        check_numbers("from 0 up to 1", lambda value: 0 <= value < 1, momentum=group["momentum"])
+        return checked_lr(group["lr"]), group["momentum"], group["weight_decay"]
+
+    def _stale(self) -> tuple[Source, Batch, Tensor | None] | None:
+        """What the last refresh made. A resumed run builds it again; residuals are code, and need a refresh."""
+        if self._kept is not None or self._state.anchor is None:
+            return self._kept
+        x, y, weights, gains = self._state.anchor
+        source = LabelledRows(self._network(), Labelled(x, y), self._options.loss)
+        batch = source.batch_at(weights)
+        return source, batch, None if gains is None else gains.to(batch.outputs)
+
+    def _source(self, data: Any, what: str) -> Source:
+        """Always a copy, since the caller may refill its tensors before the next refresh."""
+        options = self._options
+        if not are_blocks(data):
+            network = self._network()
+            given = options.loss.counted(read_rows(data, what), network)
+            with torch.no_grad():
+                return LabelledRows(network, given.take(self._drawn(len(given))), options.loss)
+        if options.loss.name != "mse":
+            raise InputError(f'Residuals are squared, but the loss is "{options.loss.name}". Pass loss="mse".')
+        if processes() > 1:
+            raise InputError("Residuals cannot be shared between processes. Step inside `with es.alone():`.")
+        if options.fisher_rows is not None:
+            data = [(function, take_rows(x, self._drawn(count_rows(x)))) for function, x in data]
+        return ResidualBlocks(Residuals(self._net, data, options.dtype))
+
+    def _network(self) -> Linearization:
+        return Linearization(self._net, self._options.readout, self._options.dtype)
+
+    def _drawn(self, rows: int) -> Tensor:
+        if (most := self._options.fisher_rows) is None or rows <= most:
+            return torch.arange(rows)
+        seed = (int(self._options.seed) * 1_000_003 + self._state.steps) % 2**32
+        return torch.randperm(rows, generator=torch.Generator().manual_seed(seed))[:most]
 
     def state_dict(self) -> dict[str, Any]:
         # Kept apart from the per-parameter state, which torch would round to each parameter's dtype on loading.
@@ -119,8 +211,13 @@ class NaturalGradient(torch.optim.Optimizer):
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         if _STATE_KEY not in state_dict:
             raise InputError("This state is another optimizer's. Load one that NaturalGradient.state_dict() gave.")
+        own = self.param_groups[0]
         super().load_state_dict(state_dict)
-        self._state = State(**state_dict[_STATE_KEY])
+        self.param_groups[0].update(
+            {name: own[name] for name in self.defaults.keys() & own.keys() - self.param_groups[0].keys()}
+        )
+        # A run that release 1.0 saved goes on as it would have.
+        self._state = State(**{"accelerated": False} | state_dict[_STATE_KEY])
 
     def add_param_group(self, param_group: dict[str, Any]) -> None:
         if self.param_groups:
@@ -132,62 +229,28 @@ class NaturalGradient(torch.optim.Optimizer):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)  # load_state_dict comes through here as well
-        self._batch = None
+        self._forget()
 
-    def _search(
-        self, batch: Batch, x: Inputs, outputs: Tensor, gains_at: Callable[[float], Tensor], lr: float, first: float
-    ) -> _Trial:
-        """A fixed damping is taken as it is. "auto" rises from `first` until the step does what was predicted."""
-        loss, residual, fixed = batch.mean_loss(outputs), batch.residual(outputs), self._options.damping
-        for damping in rising(first) if fixed == "auto" else [fixed]:
-            gains = gains_at(damping)
-            moves = -lr * gains * batch.shrinkage(damping) * residual
-            weights = moved_weights(self._net, batch.tangent(moves))
-            _check_finite(weights, loss)
-            if fixed != "auto":
-                return _Trial(weights, gains, damping, first)
-            with holding(self._net, weights):
-                after = batch.mean_loss(self._outputs(x))
-            if (following := next_damping(damping, shortfall(batch, residual, moves, loss, after))) is not None:
-                return _Trial(weights, gains, damping, following)
-        return _Trial({}, gains, damping, first)
-
-    def _draw(self, data: Data, what: str) -> Labelled[Inputs]:
-        """Always a copy, since the caller may refill its tensors before the next refresh."""
-        most, network = self._options.fisher_rows, Linearization(self._net, self._options.readout)
-        given = self._options.loss.counted(read_rows(data, what), network)
-        rows = torch.arange(len(given))
-        if most is not None and len(given) > most:
-            seed = (int(self._options.seed) * 1_000_003 + self._state.steps) % 2**32
-            rows = torch.randperm(len(given), generator=torch.Generator().manual_seed(seed))[:most]
-        with torch.no_grad():
-            return given.take(rows)
-
-    def _batch_at(self, weights: Tangent, rows: Labelled[Inputs]) -> Batch:
-        with holding(self._net, weights):
-            return Batch(Linearization(self._net, self._options.readout), rows, self._options.loss.objective)
-
-    def _outputs(self, x: Inputs) -> Tensor:
-        return Linearization(self._net, self._options.readout).outputs(x)
+    def _forget(self) -> None:
+        self._kept = None
+        self._infos: list[weakref.ref[StepInfo]] = []
 
 
-def _guarded_against_noise(state: State, batch: Batch, sums: Tensor, lr: float) -> State:
+def _guarded_against_noise(state: State, batch: Batch, lr: float, is_quick: bool) -> State:
     """Rows that change between steps are a sample, so the step must also help the rows outside it."""
-    last = sums if state.row_sums is None else state.row_sums.to(sums)
-    if last.shape == sums.shape and torch.allclose(last, sums, rtol=1e-9):
-        return replace(state, row_sums=sums)
+    if is_quick and batch.outputs.numel() > _ROWS_A_PARAMETER * batch.parameters:
+        return state
     curve = remembered(state.left_out, left_out_losses(batch, lr))
-    return replace(state, row_sums=sums, left_out=curve, damping=max(state.damping, least_for_noise(curve)))
+    return replace(state, left_out=curve, damping=max(state.damping, least_for_noise(curve)))
 
 
-def _column_sums(x: Inputs, y: Tensor) -> Tensor:
-    """The same for the same rows in any order."""
-    return torch.cat([tensor.double().sum(0).flatten().cpu() for tensor in (*tensors_of(x), y)])
-
-
-def _check_finite(weights: Tangent, loss: float) -> None:
-    if not math.isfinite(loss) or not all(tensor.isfinite().all() for tensor in weights.values()):
+def _check_given(x: object, y: object, residuals: object) -> None:
+    if residuals is None and (x is None or y is None):
         raise InputError(
-            f"The step would not be finite (the loss is {loss:.3g}), so no weight was changed. "
-            'Training has diverged or the labels are huge: lower lr, raise damping or set it to "auto", or scale y.'
+            "step needs the rows themselves, as it differentiates each: a closure's loss is not enough. Call "
+            "step(x, y), or step(x=x, y=y) through Lightning, or step(residuals=[(f, x)])."
         )
+    if residuals is not None and (x is not None or y is not None):
+        raise InputError("step got both rows and residuals. Make the rows a block: (lambda x, y: net(x) - y, (x, y)).")
+    if residuals is not None and not are_blocks(residuals):
+        raise InputError("residuals must be a list of pairs (f, x), where f(x) gives the residuals at the points x.")

@@ -1,15 +1,16 @@
-"""The options of `NaturalGradient`, and what one of its steps hands to the next and to the observer."""
+"""The options of `NaturalGradient`, and what one of its steps hands to the next."""
 
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from numbers import Real
 
+import torch
 from torch import Tensor
 
 from eigensieve.errors import InputError, check_counts, check_seed, is_count, unless_none
 from eigensieve.kernel.block import Tangent
-from eigensieve.kernel.function import Readout
+from eigensieve.kernel.function import Readout, check_dtype
 from eigensieve.kernel.rows import Inputs
 from eigensieve.modes.gains import Filter, check_filter
 from eigensieve.objective.loss import Loss
@@ -25,6 +26,7 @@ class Options:
     fisher_rows: int | None
     seed: int
     readout: Readout | None
+    dtype: torch.dtype
 
     def __post_init__(self) -> None:
         check_filter(self.filter)
@@ -35,6 +37,7 @@ class Options:
             )
         check_counts(**unless_none(fisher_rows=self.fisher_rows))
         check_seed(self.seed)
+        check_dtype(self.dtype)
 
     def refreshes_at(self, step: int) -> bool:
         return bool(self.refresh(step)) if callable(self.refresh) else step % self.refresh == 0
@@ -49,16 +52,9 @@ class State:
     row_sums: Tensor | None = None  # tells the next batch from this one
     left_out: Tensor | None = None  # the running mean of the log leave-one-out loss, per candidate damping
     # The rows, labels, weights and gains of the last refresh, from which a resumed run rebuilds the Fisher.
-    anchor: tuple[Inputs, Tensor, Tangent, Tensor] | None = None
-
-
-@dataclass(frozen=True)
-class StepInfo:
-    loss: float  # before the step, the mean over the Fisher's rows
-    eigenvalues: Tensor  # (modes,), descending
-    gains: Tensor  # (modes,)
-    damping: float
-    refreshed: bool
+    anchor: tuple[Inputs, Tensor, Tangent, Tensor | None] | None = None
+    step: Tensor | None = None  # the last one, while the rows keep changing
+    accelerated: bool = True
 
 
 def checked_lr(lr: object) -> float:

@@ -58,9 +58,7 @@ def save(model: Estimator, path: PathLike) -> None:
 def load(path: PathLike) -> Estimator:
     """Read what `save` wrote. Loading runs no code from the file, and passes over parts that it does not know."""
     if "change" in (parts := read_parts(path)):
-        raise InputError(
-            f"{path} holds the change to a network, not a table's model. Open it with load(path, net=net)."
-        )
+        raise InputError(f"{path} holds the change to a network, not a table's model. Use load(path, net=net).")
     try:
         return _assemble(parts["estimator"], parts["network"], parts["report"], parts.get("training"))
     except (KeyError, TypeError, RuntimeError) as error:

@@ -31,6 +31,10 @@ class FoldedNetwork(LinearizedModel):
 
     net: TableNetwork
 
+    def __init__(self, net: TableNetwork, fold: Fold) -> None:
+        super().__init__(net, fold)
+        self.precision = torch.float64
+
     @classmethod
     def stored(cls, net: TableNetwork, folds: Sequence[Fold]) -> Self:
         """The folds' outputs, side by side. Single precision halves the file; the arithmetic on it is still float64."""
@@ -56,8 +60,8 @@ class FoldedNetwork(LinearizedModel):
         model.load_state_dict(tensors)
         return model
 
-    def forward(self, x: Inputs) -> Tensor:
-        return self.outputs(x)
+    def forward(self, *inputs: Inputs, **named: Tensor) -> Tensor:
+        return self.outputs(*inputs)  # type: ignore[arg-type]
 
     def outputs(self, x: Inputs, count: int | None = None) -> Tensor:
         """The first `count` of them. There may be one more than the network has, which is the fold's alone."""

@@ -1,0 +1,164 @@
+"""Blocks of residuals, each a user's function of some points through a module, as one column of numbers."""
+
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from eigensieve.errors import InputError
+from eigensieve.kernel.block import Block, Tangent
+from eigensieve.kernel.defaults import callers_defaults
+from eigensieve.kernel.dense import DenseBlock
+from eigensieve.kernel.function import NEEDS_TRACKED_INPUTS, check_precision
+from eigensieve.kernel.graph import Factors, per_row_gradients
+from eigensieve.kernel.jacobian import Jacobian
+from eigensieve.kernel.precision import InPrecision
+from eigensieve.kernel.recorder import graph_of
+from eigensieve.kernel.rows import Inputs, as_arguments, check_finite, count_rows, map_tensors
+from eigensieve.kernel.rules.linear import LinearBlock
+from eigensieve.kernel.running import Runner, trainable_names
+
+Blocks = Sequence[tuple[Callable[..., Any], Inputs]]
+"""Pairs `(f, x)`, where `f(x)` gives (rows,) or (rows, k) residuals by calling the module."""
+
+_LEAST_SUSPECT_SQUARE = 16
+
+
+def are_blocks(given: object) -> bool:
+    is_list = isinstance(given, list | tuple) and len(given) > 0
+    return is_list and all(isinstance(each, list | tuple) and len(each) == 2 and callable(each[0]) for each in given)  # type: ignore[attr-defined]
+
+
+class Residuals:
+    """Scaled so that the column's mean square is the sum of the blocks' mean squares.
+
+    The functions run on the module's very parameters, since they may have kept hold of some.
+    """
+
+    def __init__(self, net: nn.Module, blocks: Blocks, dtype: torch.dtype) -> None:
+        names = trainable_names(net)
+        self._live = {name: each for name, each in net.named_parameters() if name in names}
+        first = next(iter(self._live.values()))
+        check_precision(first.device, dtype)
+        self._runner, self._dtype, self._device = Runner(net), dtype, first.device
+        self._precision = nullcontext() if dtype == first.dtype == torch.float32 else InPrecision(dtype, first.dtype)
+        fixed = {name: each for name, each in (*net.named_parameters(), *net.named_buffers()) if name not in self._live}
+        self._tensors = {name: self._cast(each) for name, each in fixed.items()} | self._live
+        for number, (_, x) in enumerate(blocks):
+            count_rows(x)
+            check_finite(x, f"The points of block {number}")
+        self.blocks = [(function, map_tensors(self._cast, x)) for function, x in blocks]
+        self._tracks_inputs = [False] * len(blocks)
+
+    def outputs_at(self, weights: Tangent) -> Tensor:
+        with self._holding(weights):
+            return _column([self._run(number).detach() for number in range(len(self.blocks))])
+
+    def jacobian_at(self, weights: Tangent) -> Jacobian:
+        outputs, parts = [], []
+        with self._holding(weights):
+            for number in range(len(self.blocks)):
+                residuals = self._run(number)
+                check_finite(residuals, f"The residuals of block {number}")
+                parts.append(per_row_gradients(residuals, self._checked_graph(residuals, number), self._live))
+                outputs.append(residuals.detach())
+        counts, shapes = [each.numel() for each in outputs], {name: each.shape for name, each in self._live.items()}
+        scales = _column([torch.ones_like(each) for each in outputs])
+        used = [name for name in shapes if any(name in part for part in parts)]
+        blocks = [_stacked(name, shapes[name], [part.get(name) for part in parts], counts, scales) for name in used]
+        return Jacobian(_column(outputs), tuple(blocks), shapes)
+
+    @contextmanager
+    def _holding(self, weights: Tangent) -> Iterator[None]:
+        with torch.enable_grad(), self._runner.holding(self._tensors):
+            own = {name: each.data for name, each in self._live.items()}
+            try:
+                for name, each in self._live.items():
+                    each.data = weights[name].to(self._dtype)
+                yield
+            finally:
+                for name, each in self._live.items():
+                    each.data = own[name]
+
+    def _run(self, number: int) -> Tensor:
+        """The (rows, k) residuals of one block, on a copy of its points."""
+        (function, x), tracks = self.blocks[number], self._tracks_inputs[number]
+        args, kwargs, _ = as_arguments(map_tensors(lambda each: _copied(each, tracks), x))
+        try:
+            with callers_defaults(), self._precision:
+                found = function(*args, **kwargs)
+        except RuntimeError as error:
+            if tracks or NEEDS_TRACKED_INPUTS not in str(error):
+                raise
+            self._tracks_inputs[number] = True
+            return self._run(number)
+        return _as_matrix(found, count_rows(x), number).to(self._dtype)
+
+    def _checked_graph(self, residuals: Tensor, number: int) -> Collection[Any]:
+        graph, own = graph_of(residuals), set(map(id, self._live.values()))
+        leaves = [node.variable for node in graph if hasattr(node, "variable")]
+        if strays := [each for each in leaves if isinstance(each, nn.Parameter) and id(each) not in own]:
+            raise InputError(
+                f"Block {number} uses a parameter of shape {tuple(strays[0].shape)} that is not in the optimizer's "
+                "module, so it would never move. Make it an attribute of the module, or set requires_grad to False."
+            )
+        if own.isdisjoint(map(id, leaves)):
+            raise InputError(
+                f"The residuals of block {number} do not depend on the module's weights. Call the module inside the "
+                "function, pass create_graph=True to autograd.grad, and do not detach the result."
+            )
+        return graph
+
+    def _cast(self, tensor: Tensor) -> Tensor:
+        dtype = self._dtype if tensor.is_floating_point() else tensor.dtype
+        return tensor.detach().to(self._device, dtype, copy=True).requires_grad_(tensor.requires_grad)
+
+
+def _copied(tensor: Tensor, tracked: bool) -> Tensor:
+    return tensor.detach().clone().requires_grad_(tensor.requires_grad or (tracked and tensor.is_floating_point()))
+
+
+def _as_matrix(found: object, rows: int, number: int) -> Tensor:
+    parts = list(found) if isinstance(found, tuple | list) else [found]
+    if not parts or not all(isinstance(each, Tensor) and each.is_floating_point() and each.numel() for each in parts):
+        raise InputError(f"Block {number} returned a {type(found).__name__}. Return a tensor of real residuals.")
+    tensors = [torch.atleast_1d(each) for each in parts if isinstance(each, Tensor)]
+    if rows >= _LEAST_SUSPECT_SQUARE and any(each.shape == (rows, rows) for each in tensors):
+        raise InputError(
+            f"Block {number} returned {rows} x {rows} residuals for {rows} points, as when shapes ({rows}, 1) and "
+            f"({rows},) meet in a sum. Give both terms the same shape."
+        )
+    if len({len(each) for each in tensors}) > 1:
+        raise InputError(f"Block {number} returned tensors with unlike numbers of rows. Make each a block of its own.")
+    return torch.cat([each.reshape(len(each), -1) for each in tensors], dim=1)
+
+
+def _column(blocks: Sequence[Tensor]) -> Tensor:
+    total = sum(each.numel() for each in blocks)
+    return torch.cat([each.reshape(-1, 1) * (total / each.numel()) ** 0.5 for each in blocks])
+
+
+def _stacked(
+    name: str, shape: torch.Size, parts: Sequence[Factors | Tensor | None], counts: Sequence[int], scales: Tensor
+) -> Block:
+    """One parameter's gradients in all blocks. They stay factored only where that is far smaller."""
+    factored: Mapping[int, Factors] = {place: each for place, each in enumerate(parts) if isinstance(each, Factors)}
+    positions = max((each.left.shape[1] for each in factored.values()), default=0)
+    if len(shape) == 2 and len(factored) == len(parts) and positions**2 * sum(shape) < shape.numel():
+        sides = [[getattr(each, side) for each in parts] for side in ("left", "right")]
+        left, right = (
+            torch.cat([functional.pad(t, (0, 0, 0, positions - t.shape[1])) for t in each]) for each in sides
+        )
+        return LinearBlock(name, shape, right, (left * scales[..., None])[:, None])
+    gradients = scales.new_empty(len(scales), *shape)
+    for part, own, scale in zip(parts, gradients.split(counts), scales.split(counts), strict=True):
+        if not isinstance(part, Factors):
+            own.copy_(0 if part is None else part * scale[0, 0])
+        elif part.right is None:
+            torch.mul(part.left.sum(1), scale, out=own)
+        else:
+            torch.bmm((part.left * scale[0, 0]).mT, part.right, out=own)
+    return DenseBlock(name, gradients[:, None])
