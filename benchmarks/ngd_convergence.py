@@ -1,4 +1,7 @@
-"""Race `NaturalGradient`, with its defaults, against tuned Adam and L-BFGS on a smooth regression problem."""
+"""Race `NaturalGradient`, with its defaults, against tuned rivals on a smooth regression problem.
+
+It needs torch-levenberg-marquardt.
+"""
 
 import argparse
 import itertools
@@ -16,7 +19,8 @@ import eigensieve as es
 from eigensieve.papers.experiment import markdown_table
 
 TARGETS = (1e-3, 1e-4, 1e-5, 1e-6, 1e-8)
-TUNING_SEED, SEEDS = 100, range(3)
+TUNING_SEED, SEEDS = 100, range(5)
+PACKAGED = "torch-levenberg-marquardt"
 
 Step = Callable[[float], float]
 """From the share of the time that is spent to the loss before the step."""
@@ -46,6 +50,21 @@ def lbfgs(net: nn.Module, x: Tensor, y: Tensor, history: int) -> Step:
     return lambda spent: optimizer.step(partial(backward, net, x, y, 1e6)).item() / 1e6
 
 
+def levenberg_marquardt(net: nn.Module, x: Tensor, y: Tensor, factor: float, dtype: torch.dtype) -> Step:
+    from torch_levenberg_marquardt import damping, training
+
+    rule = damping.StandardDampingStrategy(dec_factor=1 / factor, inc_factor=factor, min_value=1e-16)
+    module = training.LevenbergMarquardtModule(net.to(dtype), damping_strategy=rule, solve_method="solve")
+    x, y = x.to(dtype), y.to(dtype)
+
+    def step(spent: float) -> float:
+        before = mse_loss(net(x), y).item()
+        module.training_step(x, y)
+        return before
+
+    return step
+
+
 def backward(net: nn.Module, x: Tensor, y: Tensor, scale: float = 1.0) -> Tensor:
     net.zero_grad()
     loss = scale * mse_loss(net(x), y)
@@ -57,6 +76,10 @@ METHODS = {
     "NaturalGradient": [partial(natural_gradient)],
     "Adam": [partial(adam, lr=lr, beta2=beta2) for lr, beta2 in itertools.product((3e-3, 1e-2, 3e-2), (0.99, 0.999))],
     "L-BFGS": [partial(lbfgs, history=history) for history in (10, 30, 100)],
+    PACKAGED: [
+        partial(levenberg_marquardt, factor=factor, dtype=dtype)
+        for factor, dtype in itertools.product((3, 10), (torch.float32, torch.float64))
+    ],
 }
 
 
@@ -97,8 +120,8 @@ def main() -> None:
     ]
     print(f"{torch.get_num_threads()} threads, median of {len(SEEDS)} seeds")
     print(markdown_table(["", *(f"s to {level:.0e}" for level in TARGETS), "training loss", "test loss"], rows))
-    for name in ("Adam", "L-BFGS"):
-        print(f"{name}'s training loss is {medians[name][-2] / medians['NaturalGradient'][-2]:,.0f} times ours")
+    leads = [theirs / ours for theirs, ours in zip(medians[PACKAGED], medians["NaturalGradient"], strict=True)]
+    print(f"{PACKAGED}'s seconds over ours:", *(f"{lead:.1f}" for lead in leads[: len(TARGETS)]))
 
 
 if __name__ == "__main__":
