@@ -134,9 +134,9 @@ def with_positions(net, x):
     return net.head((net.words(x) + net.places(torch.arange(x.shape[1], device=x.device))).tanh().mean(1))
 
 
-def checkpointed(**options):
+def checkpointed():
     def run(net, x):
-        return net.b(checkpoint(net.block, net.a(x), **options))
+        return net.b(checkpoint(net.block, net.a(x), use_reentrant=False))
 
     return two_layers(run, block=lambda: nn.Sequential(nn.Linear(4, 4), nn.Tanh(), nn.Dropout(0.5)))
 
@@ -255,8 +255,7 @@ CASES = {
     "transformer, padded": Case(transformer, padded),
     "lstm": Case(recurrent(nn.LSTM), normal(3, 4)),
     "gru": Case(recurrent(nn.GRU), normal(3, 4)),
-    "checkpointed": Case(checkpointed(use_reentrant=False)),
-    "checkpointed, reentrant": Case(checkpointed(use_reentrant=True)),
+    "checkpointed": Case(checkpointed()),
     "derivative by autograd": Case(two_layers(slope_by_autograd)),
     "derivative by torch.func": Case(two_layers(slope_by_jvp)),
     "own train method": Case(lambda: nn.Sequential(Switched(4, 5), nn.Tanh(), nn.Linear(5, 2))),
@@ -279,5 +278,5 @@ GENERAL = {
     "lstm": ("cell.",),
     "gru": ("cell.",),
     "derivative by autograd": ("a.", "b."),
-    "derivative by torch.func": ("a.", "b."),
+    "derivative by torch.func": ("a.", "b.weight"),
 }

@@ -14,6 +14,7 @@ from eigensieve.kernel.defaults import own_defaults
 from eigensieve.kernel.function import Readout
 from eigensieve.kernel.jacobian import Jacobian
 from eigensieve.kernel.linearization import Linearization
+from eigensieve.kernel.memory import measure_rows
 from eigensieve.kernel.rows import Inputs, count_rows, in_chunks, take_rows, with_names
 
 _COMPARED_ROWS, _FEW_ROWS = 2, 8
@@ -93,7 +94,11 @@ class LinearizedModel(nn.Module):
     def _evaluate(self, plain: Linearization, x: Inputs) -> Tensor:
         if self._has_forward_mode is None:
             self._has_forward_mode = _forward_mode_agrees(plain, take_rows(x, slice(_COMPARED_ROWS)), self.fold.tangent)
-        size = _FEW_ROWS if count_rows(x) <= _FEW_ROWS else plain.measure(x, self._has_forward_mode).chunk_rows
+        size = (
+            _FEW_ROWS
+            if count_rows(x) <= _FEW_ROWS
+            else measure_rows(plain.function, x, self._has_forward_mode, share=4).chunk_rows
+        )
         return in_chunks(partial(self._at, plain, self.fold), x, size)
 
     def _at(self, plain: Linearization, fold: Fold, x: Inputs) -> Tensor:

@@ -6,6 +6,7 @@ import pytest
 import torch
 from torch import nn
 from torch.nn.utils import prune
+from torch.utils.checkpoint import checkpoint
 from torch.utils.data import DataLoader, RandomSampler, SubsetRandomSampler, TensorDataset
 
 import eigensieve as es
@@ -34,6 +35,10 @@ TWINS = {  # each gives a module, and a plain one that computes the same from as
     "compiled": lambda net: (torch.compile(net, backend="eager"), copy.deepcopy(net)),
     "data parallel": lambda net: (nn.DataParallel(net), copy.deepcopy(net)),
     "scripted": lambda net: (torch.jit.script(net), copy.deepcopy(net)),
+    "checkpointed, reentrant": lambda net: (
+        Custom(lambda net, x: checkpoint(net.inner[1:], net.inner[0](x), use_reentrant=True), inner=net),
+        copy.deepcopy(net),
+    ),
     "pruned": pruned,
     "weight norm": normed,
 }

@@ -8,10 +8,10 @@ import torch
 from torch import Tensor, nn
 
 from eigensieve.adaptation.adapted import AdaptedModel
-from eigensieve.adaptation.chunked import Chunked
 from eigensieve.adaptation.head import head_names
 from eigensieve.adaptation.priors import learned_by, prior_on_logits, prior_on_numbers
 from eigensieve.errors import InputError, check_counts, check_seed
+from eigensieve.kernel.chunked import Chunked
 from eigensieve.kernel.data import Data
 from eigensieve.kernel.defaults import own_defaults
 from eigensieve.kernel.function import Readout, check_dtype

@@ -8,14 +8,14 @@ import torch
 from torch import Tensor, nn
 from torch.utils.data import DataLoader
 
-from eigensieve.adaptation.chunked import Chunked
 from eigensieve.adaptation.head import head_names
 from eigensieve.adaptation.matching import Matching, first_guess
+from eigensieve.kernel.chunked import Chunked
 from eigensieve.kernel.data import gather_inputs, without_labels
 from eigensieve.kernel.defaults import own_defaults
 from eigensieve.kernel.function import Readout
 from eigensieve.kernel.rows import Inputs, take_rows
-from eigensieve.kernel.running import copy_module
+from eigensieve.kernel.running import SWAP_LOCK, copy_module
 from eigensieve.kernel.trunk import frozen_parts_remembered
 from eigensieve.linearized import Fold, LinearizedModel
 from eigensieve.posterior.intervals import Estimate
@@ -65,17 +65,16 @@ class AdaptedModel(LinearizedModel):
             x: Rows from where it will run, to match the outputs on. They need no labels, and more are better.
             progress: Called with a stage, the units done and their total.
         """
-        network, fold = self.linearization(), self.fold
+        fold = self.fold
+        network = Chunked(self.net, self.readout, self.precision, fold.tangent)
         x = without_labels(gather_inputs(x, self.net, network.function))
-        head = head_names(self.net, network, take_rows(x, slice(2)))
-        net, wanted = copy_module(self.net), self.outputs(x)
-        exported = Chunked(net, self.readout, self.precision, fold.tangent)
-        with frozen_parts_remembered(net, fold.tangent):
-            change = _size(exported.outputs(x) - wanted)
-            matching = Matching(exported, x, wanted, first_guess(network.function.parameters, fold, head), fold.tangent)
-            weights, unseen = matching.run(sum(each.numel() for each in net.parameters()), progress or silent)
-            set_weights(net, weights)
-            departure = _size(Chunked(net, self.readout, self.precision, fold.tangent).outputs(x) - wanted)
+        head, wanted = head_names(self.net, network, take_rows(x, slice(2))), self.outputs(x)
+        change, size = _size(network.outputs(x) - wanted), sum(each.numel() for each in self.net.parameters())
+        with SWAP_LOCK, frozen_parts_remembered(self.net, fold.tangent):
+            start = first_guess(network.function.parameters, fold, head)
+            weights, unseen = Matching(network, x, wanted, start, fold.tangent).run(size, progress or silent)
+        set_weights(net := copy_module(self.net), weights)
+        departure = _size(Chunked(net, self.readout, self.precision, fold.tangent).outputs(x) - wanted)
         if (worst := max(departure, _size(unseen))) > _TOO_FAR * change > _NO_CHANGE * _size(wanted):
             remedy = "" if head else ", or let the last Linear layer train (in peft, name it in modules_to_save)"
             warnings.warn(

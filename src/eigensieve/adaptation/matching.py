@@ -43,7 +43,7 @@ class Matching:
         self._function, self._x, self._wanted = network.function, x, wanted.to(network.function.dtype)
         self._units = {name: unit for name, each in tangent.items() if (unit := float(each.norm()))}
         self._start, self._shapes = start, {name: start[name].shape for name in self._units}
-        self._chunk_rows = network.measure(x, forward_only=True).chunk_rows
+        self._chunk_rows = memory.measure_rows(network.function, x, forward_only=True, share=4).chunk_rows
 
     def run(self, parameters: int, progress: Progress) -> tuple[Tangent, Tensor]:
         """The weights, and their errors on some rows from before those were used. The errors may be none."""
@@ -52,17 +52,18 @@ class Matching:
             return self._start, self._wanted[:0]
         passes = min(max(int(_WORK / parameters / len(rows)), _FEWEST_PASSES), _MOST_PASSES)
         checked = rows[: len(rows) // _ONE_CHECKED_IN if len(rows) >= _FEWEST_ROWS_TO_CHECK else 0] * _ONE_CHECKED_IN
-        others = rows[~torch.isin(rows, checked)]
+        # Always the same chunks, which a frozen trunk then knows again.
+        others, held_back = self._chunks(rows[~torch.isin(rows, checked)]), self._chunks(checked)
         move = self._wanted.new_zeros(sum(shape.numel() for shape in self._shapes.values()))
         pairs: deque[tuple[Tensor, Tensor]] = deque(maxlen=min(max(memory.BUDGET // 2 // move.nbytes, 1), _MOST_PAIRS))
         exact = (_EXACT * torch.finfo(move.dtype).eps) ** 2 * float(self._wanted.square().mean())
         errors, done = self._wanted[:0], 0
-        for used, count in ((others, passes // 2), (rows, passes - passes // 2)):
-            for best in islice(_descent(partial(self._slope, rows=used), move, pairs, exact), count):
+        for used, count in ((others, passes // 2), (others + held_back, passes - passes // 2)):
+            for best in islice(_descent(partial(self._slope, chunks=used), move, pairs, exact), count):
                 move = best
                 progress("Matching the export", done := done + 1, passes)
             if used is others and len(checked):
-                errors = torch.cat([self._errors(self._weights(move), each) for each in self._chunks(checked)])
+                errors = torch.cat([self._errors(self._weights(move), each) for each in held_back])
         progress("Matching the export", passes, passes)
         return self._weights(move), errors
 
@@ -79,12 +80,12 @@ class Matching:
         return [rows[some] for some in row_slices(len(rows), self._chunk_rows)]
 
     @torch.enable_grad()
-    def _slope(self, move: Tensor, rows: Tensor) -> tuple[float, Tensor]:
+    def _slope(self, move: Tensor, chunks: Sequence[Tensor]) -> tuple[float, Tensor]:
         """The mean squared error on these rows, and its gradient."""
         weights, total = self._weights(move), 0.0
         live = [weights[name].requires_grad_() for name in self._units]
-        for chunk in self._chunks(rows):
-            loss = self._errors(weights, chunk).square().mean(1).sum() / len(rows)
+        for chunk in chunks:
+            loss = self._errors(weights, chunk).square().mean(1).sum() / sum(map(len, chunks))
             loss.backward(inputs=live)
             total += float(loss.detach())
         gradients = {

@@ -42,13 +42,13 @@ class _Counter(TorchFunctionMode):
         return result
 
 
-def measure_rows(function: RowFunction, x: Inputs, forward_only: bool = False) -> RowSize:
+def measure_rows(function: RowFunction, x: Inputs, forward_only: bool = False, share: int = 1) -> RowSize:
     """From a forward pass on two rows. Differentiating keeps each activation, and its gradient for every output."""
     sample = take_rows(x, slice(2))
     with torch.no_grad(), _Counter() as counter:
         rows, outputs = function(sample).shape
     copies = 2 if forward_only else 2 + outputs
-    return RowSize(outputs, min(max(BUDGET * rows // (counter.bytes * copies), 1), _MOST_CHUNK_ROWS))
+    return RowSize(outputs, min(max(BUDGET // share * rows // (counter.bytes * copies), 1), _MOST_CHUNK_ROWS))
 
 
 def require_memory(size: float, device: torch.device, what: str, alternative: str) -> None:

@@ -32,7 +32,7 @@ def are_blocks(given: object) -> bool:
     return is_list and all(isinstance(each, list | tuple) and len(each) == 2 and callable(each[0]) for each in given)  # type: ignore[attr-defined]
 
 
-class Residuals:
+class ResidualFunction:
     """Scaled so that the column's mean square is the sum of the blocks' mean squares.
 
     The functions run on the module's very parameters, since they may have kept hold of some.

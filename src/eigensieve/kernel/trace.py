@@ -20,13 +20,13 @@ _SAMPLE_ROWS = 7
 
 
 @dataclass(frozen=True)
-class Trace:
+class Traced:
     outputs: Tensor
     blocks: list[Block]
     uncovered: list[str]
 
 
-def trace(function: RowFunction, x: Inputs) -> Trace:
+def trace(function: RowFunction, x: Inputs) -> Traced:
     live = function.live_parameters()
     outputs, graph, calls = _recorded(function, x, live)
     layouts = _layouts_by_sample(function, x, calls, len(outputs)) or _layouts(outputs, calls)
@@ -45,7 +45,7 @@ def trace(function: RowFunction, x: Inputs) -> Trace:
     keepers = {name: _keeper(name, live[name].shape, own, layouts, outputs.shape[1]) for name, own in uses.items()}
     kept = _backward_passes(outputs, uses, keepers, layouts)
     blocks = {name: keeper.block(kept[name]) for name, keeper in keepers.items()}
-    return Trace(outputs.detach(), _with_biases_joined(blocks, uses), uncovered)
+    return Traced(outputs.detach(), _with_biases_joined(blocks, uses), uncovered)
 
 
 def _recorded(

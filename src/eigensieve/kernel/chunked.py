@@ -29,7 +29,13 @@ class Chunked(Linearization):
             return self._kept[1]
         shapes = {name: tensor.shape for name, tensor in self.function.parameters.items()}
         block, outputs = (
-            StreamedBlock(super().jacobian, x, tuple(shapes), self.measure(x).chunk_rows, memory.BUDGET),
+            StreamedBlock(
+                super().jacobian,
+                x,
+                tuple(shapes),
+                memory.measure_rows(self.function, x, share=2).chunk_rows,
+                memory.BUDGET,
+            ),
             [],
         )
         progress("Differentiating", 0, count_rows(x))
