@@ -50,11 +50,13 @@ def lbfgs(net: nn.Module, x: Tensor, y: Tensor, history: int) -> Step:
     return lambda spent: optimizer.step(partial(backward, net, x, y, 1e6)).item() / 1e6
 
 
-def levenberg_marquardt(net: nn.Module, x: Tensor, y: Tensor, factor: float, dtype: torch.dtype) -> Step:
+def levenberg_marquardt(
+    net: nn.Module, x: Tensor, y: Tensor, factor: float, dtype: torch.dtype, solver: str = "solve"
+) -> Step:
     from torch_levenberg_marquardt import damping, training
 
     rule = damping.StandardDampingStrategy(dec_factor=1 / factor, inc_factor=factor, min_value=1e-16)
-    module = training.LevenbergMarquardtModule(net.to(dtype), damping_strategy=rule, solve_method="solve")
+    module = training.LevenbergMarquardtModule(net.to(dtype), damping_strategy=rule, solve_method=solver)
     x, y = x.to(dtype), y.to(dtype)
 
     def step(spent: float) -> float:
@@ -80,6 +82,7 @@ METHODS = {
         partial(levenberg_marquardt, factor=factor, dtype=dtype)
         for factor, dtype in itertools.product((3, 10), (torch.float32, torch.float64))
     ],
+    "the same, as it comes": [partial(levenberg_marquardt, factor=10, dtype=torch.float32, solver="qr")],
 }
 
 

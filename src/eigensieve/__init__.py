@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from eigensieve.gap.choice import generalization_gap as generalization_gap
     from eigensieve.kernel.tangent import tangent_kernel as tangent_kernel
     from eigensieve.linearized import LinearizedModel as LinearizedModel
+    from eigensieve.modes.top import top_modes as top_modes
     from eigensieve.optim.closed_form import solve as solve
     from eigensieve.optim.natural_gradient import NaturalGradient as NaturalGradient
     from eigensieve.parallel.group import alone as alone
@@ -36,6 +37,7 @@ _HOMES = {
     "save": "saving",
     "solve": "optim.closed_form",
     "tangent_kernel": "kernel.tangent",
+    "top_modes": "modes.top",
 }
 
 if not TYPE_CHECKING:

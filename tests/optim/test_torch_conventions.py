@@ -66,6 +66,12 @@ def test_float32_takes_nearly_the_same_step():
     assert_close(weights(net) - before, weights(twin) - before, 1e-3)
 
 
+def test_float32_learns_from_changing_batches():
+    net, (x, _) = network(3).float(), rows(600)
+    optimizer = es.NaturalGradient(net, "cross_entropy", dtype=torch.float32)
+    assert [optimizer.step(part, part.argmax(1)).loss for part in x.split(30)][-1] < 0.4
+
+
 def test_many_rows_of_a_small_network_need_no_kernel():
     net, (x, _) = nn.Linear(3, 1).double(), rows(30_000)
     es.NaturalGradient(net, "mse", damping=1e-9).step(x, x.sum(1))

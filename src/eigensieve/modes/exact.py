@@ -15,10 +15,10 @@ from eigensieve.parallel.shares import shared_gram
 
 @dataclass(frozen=True)
 class KernelModes(RowModes):
-    """Those of the rows that span them, whose whitened kernel is `U diag(eigenvalues) U^T`."""
+    """With the whitened kernel's eigenvectors. That kernel is `U diag(eigenvalues) U^T`, if these are all its modes."""
 
-    vectors: Tensor  # `U`, square: the columns that belong to no mode come last
-    mean_eigenvalue: float  # over all those columns
+    vectors: Tensor  # `U`: square with the columns of no mode last, or a column for each of some modes
+    mean_eigenvalue: float  # of the whole kernel
 
 
 def kernel_modes(jacobian: Jacobian, kernel: Tensor, whitening: Whitening, gradient: Tensor) -> KernelModes:

@@ -1,19 +1,29 @@
 """The modes of all training rows, found in the span of a few landmark rows."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
+import torch
 from torch import Tensor
 
 from eigensieve.kernel.block import Weights
 from eigensieve.kernel.contraction import Total
 from eigensieve.kernel.jacobian import Jacobian
+from eigensieve.kernel.linearization import Linearization
+from eigensieve.kernel.rows import Inputs, row_slices, take_rows
+from eigensieve.modes.leverage import Influence
 from eigensieve.modes.modes import RowModes, decompose
 from eigensieve.parallel.group import together
 from eigensieve.parallel.shares import agreed, summed
+from eigensieve.progress import Progress
 
 _ROUGH_CUTOFF = 1e-7  # of the largest eigenvalue; whitening a weaker direction would magnify the rounding
+_ROUGH_RIDGE = 1e-8  # of the trace, for the same reason
+_SPAN_CUTOFF = 1e-10
+_LEAST_CHANCE = 0.1  # of the mean, for a row without curvature to be a landmark
+_ROWS_AT_ONCE = 2048
 
 
 @dataclass(frozen=True)
@@ -32,7 +42,7 @@ def landmark_modes(
 
     `rough` halves the work: the kernel is multiplied out in single precision, and summed before it is whitened.
     """
-    whitening = agreed(_whitening(landmarks, weights, _ROUGH_CUTOFF if rough else 0))
+    whitening = agreed(_rough_whitening(landmarks, weights) if rough else _whitening(landmarks, weights, 0))
     against, size = (landmarks.rounded(), len(whitening)) if rough else (landmarks, whitening.shape[1])
     total, pull = Total.square(size, whitening), whitening.new_zeros(size, columns)
     with together():
@@ -47,7 +57,37 @@ def landmark_modes(
     if rough:
         fisher, pull = whitening.T @ fisher @ whitening, whitening.T @ pull
     eigenvalues, rotation = decompose(fisher, keep_null=True)
-    return RowModes(eigenvalues, rotation.T @ pull, landmarks, weights, whitening @ rotation)
+    return RowModes(eigenvalues, rotation.T @ pull, landmarks, weights, whitening @ rotation, rough=rough)
+
+
+def landmark_span(
+    network: Linearization, x: Inputs, hessian: Tensor, slots: int, generator: torch.Generator, progress: Progress
+) -> tuple[Jacobian, Tensor, Tensor]:
+    """Landmarks drawn by their curvature, an orthonormal basis of their gradients, and every row's features on it."""
+    (rows, outputs, _), curvatures = hessian.shape, hessian.diagonal(dim1=1, dim2=2).sum(1).cpu()
+    chances = curvatures + _LEAST_CHANCE * curvatures.mean() + torch.finfo(hessian.dtype).tiny
+    chosen = torch.multinomial(chances, min(math.ceil(slots / outputs), rows), generator=generator)
+    landmarks = network.jacobian(take_rows(x, chosen))
+    basis = _whitening(landmarks, None, _SPAN_CUTOFF)
+    features = hessian.new_empty(rows, outputs, basis.shape[1])
+    for some in row_slices(rows, network.measure(x).chunk_rows):
+        progress("Finding the modes", some.start, rows)
+        features[some] = (network.jacobian(take_rows(x, some)).gram(landmarks) @ basis).unflatten(0, (-1, outputs))
+    progress("Finding the modes", rows, rows)
+    return landmarks, basis, features
+
+
+def modes_within(span: Jacobian, basis: Tensor, features: Tensor, hessian: Tensor, gradient: Tensor) -> Influence:
+    """The modes among the orthonormal directions `J^T basis`. It overwrites the rows' features on them."""
+    total = Total.square(basis.shape[1], features)
+    for some in row_slices(len(features), _ROWS_AT_ONCE):
+        total.add_dense(features[some].flatten(0, 1).T, (hessian[some] @ features[some]).flatten(0, 1).T, 1.0)
+    eigenvalues, rotation = decompose(total.finished())
+    for part in features.split(_ROWS_AT_ONCE):
+        part[..., : len(eigenvalues)] = part @ rotation
+    features = features[..., : len(eigenvalues)]
+    pull = -gradient.flatten() @ features.flatten(0, 1)
+    return Influence(RowModes(eigenvalues, pull, span, None, basis @ rotation), features)
 
 
 def restated(modes: RowModes, landmarks: Jacobian) -> RowModes:
@@ -61,6 +101,15 @@ def restated(modes: RowModes, landmarks: Jacobian) -> RowModes:
 def _whitening(landmarks: Jacobian, weights: Weights | None, cutoff: float) -> Tensor:
     strengths, axes = decompose(landmarks.gram(weights=weights))
     return (axes / strengths.sqrt())[:, strengths > cutoff * strengths[:1]]
+
+
+def _rough_whitening(landmarks: Jacobian, weights: Weights) -> Tensor:
+    """By Cholesky's method, which is far quicker. Directions that rounding would swamp are shrunk, not dropped."""
+    kernel = landmarks.gram(weights=weights)
+    kernel.diagonal().add_(_ROUGH_RIDGE * kernel.trace())
+    return torch.linalg.solve_triangular(
+        torch.linalg.cholesky(kernel), torch.eye(len(kernel)).to(kernel), upper=False
+    ).T
 
 
 def unit_diagonal(norms: Mapping[str, Tensor], prefix: str = "") -> Weights:

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor
@@ -52,6 +52,7 @@ class RowModes(Modes):
     span: Jacobian
     weights: Weights | None  # of the parameters in the kernel
     basis: Tensor  # (rows * outputs, modes)
+    rough: bool = field(default=False, kw_only=True)  # whether features may be multiplied out in single precision
 
     def fold(self, coefficients: Tensor) -> Tangent:
         return self.span.rmatvec((self.basis @ coefficients).t().unflatten(-1, self.span.outputs.shape), self.weights)
@@ -60,7 +61,10 @@ class RowModes(Modes):
         return (self.span.matvec(tangent).flatten(-2) @ self.basis).t()
 
     def features(self, jacobian: Jacobian) -> Tensor:
-        return jacobian.gram(self.span, self.weights) @ self.basis
+        if not self.rough:
+            return jacobian.gram(self.span, self.weights) @ self.basis
+        kernel = jacobian.rounded().gram(self.span.rounded(), self.weights)
+        return (kernel @ self.basis.to(kernel)).to(self.basis)
 
 
 @dataclass(frozen=True)

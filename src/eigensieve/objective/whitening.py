@@ -53,6 +53,10 @@ class Whitening:
         """`R^+ a`."""
         return _times(self.inverse, whitened, "cd")
 
+    def undo_on_both_sides(self, blocks: Tensor) -> Tensor:
+        """`R^+ H R^+T`, for each row's (outputs, outputs) block."""
+        return blocks if self.inverse is None else self.inverse @ blocks @ self.inverse.mT
+
     def residual(self, gradient: Tensor) -> Tensor:
         """`R^+T g`."""
         return _times(self.inverse, gradient, "dc")

@@ -4,10 +4,12 @@ import math
 from dataclasses import dataclass
 from numbers import Real
 
+import torch
 from torch import Tensor, nn
 
-from eigensieve.errors import InputError
+from eigensieve.errors import InputError, check_counts
 from eigensieve.kernel.block import Tangent
+from eigensieve.kernel.chunked import Chunked
 from eigensieve.kernel.data import Data, gather
 from eigensieve.kernel.defaults import own_defaults
 from eigensieve.kernel.function import Readout
@@ -16,14 +18,20 @@ from eigensieve.kernel.rows import in_chunks
 from eigensieve.kernel.running import check_module, copy_module
 from eigensieve.labelled import read_rows
 from eigensieve.linearized import Fold, LinearizedModel
+from eigensieve.modes.exact import KernelModes
 from eigensieve.modes.gains import Filter, check_filter
+from eigensieve.modes.landmarks import landmark_span, modes_within
+from eigensieve.modes.top import TopModes
 from eigensieve.objective.loss import Criterion, Loss, LossName
 from eigensieve.objective.objective import SquaredError
-from eigensieve.optim.batch import Batch
+from eigensieve.optim.batch import LARGEST_MATRIX, Batch
 from eigensieve.optim.damping import Damping, best_candidate, check_damping, left_out_losses
-from eigensieve.optim.sources import LabelledRows
+from eigensieve.optim.sources import RowSource
+from eigensieve.progress import silent
+from eigensieve.weights import flatten
 
-_CHUNK_ROWS = 1024
+_CHUNK_ROWS, _LANDMARKS = 1024, 1000
+_RESOLVED, _ALIKE = 1e-10, 1e-3
 
 
 @dataclass(frozen=True)
@@ -83,6 +91,7 @@ def solve(
     damping: Damping = "auto",
     time: float = math.inf,
     readout: Readout | None = None,
+    modes: TopModes | int | None = None,
 ) -> Solution:
     """One step of `NaturalGradient` with `lr = 1 - exp(-time)`, applied to a linearised copy of `net`.
 
@@ -95,20 +104,28 @@ def solve(
         damping: A ridge relative to the mean eigenvalue. 0 is the pseudo-inverse; "auto" chooses by leave-one-out.
         time: How long the flow runs: the sum of the learning rates of many small steps.
         readout: Picks the outputs from what the module returns.
+        modes: Move only along those that `top_modes` found on these rows, or in the span of so many landmarks. By
+            default all modes are used, or 1,000 landmarks past 20,000 rows times outputs.
     """
     check_module(net)
     check_filter(filter)
     check_damping(damping)
+    check_counts(**({} if modes is None or isinstance(modes, TopModes) else {"modes": modes}))
     if not isinstance(time, Real) or not time >= 0:
         raise InputError(f"time is {time!r}. Give a number from 0 up, or math.inf for the limit.")
     net, given, lr = copy_module(net), Loss.unweighted(loss, "solve"), -math.expm1(-time)
     linearization = Linearization(net, readout)
 
-    def batch_of(data: Data, what: str) -> Batch:
-        rows = given.counted(read_rows(data, what), linearization)
-        return LabelledRows(linearization, rows, given).batch_at(linearization.function.parameters)
+    def batch_of(data: Data, what: str, modes: TopModes | int | None = None) -> Batch:
+        rows = RowSource(linearization, given.counted(read_rows(data, what), linearization), given)
+        if modes is None and len(rows.rows) * linearization.measure(rows.rows.x).outputs <= LARGEST_MATRIX:
+            return rows.batch_at(linearization.function.parameters)
+        return _in_some_modes(rows, Chunked(net, readout), modes or _LANDMARKS)
 
-    batch, judge = batch_of(train, "train"), None if trusted is None or filter is None else batch_of(trusted, "trusted")
+    batch, judge = (
+        batch_of(train, "train", modes),
+        None if trusted is None or filter is None else batch_of(trusted, "trusted"),
+    )
     # The full step is scored, so that every time lies on one path.
     chosen = best_candidate(left_out_losses(batch, 1.0)) if damping == "auto" else damping
     gains = batch.gains(filter, judge, chosen, lr)
@@ -116,3 +133,34 @@ def solve(
     if not all(direction.isfinite().all() for direction in tangent.values()):
         raise InputError("The solution is not finite. The labels or the gains are huge: scale them, or raise damping.")
     return Solution(net, readout, given.name, batch, tangent, gains, chosen)
+
+
+def _in_some_modes(source: RowSource, streamed: Chunked, given: TopModes | int) -> Batch:
+    jacobian = streamed.jacobian(x := source.rows.x)
+    batch = Batch(jacobian, source.loss.scoring(source.rows.y, outputs := jacobian.outputs))
+    objective, whitening = batch.objective, batch.whitening
+    hessian = whitening.transpose(
+        whitening.apply(torch.eye(outputs.shape[1]).to(outputs)[:, None].expand(-1, *outputs.shape))
+    )
+    hessian = hessian.movedim(0, 1)
+    if isinstance(given, TopModes):
+        span = jacobian, *_checked(given, batch)
+    else:
+        span = landmark_span(source.network, x, hessian, given, torch.Generator().manual_seed(0), silent)
+    within = modes_within(*span, hessian, objective.gradient(outputs, batch.targets) / objective.nat)
+    vectors = whitening.apply(within.features.movedim(-1, 0)).flatten(1).T / within.modes.eigenvalues.sqrt()
+    # Exact but for the softmax, whose outputs' gradients would also have to be multiplied with each other.
+    diagonal = hessian.diagonal(dim1=1, dim2=2) * sum(jacobian.squared_norms().values())
+    batch.modes = KernelModes(**vars(within.modes), vectors=vectors, mean_eigenvalue=float(diagonal.mean()))
+    return batch
+
+
+def _checked(modes: TopModes, batch: Batch) -> tuple[Tensor, Tensor]:
+    """The basis that makes the modes unit changes of the weights, and the rows' features on it."""
+    kept, outputs = modes.eigenvalues > _RESOLVED * modes.eigenvalues[0], batch.outputs
+    vectors, sizes = modes.eigenvectors[:, kept].to(outputs), modes.eigenvalues[kept].sqrt().to(outputs)
+    if len(vectors) == outputs.numel():
+        mixed = flatten(batch.jacobian.rmatvec((vectors / sizes).sum(1).view(outputs.shape)), batch.jacobian.shapes)
+        if abs(float(mixed @ mixed) - len(sizes)) <= _ALIKE * len(sizes):
+            return vectors / sizes, (vectors * sizes).unflatten(0, outputs.shape)
+    raise InputError("These modes are not those of this network on these rows. Call top_modes with the same of each.")

@@ -33,12 +33,17 @@ def left_out_losses(batch: Batch, lr: float) -> Tensor:
     """For each candidate, the mean loss of the rows when each takes the step that the others would take."""
     rows, outputs = batch.outputs.shape
     vectors = batch.modes.vectors.unflatten(0, (rows, outputs))
-    eigenvalues = functional.pad(batch.eigenvalues, (0, rows * outputs - len(batch.eigenvalues)))
+    eigenvalues = functional.pad(batch.eigenvalues, (0, vectors.shape[-1] - len(batch.eigenvalues)))
     ridges = eigenvalues.new_tensor(CANDIDATES) * (batch.modes.mean_eigenvalue or 1.0)
-    unfitted = ridges / (eigenvalues[:, None] + ridges)  # (modes, candidates)
+    # Where these are only some of the modes, all else stays unfitted.
+    beside = float(vectors.shape[-1] < rows * outputs)
+    unfitted = ridges / (eigenvalues[:, None] + ridges) - beside  # (modes, candidates)
     residual = batch.whitened(batch.outputs)
-    remaining = vectors @ (unfitted * torch.tensordot(residual, vectors, dims=2)[:, None])
+    remaining = beside * residual[..., None] + vectors @ (
+        unfitted * torch.tensordot(residual, vectors, dims=2)[:, None]
+    )
     own_share = torch.stack([(vectors[:, [output]] * vectors) @ unfitted for output in range(outputs)], dim=1)
+    own_share += beside * torch.eye(outputs).to(own_share)[..., None]
     left_out = left_out_residuals(own_share.movedim(-1, 0), remaining.movedim(-1, 0)[..., None])[..., 0]
     moved = batch.outputs + lr * batch.whitening.undo(left_out - residual)
     return batch.objective.loss(moved, batch.targets).mean(-1)
@@ -50,7 +55,7 @@ def best_candidate(losses: Tensor) -> float:
 
 def remembered(curve: Tensor | None, losses: Tensor) -> Tensor:
     """The running mean of the log leave-one-out losses, after one more batch."""
-    latest = losses.nan_to_num(math.inf).clamp(1e-300, 1e300).log()
+    latest = losses.double().nan_to_num(math.inf).clamp(1e-300, 1e300).log()
     return latest if curve is None else latest.lerp(curve.to(latest), _MEMORY)
 
 

@@ -14,7 +14,7 @@ from eigensieve.kernel.data import Data
 from eigensieve.kernel.defaults import callers_defaults, own_defaults
 from eigensieve.kernel.function import Readout
 from eigensieve.kernel.linearization import Linearization
-from eigensieve.kernel.residuals import Blocks, Residuals, are_blocks
+from eigensieve.kernel.residuals import Blocks, ResidualFunction, are_blocks
 from eigensieve.kernel.rows import Inputs, count_rows, take_rows
 from eigensieve.kernel.running import trainable_names
 from eigensieve.labelled import Labelled, read_rows
@@ -25,7 +25,7 @@ from eigensieve.optim.batch import Batch
 from eigensieve.optim.damping import Damping, least_for_noise, left_out_losses, remembered
 from eigensieve.optim.info import StepInfo
 from eigensieve.optim.search import Search, Trial
-from eigensieve.optim.sources import LabelledRows, ResidualBlocks, Source, column_sums
+from eigensieve.optim.sources import BlockSource, RowSource, Source, column_sums
 from eigensieve.optim.stepping import Options, State, checked_lr
 from eigensieve.parallel.group import processes
 from eigensieve.parallel.shares import agreed
@@ -128,7 +128,7 @@ class NaturalGradient(torch.optim.Optimizer):
         self._state = replace(state, steps=state.steps + 1, anchor=None)
         if options.refresh != 1:
             self._kept = source, batch, trial.gains
-            if isinstance(source, LabelledRows):
+            if isinstance(source, RowSource):
                 origin = weights if stale is None or state.anchor is None else state.anchor[2]
                 self._state = replace(self._state, anchor=(source.rows.x, source.rows.y, origin, trial.gains))
         return self._info(search, trial, refreshed=stale is None)
@@ -139,7 +139,7 @@ class NaturalGradient(torch.optim.Optimizer):
         sums, is_quick = column_sums(search.source), state.accelerated and search.gains_at is None
         last = sums if state.row_sums is None else state.row_sums.to(sums)
         is_sample = last.shape != sums.shape or not torch.allclose(last, sums, rtol=1e-9)
-        if is_sample and not (is_quick and isinstance(search.source, ResidualBlocks)):  # an equation has no noise
+        if is_sample and not (is_quick and isinstance(search.source, BlockSource)):  # an equation has no noise
             state = _guarded_against_noise(state, search.batch, search.lr, is_quick)
         if is_sample and is_quick and state.step is not None and len(state.step) == search.batch.parameters:
             search = replace(search, last=state.step.to(search.outputs), momentum=momentum)
@@ -175,7 +175,7 @@ class NaturalGradient(torch.optim.Optimizer):
         if self._kept is not None or self._state.anchor is None:
             return self._kept
         x, y, weights, gains = self._state.anchor
-        source = LabelledRows(self._network(), Labelled(x, y), self._options.loss)
+        source = RowSource(self._network(), Labelled(x, y), self._options.loss)
         batch = source.batch_at(weights)
         return source, batch, None if gains is None else gains.to(batch.outputs)
 
@@ -186,14 +186,14 @@ class NaturalGradient(torch.optim.Optimizer):
             network = self._network()
             given = options.loss.counted(read_rows(data, what), network)
             with torch.no_grad():
-                return LabelledRows(network, given.take(self._drawn(len(given))), options.loss)
+                return RowSource(network, given.take(self._drawn(len(given))), options.loss)
         if options.loss.name != "mse":
             raise InputError(f'Residuals are squared, but the loss is "{options.loss.name}". Pass loss="mse".')
         if processes() > 1:
             raise InputError("Residuals cannot be shared between processes. Step inside `with es.alone():`.")
         if options.fisher_rows is not None:
             data = [(function, take_rows(x, self._drawn(count_rows(x)))) for function, x in data]
-        return ResidualBlocks(Residuals(self._net, data, options.dtype))
+        return BlockSource(ResidualFunction(self._net, data, options.dtype))
 
     def _network(self) -> Linearization:
         return Linearization(self._net, self._options.readout, self._options.dtype)

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from eigensieve.kernel.block import Tangent
 from eigensieve.kernel.linearization import Linearization
-from eigensieve.kernel.residuals import Residuals
+from eigensieve.kernel.residuals import ResidualFunction
 from eigensieve.kernel.rows import Inputs, tensors_of
 from eigensieve.labelled import Labelled
 from eigensieve.objective.loss import Loss
@@ -25,7 +25,7 @@ class Source(Protocol):
 
 
 @dataclass(frozen=True)
-class LabelledRows:
+class RowSource:
     network: Linearization
     rows: Labelled[Inputs]
     loss: Loss
@@ -42,8 +42,8 @@ class LabelledRows:
 
 
 @dataclass(frozen=True)
-class ResidualBlocks:
-    residuals: Residuals
+class BlockSource:
+    residuals: ResidualFunction
 
     def batch_at(self, weights: Tangent) -> Batch:
         jacobian = self.residuals.jacobian_at(weights)
