@@ -92,6 +92,21 @@ def looped(make, labels, device):
     return torch.tensor(getattr(model, "predict_proba", model.predict)(X_pool))
 
 
+def top(device):
+    net, (x, _), *_ = problem(device, "mse")
+    return es.top_modes(net, x, 3).eigenvalues
+
+
+def residual_steps(device):
+    net, (x, _), *_ = problem(device, "mse")
+
+    def slopes(x):
+        return torch.autograd.grad(net(x.requires_grad_()).sum(), x, create_graph=True)[0] - 1
+
+    es.NaturalGradient(net, "mse", weight_decay=0.01).step(residuals=[(slopes, x), (lambda x: net(x).mean(0), x)])
+    return net[0].weight.detach()
+
+
 def copies_in_loops(copies, device):
     """How many tensors go to the CPU in a short and in a long run, of a Langevin chain and of a warm-up."""
     chain, fit = partial(gap, "lfv", "mse", device, chains=1), partial(fitted, regressor, np.sin, device, trusted=0)
@@ -105,10 +120,13 @@ def copies_in_loops(copies, device):
 JOBS = {f"kernel: {case}": partial(kernel, case) for case in CASES}
 JOBS |= {f"{job.__name__}: {loss}": partial(job, loss) for job in (steps, solved, adapted) for loss in LOSSES}
 JOBS |= {f"{method}: {loss}": partial(gap, method, loss) for method in ("auto", "fv", "tic") for loss in LOSSES}
+JOBS |= {"top modes": top, "residuals": residual_steps}
 # A real GPU draws other random numbers than the CPU does.
 RANDOM_JOBS = {
     "cross-validation": cross_validated,
     "chains": partial(gap, "lfv", "cross_entropy", steps=40, chains=2, batch_rows=25),
+    "quick chains": partial(gap, "lfv", "mse", steps=20, chains=1),
+    "probes": partial(gap, "loo", "mse", max_bytes=1),
     "regressor": partial(fitted, regressor, np.sin, grouped=True),
     "regressor with a filter": partial(fitted, regressor, np.sin, filter=filters.Agreement()),
     "updated regressor": partial(looped, regressor, np.sin),

@@ -82,6 +82,13 @@ def gap(share):
     return es.generalization_gap(net, train, "mse", 0.1, "loo").per_row
 
 
+def top(share):
+    net, (x, _), *_ = problem(share, outputs=1)
+    among_rows = es.top_modes(net, x, 3, tolerance=1e-11).eigenvectors
+    net[0].requires_grad_(False)
+    return torch.cat([among_rows, es.top_modes(net, x, 3, tolerance=1e-11).eigenvectors])
+
+
 def fits(share):
     (X, y), (X_trusted, y_trusted), (X_test, _) = table(600), table(40, 1, shift=1), table(400, 2, shift=1)
     train, trusted, labels = share(600), share(40), graded(y)
@@ -109,6 +116,7 @@ EXACT = {
     "wrapped": wrapped,
     "sampler": padded_by_a_sampler,
     "gap": gap,
+    "top": top,
 }
 
 
@@ -133,7 +141,7 @@ def fit_and_die(arguments):
     from eigensieve.tabular import warm_up
 
     if os.environ["RANK"] == "1":
-        warm_up._sum_gradients = lambda live: os._exit(9)
+        warm_up._AdamW.step = lambda *_: os._exit(9)
     sys.exit(main(arguments))
 
 

@@ -11,7 +11,8 @@ from pathlib import Path
 import eigensieve as es
 from eigensieve.adaptation.adapted import AdaptedModel, Exported
 from eigensieve.cli import app
-from eigensieve.gap.result import Gap
+from eigensieve.gap.result import Difference, Gap
+from eigensieve.modes.top import TopModes
 from eigensieve.optim.closed_form import Risk, Solution
 from eigensieve.optim.info import StepInfo
 from eigensieve.report.report import Report
@@ -20,7 +21,7 @@ METHODS = (
     *(es.SieveRegressor.fit, es.SieveRegressor.predict, es.SieveRegressor.predict_interval),
     *(es.SieveRegressor.update, es.SieveRegressor.suggest, es.SieveRegressor.check),
     *(es.SieveClassifier.predict, es.SieveClassifier.predict_proba, Report.save_html, Report.to_dict),
-    *(es.NaturalGradient.step, Solution.risk, AdaptedModel.export),
+    *(es.NaturalGradient.step, Solution.risk, AdaptedModel.export, Gap.compare),
 )
 NOT_CALLED = (es.InputError, es.LinearizedModel, es.filters, es.filters.Filter)
 
@@ -44,8 +45,10 @@ def listing():
     named |= {f"filters.{name}": value for name, value in sorted(vars(es.filters).items()) if name[0] != "_"}
     yield from (name if value in NOT_CALLED else signature(name, value) for name, value in named.items())
     yield from (signature(f".{method.__name__}", method) for method in METHODS)
-    for kind in dict.fromkeys(each for result in (Report, Gap, StepInfo, Risk, Exported) for each in records(result)):
-        yield f"{kind.__name__}: {', '.join(field.name for field in dataclasses.fields(kind))}"
+    for kind in dict.fromkeys(
+        each for result in (Report, Gap, StepInfo, Risk, Exported, TopModes, Difference) for each in records(result)
+    ):
+        yield f"{kind.__name__}: {', '.join(field.name for field in dataclasses.fields(kind) if field.name[0] != '_')}"
     for command in (name for name in app if not name.startswith("-")):
         arguments = app[command].assemble_argument_collection()
         yield f"eigensieve {command} {' '.join(each.name for each in arguments if each.name != '*')}"

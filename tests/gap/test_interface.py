@@ -6,8 +6,9 @@ from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
 import eigensieve as es
+from eigensieve.gap import choice
 from eigensieve.kernel.jacobian import Jacobian
-from gap_cases import ridge_fit
+from gap_cases import linear, ridge_fit, ridge_weights
 from kernel_cases import Custom, batch_norm
 
 METHODS = ["auto", "loo", "fv", "tic", "lfv", "cv"]
@@ -58,25 +59,57 @@ def test_a_job_too_large_is_refused_before_its_kernel_is_built(monkeypatch):
     monkeypatch.delattr(Jacobian, "gram")
     net, x = nn.Sequential(nn.Linear(2, 4), nn.Tanh(), nn.Linear(4, 1)), torch.randn(50_000, 2)
     net.unused = nn.Parameter(torch.zeros(100_000))
-    with pytest.raises(es.InputError, match=r"141 GB .*'lfv'"):
-        es.generalization_gap(net, (x, x[:, 0]), "mse", 0.1, "fv")
+    with pytest.raises(es.InputError, match=r"141 GB .*'loo'"):
+        es.generalization_gap(net, (x, x[:, 0]), "mse", 0.1, "tic")
 
 
 def test_per_row_gradients_count_towards_the_memory():
     net = Custom(lambda net, x: x * net.bare.mean(), bare=nn.Parameter(torch.ones(100_000)))
     with pytest.raises(es.InputError, match="max_bytes"):
-        es.generalization_gap(net, (torch.randn(200, 1), torch.randn(200)), "mse", 0.1, "loo", max_bytes=1e8)
+        es.generalization_gap(net, (torch.randn(200, 1), torch.randn(200)), "mse", 0.1, "tic", max_bytes=1e8)
 
 
 def test_activations_count_towards_the_memory():
     net = Custom(lambda net, x: net.a(x.expand(-1, 5000)[..., None]).tanh().mean(1), a=nn.Linear(1, 1))
     with pytest.raises(es.InputError, match="max_bytes"):
-        es.generalization_gap(net, (torch.randn(200, 1), torch.randn(200)), "mse", 0.1, "loo", max_bytes=1e7)
+        es.generalization_gap(net, (torch.randn(200, 1), torch.randn(200)), "mse", 0.1, "tic", max_bytes=1e7)
 
 
-def test_auto_samples_when_no_closed_form_fits():
-    net, x, y = ridge_fit()
-    assert es.generalization_gap(net, (x, y), "mse", 0.1, max_bytes=100, steps=30).method == "lfv"
+@pytest.mark.parametrize(("foreseen", "method", "fits"), [((1e4, 1e3), "cv", 5), ((1e4, 0), "loo", 0)])
+def test_auto_retrains_first_where_that_is_cheaper(foreseen, method, fits, monkeypatch):
+    monkeypatch.setattr(choice, "foreseen_seconds", lambda _: foreseen)
+    (net, x, y), calls = ridge_fit(), []
+
+    def retrain(x, y):
+        calls.append(len(x))
+        return linear(ridge_weights(x, y, 4.0))
+
+    gap = es.generalization_gap(net, (x, y), "mse", 0.1, retrain=retrain)
+    assert (gap.method, len(calls), "probes" in gap.diagnostics) == (method, fits, method == "loo")
+
+
+def test_a_loss_module_s_mean_over_outputs_is_allowed_for():
+    net, x, y = ridge_fit(outputs=2)
+    gap = es.generalization_gap(net, (x, y), nn.MSELoss(), 0.05)
+    assert gap.value == pytest.approx(es.generalization_gap(net, (x, y), "mse", 0.1).value)
+
+
+def test_compare_pairs_the_left_out_losses():
+    _, x, y = ridge_fit(rows=30, inputs=10)
+    gaps, left_out = [], []
+    for decay in (0.1, 30.0):
+        gaps.append(es.generalization_gap(linear(ridge_weights(x, y, 30 * decay)), (x, y), "mse", decay))
+        others = [torch.arange(30) != row for row in range(30)]
+        left_out.append(
+            torch.cat([(x[~each] @ ridge_weights(x[each], y[each], 30 * decay) - y[~each]) ** 2 for each in others])
+        )
+    found, apart = gaps[0].compare(gaps[1]), left_out[0] - left_out[1]
+    assert found.value == pytest.approx(float(apart.mean()))
+    assert found.high - found.value == pytest.approx(2 * float(apart.std()) / 30**0.5)
+    assert found.reliable
+    assert not gaps[0].compare(es.generalization_gap(nn.Linear(10, 1), (x, y), "mse", 0.1)).reliable
+    with pytest.raises(es.InputError, match="same rows"):
+        gaps[0].compare(es.generalization_gap(nn.Linear(10, 1), (x.flip(0), y.flip(0)), "mse", 0.1))
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,5 @@
 import math
+from functools import partial
 from itertools import islice
 
 import pytest
@@ -6,7 +7,8 @@ import torch
 from torch import nn
 
 import eigensieve as es
-from eigensieve.gap.langevin import modes_at, sweeps
+from eigensieve.gap.chains import sweeps
+from eigensieve.gap.langevin import modes_at
 from eigensieve.gap.moments import Moments
 from eigensieve.gap.problem import Problem
 from eigensieve.kernel.linearization import Linearization
@@ -30,7 +32,7 @@ def test_the_chain_has_the_posterior_covariance(batches):
     x = x @ torch.tensor([[1.0, 0.5], [0.0, 1.0]]).double()
     net = linear(ridge_weights(x, y, 2.0))
     chain = sweeps(Problem(net, (x, y), "mse", 0.1), 0.2 / top_curvature(x), 2.0, batches, torch.Generator())
-    draws = torch.stack([weights for weights, _ in islice(chain, 8000 // batches)])
+    draws = torch.stack([draw.weights for draw in islice(chain, 8000 // batches)])
     q = (x.T @ x + torch.eye(2)).inverse()
     whitened = (draws - net.weight.detach()) @ torch.linalg.cholesky(q).inverse().T
     assert_close(whitened.T @ whitened / len(draws), torch.eye(2).double(), 0.2)
@@ -142,3 +144,20 @@ def test_effective_draws_and_error_count_repeated_draws_once():
     moments = streamed(torch.randn(4, 80, 200).double().repeat_interleave(5, dim=1))
     assert moments.effective_draws() == approx(320, rel=0.1)
     assert moments.error_of_total() == approx((200 * 2 / 320) ** 0.5, rel=0.3)
+
+
+def test_the_trace_ends_at_each_chain_s_own_estimate():
+    gap = sampled(*ridge_fit(), steps=200, chains=1)
+    steps, loss, estimate = gap.trace.steps, gap.trace.loss, gap.trace.estimate
+    assert loss.shape == estimate.shape == (1, len(steps))
+    assert (steps[-1], float(estimate[0, -1])) == (200, approx(gap.value))
+    assert loss.mean() > gap.training_loss
+
+
+def test_the_quick_chain_reaches_slow_modes_that_the_poster_s_does_not():
+    x = torch.randn(200, 10).double() / torch.arange(1, 11) ** 1.5
+    y = x.sum(1, keepdim=True) + torch.randn(200, 1)
+    gap = partial(es.generalization_gap, linear(ridge_weights(x, y, 0.2)), (x, y), "mse", 0.001, steps=600, chains=2)
+    quick, plain = gap("lfv"), gap("lfv", step_size=0.1 / top_curvature(x))
+    assert quick.value == approx(gap("fv").value, rel=0.2)
+    assert plain.value < 0.7 * quick.value

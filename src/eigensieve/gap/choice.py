@@ -1,28 +1,33 @@
 """The entry point: checks the arguments and runs the method asked for, or the cheapest that passes its checks."""
 
-from collections.abc import Callable, Iterator
+import time
+from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
 from typing import Literal, get_args
 
 import torch
 from torch import nn
 
 from eigensieve.errors import InputError, check_counts, check_numbers, check_seed, unless_none
-from eigensieve.gap.closed_forms import ClosedForms, bytes_needed
-from eigensieve.gap.cross_validation import Retrain, cross_validate
+from eigensieve.gap.closed_forms import ClosedForms
+from eigensieve.gap.cost import bytes_needed, foreseen_seconds
+from eigensieve.gap.cross_validation import Retrain, cross_validation
 from eigensieve.gap.langevin import langevin_variance
 from eigensieve.gap.problem import Problem
 from eigensieve.gap.result import Finding, Gap
 from eigensieve.gap.schedule import Langevin
-from eigensieve.gap.verdict import complaints, judge
+from eigensieve.gap.spreads import Probing
+from eigensieve.gap.verdict import LIMITS, complaints, judge
 from eigensieve.kernel.data import Data
 from eigensieve.kernel.defaults import own_defaults
 from eigensieve.kernel.function import Readout
-from eigensieve.objective.loss import LossName
+from eigensieve.objective.loss import Criterion, Loss, LossName
+from eigensieve.parallel.shares import agreed
 from eigensieve.progress import Progress, silent
 
 Method = Literal["auto", "loo", "fv", "tic", "lfv", "cv"]
+
+_SHORT_SECONDS = 10.0  # a method that takes less is not worth racing
 
 
 @own_defaults()
@@ -30,7 +35,7 @@ Method = Literal["auto", "loo", "fv", "tic", "lfv", "cv"]
 def generalization_gap(
     net: nn.Module,
     data: Data,
-    loss: LossName,
+    loss: LossName | Criterion,
     weight_decay: float,
     method: Method = "auto",
     noise_variance: float | None = None,
@@ -62,13 +67,13 @@ def generalization_gap(
         kappa: "tic" keeps the modes whose Fisher eigenvalue exceeds `kappa^2`.
         retrain: For "cv": `retrain(x, y)` returns a new module, trained on those rows as `net` was on all.
         folds: For "cv".
-        step_size: For "lfv". By default a tenth of one over the top curvature.
+        step_size: For "lfv": runs the poster's own plain chain, with this step. By default a quicker chain is run.
         steps: Of each chain. By default enough for the slow modes, up to 8,000 passes through the rows.
         burn_in: The share of each chain that is discarded.
         chains: How many chains are run.
         batch_rows: The rows in a chain's minibatch; all of them by default.
-        seed: For the chains and the folds.
-        max_bytes: A closed form that needs more memory is refused.
+        seed: For the chains, the probes and the folds.
+        max_bytes: Past this much memory, "loo" and "fv" use random probes in place of a matrix, and "tic" is refused.
         progress: Called with a stage, the units done and their total.
     """
     _check_choices(method, loss, noise_variance, retrain)
@@ -78,52 +83,66 @@ def generalization_gap(
     check_numbers("above 0", lambda value: value > 0, max_bytes=max_bytes, **sizes)
     check_counts(chains=chains, **unless_none(steps=steps, batch_rows=batch_rows))
 
+    progress = progress or silent
+    progress("Evaluating the network", 0, 1)
     problem = Problem(net, data, loss, weight_decay, noise_variance, readout, batch_rows)
     generator = _generator(seed, problem.weights.device)
-    settings, progress = Langevin(step_size, steps, burn_in, chains, batch_rows), progress or silent
-    sample = partial(langevin_variance, problem, settings, generator, progress)
-    validate = None
+    probing, validation = Probing(max_bytes, generator, progress), None
     if retrain is not None:
         allowed = range(2, problem.rows + 1)
         check_numbers(f"whole and from 2 to {problem.rows}", lambda value: value in allowed, folds=folds)
-        validate = partial(cross_validate, problem, retrain, int(folds), generator, progress)
+        validation = cross_validation(problem, retrain, int(folds), generator, progress)
 
     if method == "auto":
-        finding = _first_sound(_cheapest_first(problem, max_bytes, sample, validate))
+        finding = _first_sound(_cheapest_first(problem, probing, validation, folds))
     elif method == "lfv":
-        finding = sample()
-    elif method == "cv" and validate is not None:
-        finding = validate()
+        finding = langevin_variance(
+            problem, Langevin(step_size, steps, burn_in, chains, batch_rows), generator, progress
+        )
+    elif method == "cv" and validation is not None:
+        finding = next(filter(None, validation))
     else:
-        finding = _closed_form(problem, method, kappa, max_bytes)
+        finding = _closed_form(problem, method, kappa, probing)
     return judge(finding, problem)
 
 
-def _closed_form(problem: Problem, method: Method, kappa: float, max_bytes: float) -> Finding:
-    if (needed := bytes_needed(problem)) > max_bytes:
+def _closed_form(problem: Problem, method: Method, kappa: float, probing: Probing) -> Finding:
+    needed, most = bytes_needed(problem), probing.max_bytes
+    if method == "tic" and needed > most:
         raise InputError(
-            f"method={method!r} needs about {needed / 1e9:.3g} GB for {problem.rows:,} rows, "
+            f"method='tic' needs about {needed / 1e9:.3g} GB for {problem.rows:,} rows, "
             f"{problem.outputs.shape[1]} outputs and {len(problem.weights):,} parameters, and max_bytes allows "
-            f"{max_bytes / 1e9:.3g} GB. Use method='lfv', which holds no matrix, or 'cv', or raise max_bytes."
+            f"{most / 1e9:.3g} GB. Use method='loo', which needs no matrix, or 'cv', or raise max_bytes."
         )
-    forms = ClosedForms(problem)
+    forms = _forms(problem, probing, is_exact=needed <= most)
     if method == "tic":
         return forms.takeuchi(kappa)
     return forms.functional_variance() if method == "fv" else forms.leave_one_out
 
 
+def _forms(problem: Problem, probing: Probing, *, is_exact: bool) -> ClosedForms:
+    probing.progress("Finding the modes", 0, problem.rows)
+    return ClosedForms(problem, None if is_exact else probing)
+
+
 def _cheapest_first(
-    problem: Problem, max_bytes: float, sample: Callable[[], Finding], validate: Callable[[], Finding] | None
+    problem: Problem, probing: Probing, validation: Iterator[Finding | None] | None, folds: int
 ) -> Iterator[Finding]:
-    # FV and TIC pass only where leave-one-out does, and the chains need all that it needs and low leverage besides.
-    if bytes_needed(problem) <= max_bytes:
-        forms = ClosedForms(problem)
+    """FV and TIC pass only where leave-one-out does, and the chains need all that it needs and low leverage besides."""
+    exact, probed = foreseen_seconds(problem)
+    is_exact = bytes_needed(problem) <= probing.max_bytes and exact <= max(probed, _SHORT_SECONDS)
+    if validation is not None and (seconds := exact if is_exact else probed) > _SHORT_SECONDS:
+        began = time.perf_counter()
+        next(validation)
+        if agreed((time.perf_counter() - began) * (folds - 1) < seconds):
+            yield next(filter(None, validation))
+            return
+    forms = _forms(problem, probing, is_exact=is_exact)
+    if is_exact or LIMITS["decrement"].allows(forms.decrement):  # probes are too dear to spend on a sure failure
         yield forms.leave_one_out
-        yield forms.matched_leave_one_out()
-    else:
-        yield sample()
-    if validate is not None:
-        yield validate()
+    yield forms.matched_leave_one_out()
+    if validation is not None:
+        yield next(filter(None, validation))
 
 
 def _first_sound(findings: Iterator[Finding]) -> Finding:
@@ -146,10 +165,12 @@ def _generator(seed: int | torch.Generator, device: torch.device) -> torch.Gener
     return torch.Generator(device).manual_seed(int(seed))
 
 
-def _check_choices(method: Method, loss: LossName, noise_variance: float | None, retrain: Retrain | None) -> None:
+def _check_choices(
+    method: Method, loss: LossName | Criterion, noise_variance: float | None, retrain: Retrain | None
+) -> None:
     if method not in get_args(Method):
         raise InputError(f"method is {method!r}. Use one of {', '.join(map(repr, get_args(Method)))}.")
-    if noise_variance is not None and loss != "mse":
+    if noise_variance is not None and Loss.of(loss).name != "mse":
         raise InputError(f"noise_variance is for 'mse', but the loss is {loss!r}. Leave it out.")
     if (method == "cv" or retrain is not None) and not callable(retrain):
         raise InputError(

@@ -1,6 +1,6 @@
 """K-fold cross-validation, through the user's own training."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -18,9 +18,10 @@ Retrain = Callable[[Any, Tensor], nn.Module]
 """Given some of the rows as `(x, y)`, returns a new module trained on them."""
 
 
-def cross_validate(
+def cross_validation(
     problem: Problem, retrain: Retrain, folds: int, generator: torch.Generator, progress: Progress
-) -> Finding:
+) -> Iterator[Finding | None]:
+    """None after each fold, so that the first can be timed, and then the finding."""
     held_out, trained_on = torch.zeros_like(problem.losses), torch.zeros_like(problem.losses)
     order = torch.randperm(problem.rows, generator=generator, device=generator.device).cpu()
     for fold, rows in enumerate(order.tensor_split(folds)):
@@ -31,6 +32,7 @@ def cross_validate(
         losses = _losses(refit, problem)
         held_out[rows] = losses[rows]
         trained_on[kept] += losses[kept] / (folds - 1)
+        yield None
     progress("Cross-validating", folds, folds)
 
     per_row = held_out - problem.losses
@@ -39,7 +41,7 @@ def cross_validate(
     # Measured on the refits alone, so that a network unlike them cannot widen its own allowance.
     allowance = (held_out - trained_on).mean().abs() + 2 * held_out.std() / problem.rows**0.5 + problem.rounding
     mismatch = float((trained_on - problem.losses).mean().abs() / allowance)
-    return Finding("cv", per_row, problem.noise_variance(parameters)).checked(refit_mismatch=mismatch)
+    yield Finding("cv", per_row, problem.noise_variance(parameters)).checked(refit_mismatch=mismatch)
 
 
 def _losses(refit: object, problem: Problem) -> Tensor:

@@ -1,7 +1,7 @@
 """Langevin functional variance: the variance of each row's log likelihood along chains on the real network."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 from itertools import islice
 
@@ -9,9 +9,10 @@ import torch
 from torch import Tensor
 
 from eigensieve.errors import InputError
+from eigensieve.gap.chains import quick_sweeps, sweeps
 from eigensieve.gap.moments import Moments
-from eigensieve.gap.problem import Problem, one_nat
-from eigensieve.gap.result import Finding, waic
+from eigensieve.gap.problem import Problem, normal_like, one_nat
+from eigensieve.gap.result import Finding, Trace, waic
 from eigensieve.gap.schedule import ChainPlan, Langevin
 from eigensieve.kernel.rows import Rows
 from eigensieve.modes.lanczos import lanczos_modes
@@ -19,13 +20,14 @@ from eigensieve.modes.modes import Modes
 from eigensieve.objective.whitening import Whitening
 from eigensieve.progress import Progress
 
-_PROBES = 3
-_SWEEPS_A_LOOK = 50
+_PROBES, _MOST_LEVERAGE = 3, 0.9
+_SWEEPS_A_LOOK, _MOST_LOOKS = 25, 200
 # Nats a row. A posterior draw costs at most half a nat for each output, so no sound chain comes near this.
 _DIVERGED = 1e6
 
 
 def langevin_variance(problem: Problem, settings: Langevin, generator: torch.Generator, progress: Progress) -> Finding:
+    progress("Measuring the curvature", 0, 1)
     nodes, leverages = _hat_spectrum(problem, generator)
     parameters = float(leverages.sum())
     noise = problem.noise_variance(parameters)
@@ -43,12 +45,12 @@ def langevin_variance(problem: Problem, settings: Langevin, generator: torch.Gen
         "step_bias": plan.step_bias(),
         "unreached": plan.unreached(),
     }
-    sampled = _sample(problem, plan, nat, generator, progress)
-    if sampled is None:
+    moments, top, trace = _sample(problem, plan, nat, generator, progress)
+    if moments is None:
         note = f"A chain diverged at step_size={plan.step_size:.2g}. Pass a tenth of that."
-        return Finding("lfv", torch.full_like(problem.losses, math.nan), noise, diagnostics=known, notes=(*notes, note))
+        unknown = torch.full_like(problem.losses, math.nan)
+        return Finding("lfv", unknown, noise, diagnostics=known, notes=(*notes, note), trace=trace)
 
-    moments, top = sampled
     variances = moments.variance()
     total = variances.sum()
     bias = float(total) * max(known["step_bias"], known["unreached"] / max(1 - known["unreached"], 1e-9))
@@ -60,12 +62,23 @@ def langevin_variance(problem: Problem, settings: Langevin, generator: torch.Gen
         sampling_error=math.hypot(moments.error_of_total(), bias) * nat / problem.rows,
         diagnostics=known,
         notes=notes,
+        trace=trace,
     ).checked(
+        **_plausibility(problem, moments, nat, parameters),
         step_curvature=plan.step_size * top,
         r_hat=moments.r_hat(),
         effective_draws=moments.effective_draws(),
-        heating=float(2 * (moments.mean() - problem.losses / nat).sum() / total),
     )
+
+
+def _plausibility(problem: Problem, moments: Moments, nat: float, parameters: float) -> dict[str, float]:
+    """Whether the chains raised the loss as a Gaussian posterior would, and the leverages' effect if known."""
+    variances, leverages = moments.variance(), moments.leverages
+    if leverages is None:
+        return {"heating": float(2 * (moments.mean() - problem.losses / nat).sum() / variances.sum())}
+    each = (leverages / problem.objective.free_outputs(problem.outputs.shape[1])).clamp(max=_MOST_LEVERAGE)
+    left_out = (variances - leverages * each / 2).clamp(min=0) * (1 - each / 2) / (1 - each) ** 2
+    return {"heating": float(leverages.sum()) / parameters, "share_of_loo": float(variances.sum() / left_out.sum())}
 
 
 def _hat_spectrum(problem: Problem, generator: torch.Generator) -> tuple[Tensor, Tensor]:
@@ -101,53 +114,31 @@ def _inverse_form(modes: Modes, ridge: float) -> float:
 
 def _sample(
     problem: Problem, plan: ChainPlan, nat: float, generator: torch.Generator, progress: Progress
-) -> tuple[Moments, float] | None:
-    """The moments of the losses in nats, and the top curvature at any chain's start or end. None if one diverges."""
+) -> tuple[Moments | None, float, Trace]:
+    """The moments of the losses in nats, or None if a chain diverges, and the top curvature at any start or end."""
     moments = Moments(plan.chains, plan.draws, problem.losses)
     top, total = float(plan.curvatures.max()), plan.chains * plan.sweeps
+    looks = range(
+        plan.sweeps - 1, -1, -max(math.ceil(plan.sweeps / _MOST_LOOKS), min(_SWEEPS_A_LOOK, plan.sweeps // 4))
+    )[::-1]
+    trace = Trace(
+        (torch.tensor(looks) + 1) * plan.batches, *torch.full((2, plan.chains, len(looks)), math.nan).double()
+    )
     for chain in range(plan.chains):
-        draws = sweeps(problem, plan.step_size, nat, plan.batches, generator)
-        for sweep, (weights, losses) in enumerate(islice(draws, plan.sweeps)):
-            last = sweep == plan.sweeps - 1
-            if last or sweep % _SWEEPS_A_LOOK == 0:
-                progress("Sampling", chain * plan.sweeps + sweep + 1, total)
-                if not float(losses.mean()) - problem.training_loss < _DIVERGED * nat:
-                    return None
+        if plan.friction is None:
+            draws = sweeps(problem, plan.step_size, nat, plan.batches, generator)
+        else:
+            draws = quick_sweeps(problem, plan.step_size, plan.friction, nat, generator)
+        for sweep, (weights, losses, leverages) in enumerate(islice(draws, plan.sweeps)):
             if sweep >= plan.discarded:
-                moments.add(chain, sweep - plan.discarded, losses / nat)
-            if last:
+                moments.add(chain, sweep - plan.discarded, losses / nat, leverages)
+            if sweep in looks:
+                progress("Sampling", chain * plan.sweeps + sweep + 1, total)
+                trace.loss[chain, looks.index(sweep)] = loss = float(losses.mean())
+                trace.estimate[chain, looks.index(sweep)] = nat * moments.so_far(chain)
+                if not loss - problem.training_loss < _DIVERGED * nat:
+                    return None, top, trace
+            if sweep == plan.sweeps - 1:
                 here = modes_at(problem, weights, normal_like(weights, generator), lambda modes: modes.top)
                 top = max(top, (here.top + problem.ridge) / nat)
-    return moments, top
-
-
-def sweeps(
-    problem: Problem, step_size: float, nat: float, batches: int, generator: torch.Generator
-) -> Iterator[tuple[Tensor, Tensor]]:
-    """Without end, the weights and every row's loss after each pass through the rows in `batches` steps.
-
-    A step is `weights -= step_size / 2 * gradient(objective / nat) - sqrt(step_size) * noise`.
-    """
-
-    def stepped(weights: Tensor, loss_gradient: Tensor) -> Tensor:
-        drift = loss_gradient.add_(weights, alpha=problem.ridge)
-        noise = normal_like(weights, generator)
-        return weights.add(drift, alpha=-step_size / 2 / nat).add_(noise, alpha=step_size**0.5)
-
-    weights = problem.weights
-    if batches == 1:
-        gradient, _ = problem.loss_gradient(weights)
-        while True:
-            weights = stepped(weights, gradient)
-            gradient, outputs = problem.loss_gradient(weights)
-            yield weights, problem.objective.loss(outputs, problem.targets)
-    while True:
-        order = torch.randperm(problem.rows, generator=generator, device=generator.device).cpu()
-        for rows in order.tensor_split(batches):
-            weights = stepped(weights, batches * problem.loss_gradient(weights, [rows])[0])
-        yield weights, problem.objective.loss(problem.outputs_at(weights), problem.targets)
-
-
-def normal_like(like: Tensor, generator: torch.Generator) -> Tensor:
-    # Drawn in float32, which is several times faster and as random.
-    return torch.randn(like.shape, generator=generator, dtype=torch.float32, device=generator.device).to(like)
+    return moments, top, trace

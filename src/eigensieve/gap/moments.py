@@ -17,8 +17,12 @@ class Moments:
         self._means = like.new_zeros(chains, SEGMENTS, len(like))
         self._squares = torch.zeros_like(self._means)
         self._log_total = torch.full_like(like, -math.inf)
+        self.leverages: Tensor | None = None
 
-    def add(self, chain: int, draw: int, losses: Tensor) -> None:
+    def add(self, chain: int, draw: int, losses: Tensor, leverages: Tensor | None = None) -> None:
+        if leverages is not None:
+            share = leverages / self._draws / len(self._counts)
+            self.leverages = share if self.leverages is None else self.leverages + share
         segment = draw * SEGMENTS // self._draws
         self._counts[chain][segment] += 1
         mean = self._means[chain, segment]
@@ -32,6 +36,14 @@ class Moments:
 
     def variance(self) -> Tensor:
         return self._pooled(1)[1][0]
+
+    def so_far(self, chain: int) -> float:
+        """The rows' mean variance over the draws that one chain has made. NaN before its second."""
+        counts, means = self._means.new_tensor(self._counts[chain])[:, None], self._means[chain]
+        if counts.sum() < 2:
+            return math.nan
+        between = counts * (means - (counts * means).sum(0) / counts.sum()).square()
+        return float((self._squares[chain] + between).sum(0).mean() / (counts.sum() - 1))
 
     def predictive_loss(self) -> Tensor:
         """`-log mean(exp(-loss))`."""

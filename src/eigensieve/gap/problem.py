@@ -13,7 +13,7 @@ from eigensieve.kernel.memory import measure_rows
 from eigensieve.kernel.rows import Rows, check_finite, row_slices, take_rows
 from eigensieve.labelled import read_rows
 from eigensieve.modes.leverage import times
-from eigensieve.objective.loss import Loss, LossName
+from eigensieve.objective.loss import Criterion, Loss, LossName
 from eigensieve.weights import flatten, unflatten
 
 _NUDGE = 1e-8  # relative to the weights: the square root of float64's precision
@@ -28,7 +28,7 @@ class Problem:
         self,
         net: nn.Module,
         data: Data,
-        loss: LossName,
+        loss: LossName | Criterion,
         weight_decay: float,
         noise_variance: float | None = None,
         readout: Readout | None = None,
@@ -46,7 +46,6 @@ class Problem:
         if self.rows < 2:
             raise InputError("data has one row, which gives no standard error. Pass all the training rows.")
         check_finite(self.x, "The inputs")
-        self.weight_decay, self.ridge = weight_decay, self.rows * weight_decay
         self._noise_variance = noise_variance
 
         self._function = network.function
@@ -57,6 +56,9 @@ class Problem:
         check_finite(self.outputs, "The module's outputs")
         self._check_rows_are_independent()
         self.targets = self.objective.targets(self.y, self.outputs)
+        # A loss module may average where a name sums, and the weight decay was weighed against that.
+        self.ridge = weight_decay / given.scoring(self.y, self.outputs).share
+        self.weight_decay = self.ridge / self.rows if given.criterion else weight_decay
         self.losses = self.objective.loss(self.outputs, self.targets)
         self.training_loss = float(self.losses.mean())
 
@@ -149,3 +151,8 @@ class Problem:
 def one_nat(noise_variance: float | None) -> float:
     """How much loss makes one unit of negative log likelihood."""
     return 1.0 if noise_variance is None else 2 * noise_variance
+
+
+def normal_like(like: Tensor, generator: torch.Generator) -> Tensor:
+    # Drawn in float32, which is several times faster and as random.
+    return torch.randn(like.shape, generator=generator, dtype=torch.float32, device=generator.device).to(like)

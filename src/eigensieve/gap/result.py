@@ -3,9 +3,35 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Self
+from typing import NamedTuple, Self
 
+import torch
 from torch import Tensor
+
+from eigensieve.errors import InputError
+from eigensieve.posterior.intervals import Estimate, deviations_for
+
+
+@dataclass(frozen=True)
+class Trace:
+    """What the Langevin chains did, at up to 200 of their steps."""
+
+    steps: Tensor  # (looks,)
+    loss: Tensor  # (chains, looks): the mean loss of the rows
+    estimate: Tensor  # (chains, looks): the gap from that chain's draws so far; NaN during the burn-in
+
+
+@dataclass(frozen=True)
+class Difference(Estimate):
+    """One network's expected test loss minus another's, with its 90% interval."""
+
+    reliable: bool  # whether both gaps are
+    notes: tuple[str, ...]
+
+
+class Rows(NamedTuple):
+    losses: Tensor
+    targets: Tensor
 
 
 @dataclass(frozen=True)
@@ -21,6 +47,7 @@ class Finding:
     diagnostics: Mapping[str, float] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
     leverages: Tensor | None = None  # (rows,)
+    trace: Trace | None = None
 
     def checked(self, **diagnostics: float) -> Self:
         return replace(self, diagnostics={**self.diagnostics, **diagnostics})
@@ -45,7 +72,7 @@ class Gap:
     per_row: Tensor = field(repr=False)
     """Each row's contribution, in the order the rows were read. Their mean is `value`."""
     sampling_error: float
-    """The Langevin chains' Monte Carlo error and bias; 0 for the other methods."""
+    """The Monte Carlo error and bias of Langevin chains or of random probes; otherwise 0."""
     noise_variance: float | None
     """Per output, as stated or estimated. None for cross-entropy."""
     effective_parameters: float | None
@@ -54,11 +81,43 @@ class Gap:
     """In nats, summed over the rows, from "fv" and "lfv"."""
     diagnostics: Mapping[str, float]
     """The measurements behind the verdict."""
+    trace: Trace | None = field(default=None, repr=False)
+    """From "lfv"."""
+    _rows: Rows | None = field(default=None, repr=False)
+
+    def compare(self, other: "Gap") -> Difference:
+        """This network's expected test loss minus the other's. Below 0, this one is the better.
+
+        Both must have been trained on the same rows, given in the same order. Most of a row's luck then cancels.
+        """
+        mine, theirs = self._rows, getattr(other, "_rows", None)
+        if mine is None or theirs is None or self.unit != other.unit or not _alike(mine.targets, theirs.targets):
+            raise InputError(
+                "Only gaps of the same loss on the same rows can be compared. Pass another result of "
+                "generalization_gap, from the same data in the same order."
+            )
+        apart = mine.losses + self.per_row - (theirs.losses + other.per_row).to(self.per_row)
+        value, by_rows = float(apart.mean()), float(apart.std()) / math.sqrt(len(apart))
+        reach = deviations_for(len(apart)) * math.hypot(by_rows, self.sampling_error, other.sampling_error)
+        named = {"This network": self, "The other network": other}
+        notes = [f"{name}'s gap is not reliable: see its notes." for name, gap in named.items() if not gap.reliable]
+        is_reliable = not notes
+        if {self.method, other.method} & {"fv", "lfv", "tic"}:
+            notes.append('Functional variance and TIC favour networks that fit closely. Compare by "auto" or "loo".')
+        if (self.method == "cv") != (other.method == "cv"):
+            notes.append("Only one gap is by cross-validation, which trains on fewer rows and so reads a little high.")
+        if abs(value) <= reach:
+            notes.append("The interval holds 0, so these rows cannot tell the two apart.")
+        return Difference(value, value - reach, value + reach, is_reliable, tuple(notes))
 
     def __str__(self) -> str:
         verdict = "reliable" if self.reliable else "not reliable"
         headline = f"gap {self.value:.3g} ± {self.standard_error:.2g} {self.unit}, by {self.method}: {verdict}"
         return "\n".join([headline, *self.notes])
+
+
+def _alike(targets: Tensor, others: Tensor) -> bool:
+    return targets.shape == others.shape and torch.allclose(targets, others.to(targets), rtol=1e-6)
 
 
 def waic(predictive_losses: Tensor, variances: Tensor, noise_variance: float | None, labels: int) -> float:

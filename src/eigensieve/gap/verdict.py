@@ -1,4 +1,4 @@
-"""Every limit on a diagnostic, and the verdict. `benchmarks/gap_verdict.py --tune` varies those of "auto"."""
+"""Every limit on a diagnostic, and the verdict. `benchmarks/gap/verdict.py --tune` varies those of "auto"."""
 
 import math
 from dataclasses import dataclass, replace
@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from eigensieve.gap.problem import Problem, one_nat
-from eigensieve.gap.result import Finding, Gap
+from eigensieve.gap.result import Finding, Gap, Rows
 
 
 @dataclass(frozen=True)
@@ -34,6 +34,11 @@ LIMITS = {
         "A row has leverage {:.9g}: the fit passes through it whatever its label. Retrain with more weight decay.",
         high=1 - 1e-8,
     ),
+    "unsolved": Limit(
+        "Conjugate gradients left {:.0%} of a solve undone. Raise max_bytes for more modes, or check weight_decay.",
+        high=0.05,
+    ),
+    "probe_error": Limit("The random probes leave an error of {:.0%}. Raise max_bytes.", high=0.15),
     "share_of_loo": Limit(
         "This is {:.2g} times the leave-one-out estimate, which holds at high leverage too. Use method='loo'.",
         low=2 / 3,
@@ -42,6 +47,10 @@ LIMITS = {
     "unexplained": Limit("No ridge fit reproduces the network: {:.2g} of its outputs is left unexplained.", high=0.05),
     "overfit": Limit("The network nearly interpolates: the estimate is {:.2g} times its training loss.", high=2.0),
     "decay_excess": Limit("The stated weight decay is {:.2g} times what the weights balance.", high=1.5),
+    "ridge_excess": Limit(
+        "The matched weight decay is {:.2g} times what the weights balance, so it understates the network's freedom.",
+        high=6.0,
+    ),
     "step_curvature": Limit(
         "The step times the top curvature reached {:.2g}, and the chain is unstable from 4. Lower step_size.", high=2.0
     ),
@@ -51,8 +60,8 @@ LIMITS = {
     "effective_draws": Limit("The chains hold only {:.0f} effective draws. Raise steps.", low=50.0),
     "mean_leverage": Limit("The mean leverage is {:.2g}, and functional variance falls short as it rises.", high=0.2),
     "heating": Limit(
-        "The chains raised the loss by {:.2g} times what their variance accounts for, so the posterior is far from "
-        "Gaussian or noise_variance is wrong.",
+        "The chains raised the loss by {:.2g} times what a Gaussian posterior would, as at the kinks of ReLU or with "
+        "a wrong noise_variance.",
         low=0.5,
         high=1.5,
     ),
@@ -117,4 +126,6 @@ def judge(finding: Finding, problem: Problem) -> Gap:
         effective_parameters=finding.effective_parameters,
         waic=finding.waic,
         diagnostics=finding.diagnostics,
+        trace=finding.trace,
+        _rows=Rows(problem.losses, problem.targets),
     )

@@ -1,0 +1,59 @@
+"""What leave-one-out will cost in memory and in time, known before it starts."""
+
+import time
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from eigensieve.gap.problem import Problem
+from eigensieve.kernel import memory
+from eigensieve.parallel.shares import agreed
+
+_MATRICES = 7  # alive at once while the modes are found, counting the eigensolver's workspace
+_WEIGHT_VECTORS = 32  # mostly the steps that probe for nonlinearity
+_TIMED_SIZE = 256
+_MULTIPLIES = 10  # of two matrices take as long as finding the modes of one
+_PASSES, _PASSES_AN_OUTPUT = 60, 30  # through the rows, as the probes and the checks typically need
+
+
+def bytes_needed(problem: Problem) -> float:
+    """The memory that `ClosedForms` would take, known before any of it is allocated."""
+    size, parameters = problem.outputs.numel(), len(problem.weights)
+    matrices = 8 * _MATRICES * size * min(size, parameters)
+    # The Jacobian keeps each activation and its gradient for every output. The difference leaves out the weights.
+    activations = (_saved_bytes(problem, 2) - _saved_bytes(problem, 1)) * (2 * problem.rows + size)
+    row_gradients = min(8 * size * parameters, memory.BUDGET)  # for parameters that no layer rule covers
+    return matrices + activations + row_gradients + 8 * _WEIGHT_VECTORS * parameters
+
+
+def _saved_bytes(problem: Problem, rows: int) -> int:
+    """What autograd keeps of a forward pass on this many rows."""
+    sizes: list[int] = []
+
+    def counted(tensor: Tensor) -> Tensor:
+        sizes.append(tensor.numel() * tensor.element_size())
+        return tensor.detach()
+
+    with torch.autograd.graph.saved_tensors_hooks(counted, lambda tensor: tensor):
+        problem.loss_gradient(problem.weights, [slice(rows)])
+    return sum(sizes)
+
+
+def foreseen_seconds(problem: Problem) -> tuple[float, float]:
+    """With all the modes, and with probes. They come from timing one product of matrices and one chunk of rows."""
+    size, parameters = problem.outputs.numel(), len(problem.weights)
+    square, rows = problem.weights.new_ones(_TIMED_SIZE, _TIMED_SIZE), problem.chunks()[0]
+    multiplies = (_MULTIPLIES * min(size, parameters) + 2 * size) * min(size, parameters) ** 2 / _TIMED_SIZE**3
+    a_pass = _seconds(lambda: problem.loss_gradient(problem.weights, [rows])[0]) * problem.rows / rows.stop
+    passes = _PASSES + _PASSES_AN_OUTPUT * problem.outputs.shape[1]
+    return agreed((multiplies * _seconds(lambda: square @ square), passes * a_pass))
+
+
+def _seconds(job: Callable[[], Tensor]) -> float:
+    times = []
+    for _ in range(2):  # the first may load code
+        began = time.perf_counter()
+        float(job().sum())  # which waits for a GPU
+        times.append(time.perf_counter() - began)
+    return min(times)
