@@ -7,7 +7,10 @@ import pyarrow as pa
 import pytest
 
 import eigensieve as es
-from samples import TINY, classifier, regressor
+from eigensieve.tabular.base import predictor_of
+from eigensieve.tabular.few_rows import encoded_if_plain
+from eigensieve.tabular.inputs import as_new_table, used_columns
+from samples import TINY, classifier, regressor, table
 
 RNG = np.random.default_rng(0)
 COMPLETE = pd.DataFrame(
@@ -125,3 +128,18 @@ def test_an_extra_column_with_a_number_for_a_label_does_not_switch_to_positions(
 def test_a_container_that_is_no_table_is_explained(model, rows, message):
     with pytest.raises(es.InputError, match=message):
         model.predict(rows)
+
+
+@pytest.mark.parametrize("given", [lambda X: X, lambda X: X.iloc[0].to_dict()], ids=["frame", "dict"])
+def test_the_shortcut_for_a_few_rows_encodes_as_the_long_way_does(given):
+    X, y = table(80)
+    predictor = predictor_of(regressor(max_steps=5).fit(X.assign(count=np.arange(80) % 7), y))
+    rows = X[:12].assign(count=3, colour=[" red", "RED", "NA", "", None, "mauve", *X.colour[6:12]], other="x")
+    rows.loc[0, "a"], rows.loc[1, "b"] = 1e9, -40.0
+    for start in range(len(rows)):
+        new = given(rows[start:])
+        columns = used_columns(as_new_table(new, "X"), predictor.schema, "X", "")
+        found = encoded_if_plain(new, predictor.schema, predictor.encoding)
+        np.testing.assert_array_equal(found, predictor.encoding.encode(columns, "X"))
+    for unplain in (rows.assign(a="1,5"), rows.assign(a=np.inf), rows.rename(columns=str.upper)):
+        assert encoded_if_plain(given(unplain), predictor.schema, predictor.encoding) is None

@@ -1,8 +1,10 @@
 """The whole update, against a dense computation in parameter space."""
 
+import numpy as np
 import pytest
 import torch
 
+from eigensieve.kernel.linearization import Linearization
 from eigensieve.kernel.rules.linear import LinearBlock
 from eigensieve.labelled import Labelled
 from eigensieve.objective.objective import CrossEntropy, SquaredError
@@ -13,6 +15,7 @@ from eigensieve.tabular.network import Architecture, TableNetwork, read_probe
 from eigensieve.tabular.predictor import FoldedNetwork
 from oracle import assert_close, dense_jacobian, flat
 from posterior_cases import averaged
+from samples import classifier, graded, regressor, table
 
 
 def fitted(objective, outputs):
@@ -110,3 +113,24 @@ def test_single_precision_barely_moves_the_fit(objective, outputs, monkeypatch):
         results.append(fit.at(trusted.x))
     assert not torch.equal(*results)
     assert_close(*results, 1e-4)
+
+
+@pytest.mark.parametrize("make", [regressor, classifier], ids=["numbers", "classes"])
+def test_many_rows_in_single_precision_and_by_table_give_what_few_rows_give(make):
+    (X, y), (X_trusted, y_trusted), (X_new, _) = table(300), table(30, 1, shift=1), table(2500, 2)
+    label = np.exp if make is regressor else graded
+    model = make().fit(X, label(y), X_trusted, label(y_trusted))
+    predict = getattr(model, "predict_proba", model.predict)
+    assert_close(
+        predict(X_new), np.concatenate([predict(X_new[start : start + 500]) for start in range(0, 2500, 500)]), 1e-5
+    )
+
+
+def test_a_large_table_s_sample_stands_for_it_and_keeps_a_rare_class():
+    net, x = torch.nn.Linear(1, 2, bias=False), torch.ones(20_000, 1)
+    net.weight.data = torch.tensor([[3.0], [-3.0]])
+    rows = Labelled(x, torch.eye(2).double()[(torch.arange(20_000) < 50).long()])
+    sample = training_fit._telling_rows(rows, Linearization(net), CrossEntropy(), 0.1)
+    assert len(sample) < 2200
+    assert sample.y[:, 1].sum() == sample.weights @ sample.y[:, 1] == 50
+    assert sample.weights.sum() == pytest.approx(20_000, rel=0.1)

@@ -18,7 +18,11 @@ def test_the_tensors_predict_what_scikit_learn_does(numbers, outputs, monkeypatc
     rows = Labelled(x, signal if numbers else torch.eye(outputs).double()[signal.argmax(1)], torch.rand(500).double())
     grown = trees.grow_forest(rows.take(slice(400)), rows.take(slice(400, None)), numbers, seed=0)
     on_all, on_400 = models[:outputs], models[outputs:]
-    for found, own, inputs in [(grown.forest(x).double(), on_all, x), (grown.held_out, on_400, x[400:])]:
+    bins = (x[..., None] > trees._edges(x[:400])).sum(2)
+    assert [len(column.unique()) for column in bins.T] == [127, 127, 127, 127, 4]
+    by_table = grown.forest(x.repeat(2, 1))[:500].double()
+    cases = [(grown.forest(x).double(), on_all, bins), (by_table, on_all, bins), (grown.held_out, on_400, bins[400:])]
+    for found, own, inputs in cases:
         if numbers:
             assert_close(found, np.column_stack([model.predict(inputs.numpy()) for model in own]), 1e-5)
         else:

@@ -27,6 +27,7 @@ from eigensieve.reading.frames import source_of
 from eigensieve.report.report import Report
 from eigensieve.tabular.arguments import is_empty_share, seed_from, trusted_examples, usable_device
 from eigensieve.tabular.background import Background
+from eigensieve.tabular.few_rows import encoded_if_plain
 from eigensieve.tabular.fitting import Fitted, check_memory, correct, fit_network
 from eigensieve.tabular.inputs import (
     Examples,
@@ -232,14 +233,18 @@ class SieveEstimator(BaseEstimator, Generic[Labels]):
 
     @own_defaults()
     def _outputs(self, X: Any, count: int | None = None) -> Tensor:
-        predictor, table = predictor_of(self), as_new_table(X, "X")
-        columns = used_columns(table, predictor.schema, "X", type(self).__name__)
-        return predictor.outputs(columns, source_of(table, "X"), usable_device(self.device), count)
+        predictor = predictor_of(self)
+        if (x := encoded_if_plain(X, predictor.schema, predictor.encoding)) is None:
+            table = as_new_table(X, "X")
+            columns = used_columns(table, predictor.schema, "X", type(self).__name__)
+            x = predictor.encoding.encode(columns, source_of(table, "X"))
+        return predictor.outputs(x, usable_device(self.device), count)
 
 
 # These are functions, not methods, so that the package can use them without their becoming public.
 def predictor_of(model: SieveEstimator[Any]) -> Predictor[Any]:
-    check_is_fitted(model)
+    if not hasattr(model, "_predictor"):  # scikit-learn's check takes as long as predicting a row
+        check_is_fitted(model)
     return model._predictor
 
 

@@ -1,6 +1,6 @@
 """Columns to a matrix of about unit scale."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -53,7 +53,7 @@ class NumberColumn:
         return as_numbers(column, where, dates=self.dates, truths=not self.continuous)
 
     def cleaned(self, values: Floats) -> Floats:
-        if not self.bounds:
+        if not self.bounds or not (self.sentinels or ((values < self.bounds[0]) | (values > self.bounds[1])).any()):
             return values
         inside, width = values.clip(self.bounds[0], self.bounds[1]), self.bounds[1] - self.bounds[0]
         absurd = (inside != values) & (looks_like_a_code(values, self.dates) | (abs(values - inside) > _ABSURD * width))
@@ -63,7 +63,8 @@ class NumberColumn:
         if self.scale == 0:
             return np.zeros_like(values)
         with np.errstate(over="ignore"):
-            standard = np.nan_to_num(values / self.scale - self.centre / self.scale).clip(-1e6, 1e6)
+            standard = np.minimum(np.maximum(values / self.scale - self.centre / self.scale, -1e6), 1e6)
+        standard[np.isnan(standard)] = 0
         return LINEAR_UP_TO * np.arcsinh(standard / LINEAR_UP_TO)
 
     def reaching(self, values: Floats) -> Self:
@@ -117,20 +118,32 @@ class Encoding:
         return own + (() if self.added is None else self.added.levels(position))
 
     def encode(self, table: pd.DataFrame, where: str) -> NDArray[np.float32]:
-        matrix = np.zeros((len(table), self.width), dtype=np.float32)
+        return self.matrix(
+            len(table),
+            lambda number: number.as_written(table.iloc[:, number.position], where),
+            lambda category: category.read(table.iloc[:, category.position]),
+        )
+
+    def matrix(
+        self,
+        rows: int,
+        numbers_of: Callable[[NumberColumn], Floats],
+        codes_of: Callable[[CategoryColumn], NDArray[np.intp]],
+    ) -> NDArray[np.float32]:
+        matrix = np.zeros((rows, self.width), dtype=np.float32)
         start = len(self.numbers)
         for index, number in enumerate(self.numbers):
-            values = number.read(table.iloc[:, number.position], where)
+            values = number.cleaned(numbers_of(number))
             matrix[:, index] = number.encode(values)
             for extra in number.extras(values):
                 matrix[:, start] = extra
                 start += 1
         for category in self.categories:
-            codes = category.read(table.iloc[:, category.position])
+            codes = codes_of(category)
             matrix[codes >= 0, start + codes[codes >= 0]] = 1
             start += len(category.levels)
         if self.added is not None:
-            matrix[:, -self.added.width :] = self.added.encode(table, where)
+            matrix[:, -self.added.width :] = self.added.matrix(rows, numbers_of, codes_of)
         return matrix
 
     @classmethod

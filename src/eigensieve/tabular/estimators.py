@@ -24,7 +24,7 @@ class SieveRegressor(RegressorMixin, SieveEstimator[NumberLabels]):
         width: Units per hidden layer of the network.
         max_steps: The most AdamW steps in the warm-up, which stops early when it can. By default 600, and more
             for over 10,000 rows.
-        n_landmarks: How many training rows span the modes. Every row counts in the fit regardless.
+        n_landmarks: How many training rows span the modes. The others count in the fit too.
         filter: One of `es.filters`, to give each mode its gain in place of the posterior. It is for comparison, and is
             usually less accurate.
         device: Where to fit and predict, such as "cuda".

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 from itertools import pairwise
-from typing import NamedTuple, Self
+from typing import Self
 
 import torch
 from torch import Tensor, nn
@@ -46,9 +46,27 @@ class Architecture:
         return cls(inputs, continuous, outputs, width, plain_members=2, numbers=True)
 
 
-class TableOutputs(NamedTuple):
-    outputs: Tensor
-    probe: Tensor
+class TableOutputs:
+    """Only what a readout asks for is computed."""
+
+    def __init__(self, net: "TableNetwork", x: Tensor) -> None:
+        self._net, self._x = net, x
+        self._each = torch.stack([member(x) for member in net.members])
+
+    @property
+    def outputs(self) -> Tensor:
+        return self._net.by_class(self._each.mean(0))
+
+    @property
+    def probe(self) -> Tensor:
+        net, x = self._net, self._x
+        untrained = net.untrained(x) + net.linear(x) + net.additive(x)
+        if net.tilt is not None:
+            untrained = untrained + net.tilt(straightened(x))
+        if net.forest is not None:
+            untrained = untrained + net.from_forest(net.forest(x))
+        probe = (self._each * net.directions).sum((0, 2)) + untrained[:, 0]
+        return sum((member(x)[:, 0] for member in net.plain), probe)
 
 
 class Member(nn.Module):
@@ -66,8 +84,17 @@ class Member(nn.Module):
         self.layers = _perceptron(sizes, activation, generator)
 
     def forward(self, x: Tensor) -> Tensor:
-        angles = torch.addcmul(self.phases, x[:, : len(self.phases), None], math.tau * self.frequencies)
-        return self.layers(torch.cat([x * self.scales, (self.amplitudes * angles.cos()).flatten(1)], dim=1))
+        return self.layers(with_waves(x, self.scales, self.amplitudes, self.frequencies, self.phases))
+
+
+def with_waves(x: Tensor, scales: Tensor, amplitudes: Tensor, frequencies: Tensor, phases: Tensor) -> Tensor:
+    """A member's inputs to its layers, or those of several whose weights are stacked along a first dimension."""
+    scaled, (columns, waves) = x * scales.unsqueeze(-2), phases.shape[-2:]
+    if not columns:
+        return scaled
+    amplitudes, frequencies, phases = (each.flatten(-2).unsqueeze(-2) for each in (amplitudes, frequencies, phases))
+    angles = torch.addcmul(phases, x[..., :columns].repeat_interleave(waves, -1), frequencies, value=math.tau)
+    return torch.cat([scaled, amplitudes * angles.cos()], dim=-1)
 
 
 class Additive(nn.Module):
@@ -80,10 +107,13 @@ class Additive(nn.Module):
         self.layers = _perceptron([shape.inputs + shape.continuous * (self._ramps - 1), 1], nn.Identity, generator)
 
     def forward(self, x: Tensor) -> Tensor:
+        return self.layers(self.features(x))
+
+    def features(self, x: Tensor) -> Tensor:
         run = 2 * _RAMP_REACH / self._ramps
         middles = (torch.arange(self._ramps, dtype=x.dtype, device=x.device) + 0.5) * run - _RAMP_REACH
         ramps = (x[:, : self._continuous, None] - middles).clamp_(-run / 2, run / 2).flatten(1)
-        return self.layers(torch.cat([ramps / math.sqrt(run), x[:, self._continuous :]], dim=1))
+        return torch.cat([ramps / math.sqrt(run), x[:, self._continuous :]], dim=1)
 
 
 class TableNetwork(nn.Module):
@@ -128,14 +158,7 @@ class TableNetwork(nn.Module):
         self.shape = replace(self.shape, trees=forest.roots.shape[1], nodes=len(forest.values))
 
     def forward(self, x: Tensor) -> TableOutputs:
-        each = torch.stack([member(x) for member in self.members])
-        untrained = self.untrained(x) + self.linear(x) + self.additive(x)
-        if self.tilt is not None:
-            untrained = untrained + self.tilt(straightened(x))
-        if self.forest is not None:
-            untrained = untrained + self.from_forest(self.forest(x))
-        probe = (each * self.directions).sum((0, 2)) + untrained[:, 0]
-        return TableOutputs(self.by_class(each.mean(0)), sum((member(x)[:, 0] for member in self.plain), probe))
+        return TableOutputs(self, x)
 
     def by_class(self, by_output: Tensor, dim: int = 1) -> Tensor:
         """With zeros for the classes that training lacked."""

@@ -4,26 +4,28 @@ import copy
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Generic, Self, TypeVar
+from weakref import WeakKeyDictionary
 
-import pandas as pd
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.functional import pad
 
-from eigensieve.kernel.linearization import Linearization
-from eigensieve.kernel.rows import Inputs, in_chunks
+from eigensieve.kernel.rows import Inputs, tensors_of
 from eigensieve.linearized import Fold, LinearizedModel
+from eigensieve.tabular.direct import DirectPass
 from eigensieve.tabular.encoding import Encoding
 from eigensieve.tabular.inputs import Examples, Schema
 from eigensieve.tabular.labels import ClassLabels, NumberLabels
-from eigensieve.tabular.network import Architecture, TableNetwork, read_outputs, read_probe
+from eigensieve.tabular.network import Architecture, TableNetwork
 from eigensieve.tabular.novelty import Reference
 from eigensieve.tabular.spread import Spread
 from eigensieve.weights import trainable_weights
 
 Labels = TypeVar("Labels", NumberLabels, ClassLabels)
 
-_CHUNK_ROWS = 2048
+_SINGLE_FROM_ROWS = 2048  # fewer rows are quick in float64, and give the same digits in any company
 
 
 class FoldedNetwork(LinearizedModel):
@@ -37,7 +39,7 @@ class FoldedNetwork(LinearizedModel):
 
     @classmethod
     def stored(cls, net: TableNetwork, folds: Sequence[Fold]) -> Self:
-        """The folds' outputs, side by side. Single precision halves the file; the arithmetic on it is still float64."""
+        """The folds' outputs, side by side. Single precision halves the file."""
         like = net.directions.new_zeros(1, dtype=torch.float64)
         widths = [(like + fold.intercept).numel() for fold in folds]
         tangent = {
@@ -63,24 +65,17 @@ class FoldedNetwork(LinearizedModel):
     def forward(self, *inputs: Inputs, **named: Tensor) -> Tensor:
         return self.outputs(*inputs)  # type: ignore[arg-type]
 
-    def outputs(self, x: Inputs, count: int | None = None) -> Tensor:
-        """The first `count` of them. There may be one more than the network has, which is the fold's alone."""
-        whole, own = self.fold, self.net.shape.classes or self.net.shape.outputs
-        tangent = {name: direction[:count] for name, direction in whole.tangent.items()}
-        fold = Fold(self.scale.expand_as(self.intercept)[:count], tangent, self.intercept[:count])
-        if (count := len(self.intercept[:count])) > 1:  # one backward pass serves every output
-            plain, probe = Linearization(self.net, read_outputs), Linearization(self.net, read_probe)
-            padded = (0, count - own)
-            return in_chunks(
-                lambda chunk: fold.at(pad(plain.outputs(chunk), padded), probe.jacobian(chunk)), x, _CHUNK_ROWS
-            )
-        both = Linearization(self.net, torch.column_stack)
+    def outputs(self, x: Inputs, count: int | None = None, *, is_difference: bool = False) -> Tensor:
+        """The first `count` of them, or of two the second minus the first. The last may be the fold's alone."""
+        (x,), passes = tensors_of(x), _PASSES.setdefault(self, {})
+        dtype = torch.float32 if len(x) >= _SINGLE_FROM_ROWS else torch.float64
+        if (key := (count, is_difference, dtype, self.scale.device)) not in passes:
+            mix = torch.eye(len(self.intercept)).to(self.intercept)[:, :count]
+            passes[key] = DirectPass(self.net, self.fold, mix.diff() if is_difference else mix, dtype)
+        return passes[key](x)
 
-        def evaluate(chunk: Inputs) -> Tensor:
-            outputs, change = both.outputs_and_change(chunk, {name: each[0] for name, each in tangent.items()})
-            return fold.scale * outputs[:, :1] + change[:, own:] + fold.intercept
 
-        return in_chunks(evaluate, x, _CHUNK_ROWS)
+_PASSES: WeakKeyDictionary[FoldedNetwork, dict[object, DirectPass]] = WeakKeyDictionary()  # apart, so never pickled
 
 
 @dataclass(frozen=True)
@@ -103,7 +98,8 @@ class Predictor(Generic[Labels]):
                 "count. If they are from the same place, pass them too."
             )
 
-    def outputs(self, columns: pd.DataFrame, where: str, device: torch.device, count: int | None) -> Tensor:
-        """`columns` are those that the schema selects."""
+    def outputs(self, x: NDArray[np.float32], device: torch.device, count: int | None) -> Tensor:
         network = self.network if device.type == "cpu" else copy.deepcopy(self.network).to(device)
-        return network.outputs(torch.from_numpy(self.encoding.encode(columns, where)), count).cpu()
+        if isinstance(self.labels, ClassLabels) and len(self.labels.classes) == 2:  # which halves the work
+            return pad(network.outputs(torch.from_numpy(x), is_difference=True).cpu(), (1, 0))
+        return network.outputs(torch.from_numpy(x), count).cpu()

@@ -73,7 +73,10 @@ def suggest(
     chosen = np.sort(order[miniature(_features(fit, x).cpu(), count, rng).numpy()])
     if not isinstance(predictor.labels, ClassLabels):
         return chosen, []
-    shares, trusted = predictor.outputs(table, where, device, None).softmax(1).mean(0), predictor.reference.labelled
+    shares, trusted = (
+        predictor.outputs(predictor.encoding.encode(table, where), device, None).softmax(1).mean(0),
+        predictor.reference.labelled,
+    )
     if not trusted:  # until they correct it, a model may shun a class that is not rare at all
         in_training = shares.new_tensor(kept.background.label.counts[1:])
         shares = shares.maximum(in_training / in_training.sum())

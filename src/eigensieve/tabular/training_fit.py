@@ -10,7 +10,7 @@ from torch import Tensor
 from eigensieve.kernel.block import Weights
 from eigensieve.kernel.jacobian import Jacobian
 from eigensieve.kernel.linearization import Linearization
-from eigensieve.kernel.rows import row_slices
+from eigensieve.kernel.rows import in_chunks, row_slices
 from eigensieve.labelled import Encoded
 from eigensieve.linearized import Fold
 from eigensieve.modes.landmarks import Chunk, landmark_modes, unit_diagonal
@@ -23,7 +23,8 @@ from eigensieve.posterior.terms import Learned, Points, variation
 from eigensieve.progress import Progress
 from eigensieve.tabular.network import KERNELS, TableNetwork, read_outputs, read_probe
 
-ROUGH_FROM_ROWS = 20_000  # with this many, sampling noise is far above single precision's
+ROUGH_FROM_ROWS = 1000  # with this many, sampling noise is far above single precision's
+_MOST_SUMMED_ROWS = 200_000  # some 200 for each mode; more would barely move the step
 _CHUNK_ROWS = 1024
 # For a kernel whose diagonal is about 1: from near interpolation to no step at all.
 _RIDGES = [10 ** (half_decades / 2) for half_decades in range(-8, 13)]
@@ -99,14 +100,22 @@ def fit_training_rows(
     kernels = {part: unit_diagonal(norms, part) for part in KERNELS}
     weights = {name: weight / len(kernels) for kernel in kernels.values() for name, weight in kernel.items()}
 
+    rough = (total := Shard.of(len(train)).total) >= ROUGH_FROM_ROWS
+    quick, quick_probe = (Linearization(net, each, torch.float32) for each in (read_outputs, read_probe))
+    if total > _MOST_SUMMED_ROWS:
+        train = _telling_rows(train, quick, objective, _MOST_SUMMED_ROWS / total)
+
     def chunks() -> Iterator[Chunk]:
         for rows in row_slices(len(train), _CHUNK_ROWS):
             progress("Finding the modes", rows.start, len(train))
             chunk = train.take(rows)
-            density = objective.log_density(network.outputs(chunk.x), chunk.y, chunk.weights)
-            yield Chunk(probe.jacobian(chunk.x), density.gradient, density.curvature.unsqueeze(-1))
+            density = objective.log_density(
+                (quick if rough else network).outputs(chunk.x).double(), chunk.y, chunk.weights
+            )
+            yield Chunk(
+                (quick_probe if rough else probe).jacobian(chunk.x), density.gradient, density.curvature[..., None]
+            )
 
-    rough = Shard.of(len(train)).total >= ROUGH_FROM_ROWS
     modes = landmark_modes(on_landmarks, weights, chunks(), train.y.shape[1], rough=rough)
     features, outputs, at_landmarks = _features(modes, probe, unseen.x), network.outputs(unseen.x), network.outputs(x)
     progress("Finding the modes", len(train), len(train))
@@ -144,6 +153,17 @@ def fit_training_rows(
         )
 
     return [fit(columns) for columns in columns_of_fits(objective, outputs.shape[1])]
+
+
+def _telling_rows(train: Encoded, network: Linearization, objective: Objective, share: float) -> Encoded:
+    """About this share, weighted to stand for all. Rows that pull hard, as those of a rare class do, are all kept."""
+    if not len(train):
+        return train
+    outputs = in_chunks(network.outputs, train.x, _CHUNK_ROWS).double()
+    pulls = objective.log_density(outputs, train.y, train.weights).gradient.norm(dim=1)
+    chances = (share * (1 + pulls / pulls.mean().clamp(min=1e-100)) / 2).clamp(max=1)
+    kept = torch.rand(len(train), generator=torch.Generator().manual_seed(0)).to(chances) < chances
+    return replace(train, weights=(1 if train.weights is None else train.weights) / chances).take(kept)
 
 
 def columns_of_fits(objective: Objective, outputs: int) -> list[slice]:

@@ -2,28 +2,30 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 import torch
 from torch import Tensor, nn
-from torch.func import functional_call, vmap
+from torch.nn import functional
 
+from eigensieve.kernel.block import Tangent
 from eigensieve.labelled import Encoded
 from eigensieve.objective.objective import Objective, weighted_mean
-from eigensieve.parallel.group import processes, rank
+from eigensieve.parallel.group import rank
 from eigensieve.parallel.shares import agreed, summed
 from eigensieve.progress import Progress
+from eigensieve.tabular.network import with_waves
+from eigensieve.weights import flatten, unflatten
 
 _STEPS, _BATCH_ROWS = 600, 128  # up to _SMALL_TABLE rows; beyond, both grow with the root of the rows
 _SMALL_TABLE = 10_000
 _MOST_STEPS, _MOST_BATCH_ROWS = 3000, 1024
-_LEARNING_RATE = 5e-3
+_LEARNING_RATE, _SCALES_FASTER = 5e-3, 15
+_BETAS, _EPSILON = (0.9, 0.95), 1e-8
 _WEIGHT_DECAY = 0.05
 _AVERAGING = 0.97
 _CHECKS, _LEAST_STEPS_PER_CHECK = 30, 20
 _PATIENCE = 10  # checks
-
-Stacked = dict[str, Tensor]
 
 
 @dataclass(frozen=True)
@@ -62,7 +64,7 @@ class _Batches:
 class _Checkpoint:
     error: float
     step: int
-    parameters: Stacked
+    weights: Tensor
 
 
 @torch.enable_grad()
@@ -81,69 +83,79 @@ def warm_up(
 
     A residual beyond `reach` pulls no harder than one at it.
     """
-    live = {
-        name: torch.stack([member.get_parameter(name) for member in members]).detach().requires_grad_()
-        for name, _ in members[0].named_parameters()
-    }
-    average = {name: tensor.detach().clone() for name, tensor in live.items()}
-    run = vmap(lambda parameters, x: functional_call(members[0], parameters, x, tie_weights=False))
-    optimizer, steps = _optimizer(live), budget.steps
-    rates = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: min((step + 1) / 20, 1, 2.01 - 2 * step / steps))
+    stack, steps = _Stacked(members), budget.steps
+    live, average, optimizer = stack.start.requires_grad_(), stack.start.detach().clone(), _AdamW(stack)
     batches = _Batches(train, len(members), budget.batch_rows, generator)
-    steps_per_check = max(steps // _CHECKS, _LEAST_STEPS_PER_CHECK)
+    steps_per_check, y = max(steps // _CHECKS, _LEAST_STEPS_PER_CHECK), train.y.to(live)
 
     best = _Checkpoint(math.inf, 0, average)
     for step in range(1, steps + 1):
-        optimizer.zero_grad()
         if batches.row_weight:
-            batch = train.take(batches.draw())
-            outputs = run(live, batch.x)
-            gradient = objective.gradient(outputs.detach(), batch.y.to(outputs))
-            outputs.backward(batches.row_weight * (gradient / objective.nat).clamp(-reach, reach))
-        _sum_gradients(live)
-        optimizer.step()
-        rates.step()
-        for name, tensor in live.items():
-            average[name].lerp_(tensor.detach(), max(1 - _AVERAGING, 8 / (step + 7)))
+            rows = batches.draw()
+            outputs = stack.outputs(live, functional.embedding(rows, train.x))
+            pull = objective.gradient(outputs.detach(), functional.embedding(rows, y)).div_(objective.nat)
+            (gradient,) = torch.autograd.grad(outputs, live, pull.clamp_(-reach, reach).mul_(batches.row_weight))
+        else:
+            gradient = torch.zeros_like(live)
+        optimizer.step(live.detach(), summed(gradient), step, min(step / 20, 1, 2.01 - 2 * (step - 1) / steps))
+        average.lerp_(live.detach(), max(1 - _AVERAGING, 8 / (step + 7)))
         if step % steps_per_check and step < steps:
             continue
 
         progress(stage, step, steps)
-        outputs = run(average, held_out.x.expand(len(members), -1, -1)).mean(0)
+        outputs = stack.outputs(average, held_out.x).mean(0)
         misses = (objective.predict(outputs) - held_out.y).clamp(-reach, reach)
         error = agreed(weighted_mean(misses.square().sum(1), held_out.weights))
         if error < best.error:
-            best = _Checkpoint(error, step, {name: tensor.clone() for name, tensor in average.items()})
+            best = _Checkpoint(error, step, average.clone())
         elif step > best.step + _PATIENCE * steps_per_check and error > 1.03 * best.error:
             break
 
-    kept = {name: agreed(tensor) for name, tensor in best.parameters.items()}
+    kept = stack.named(agreed(best.weights))
     for index, member in enumerate(members):
         member.load_state_dict({name: tensor[index] for name, tensor in kept.items()})
     progress(stage, steps, steps)
 
 
-def _sum_gradients(live: Stacked) -> None:
-    if processes() == 1:
-        return
-    own = [torch.zeros_like(tensor) if tensor.grad is None else tensor.grad for tensor in live.values()]
-    totals = summed(nn.utils.parameters_to_vector([each.flatten() for each in own])).split([g.numel() for g in own])
-    for tensor, total in zip(live.values(), totals, strict=True):
-        tensor.grad = total.view_as(tensor)
+class _Stacked:
+    """All members' weights as one vector. A step is so small that each operation saved counts."""
+
+    def __init__(self, members: nn.ModuleList) -> None:
+        own = [dict(member.named_parameters()) for member in members]
+        stacked = {name: torch.stack([each[name].detach() for each in own]) for name in own[0]}
+        self.shapes = {name: tensor.shape for name, tensor in stacked.items()}
+        self.start, self._activation = flatten(stacked, self.shapes), members[0].get_submodule("layers.1").forward
+
+    def named(self, vector: Tensor) -> Tangent:
+        return unflatten(vector, self.shapes)
+
+    def outputs(self, vector: Tensor, x: Tensor) -> Tensor:
+        """(members, rows, outputs), on the same rows for all or on each member's own."""
+        weights = self.named(vector)
+        x = with_waves(x, *(weights[name] for name in ("scales", "amplitudes", "frequencies", "phases"))).mT
+        for layer in ("layers.0", "layers.2", "layers.4"):  # by columns, so that no gradient needs transposing
+            x = torch.baddbmm(weights[f"{layer}.bias"][..., None], weights[f"{layer}.weight"], x)
+            x = x if layer == "layers.4" else self._activation(x)
+        return x.mT
 
 
-def _optimizer(live: Stacked) -> torch.optim.AdamW:
-    weights = [tensor for name, tensor in live.items() if name.endswith(".weight")]
-    # The input scales move fast, so that useless columns fade before the layers can fit them.
-    scales = [live["scales"], live["amplitudes"]]
-    offsets = [
-        live["frequencies"],
-        live["phases"],
-        *(tensor for name, tensor in live.items() if name.endswith(".bias")),
-    ]
-    groups: list[dict[str, Any]] = [
-        {"params": weights},
-        {"params": scales, "lr": 15 * _LEARNING_RATE},
-        {"params": offsets, "weight_decay": 0},
-    ]
-    return torch.optim.AdamW(groups, lr=_LEARNING_RATE, betas=(0.9, 0.95), weight_decay=_WEIGHT_DECAY, fused=True)
+class _AdamW:
+    """With a rate and a decay for each number, which torch's own has only for each tensor."""
+
+    def __init__(self, stack: _Stacked) -> None:
+        self._mean, self._square, self._rates, self._decays = stack.start.new_zeros(4, len(stack.start))
+        for (name, rates), decays in zip(
+            stack.named(self._rates).items(), stack.named(self._decays).values(), strict=True
+        ):
+            # The input scales move fast, so that useless columns fade before the layers can fit them.
+            is_scale = name in ("scales", "amplitudes")
+            rates.fill_(_LEARNING_RATE * (_SCALES_FASTER if is_scale else 1))
+            decays.fill_(_WEIGHT_DECAY if is_scale or name.endswith(".weight") else 0)
+
+    def step(self, weights: Tensor, gradient: Tensor, step: int, share: float) -> None:
+        self._mean.lerp_(gradient, 1 - _BETAS[0])
+        self._square.lerp_(gradient.square_(), 1 - _BETAS[1])
+        of_mean, of_square = 1 - _BETAS[0] ** step, math.sqrt(1 - _BETAS[1] ** step)
+        change = torch.div(self._mean, self._square.sqrt().add_(_EPSILON * of_square), out=gradient)
+        change.addcmul_(weights, self._decays, value=of_mean / of_square)
+        weights.addcmul_(change, self._rates, value=-share * of_square / of_mean)
