@@ -26,6 +26,14 @@ def test_an_adapted_model_answers_the_same(folder, loss):
         assert_close(found, saved["answers"][name])
 
 
+@pytest.mark.parametrize("path", sorted(Path(states.__file__).parent.glob("*/change-*")), ids=lambda each: each.stem)
+def test_a_saved_change_answers_the_same(path):
+    saved, net = torch.load(path.with_name("adapt.pt"))[path.stem.removeprefix("change-")], states.network()
+    net.load_state_dict({name[4:]: each for name, each in saved["state"].items() if name.startswith("net.")})
+    for name, found in states.answers(es.load(path, net=net), saved["x"]).items():
+        assert_close(found, saved["answers"][name])
+
+
 @each_release
 @pytest.mark.parametrize("name", states.OPTIMIZERS)
 def test_an_optimizer_goes_on_as_it_would_have(folder, name):

@@ -83,7 +83,7 @@ def test_it_says_whether_the_trusted_rows_helped(shifted, excess, opening):
     alternatives = {"training": near, "trusted": far, "pooled": near}
     report = replace(shifted.report_, expected_loss=Estimate(1, 0.5, 2), alternatives=alternatives)
     assert words.worth(report).startswith(opening)
-    assert "both pooled" in words.simpler_fits(report)
+    assert "all rows together" in words.simpler_fits(report)
 
 
 def test_the_size_of_a_shift_in_numbers_is_the_kolmogorov_smirnov_distance():

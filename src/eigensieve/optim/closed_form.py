@@ -122,10 +122,8 @@ def solve(
             return rows.batch_at(linearization.function.parameters)
         return _in_some_modes(rows, Chunked(net, readout), modes or _LANDMARKS)
 
-    batch, judge = (
-        batch_of(train, "train", modes),
-        None if trusted is None or filter is None else batch_of(trusted, "trusted"),
-    )
+    batch = batch_of(train, "train", modes)
+    judge = None if trusted is None or filter is None else batch_of(trusted, "trusted")
     # The full step is scored, so that every time lies on one path.
     chosen = best_candidate(left_out_losses(batch, 1.0)) if damping == "auto" else damping
     gains = batch.gains(filter, judge, chosen, lr)
@@ -139,10 +137,9 @@ def _in_some_modes(source: RowSource, streamed: Chunked, given: TopModes | int) 
     jacobian = streamed.jacobian(x := source.rows.x)
     batch = Batch(jacobian, source.loss.scoring(source.rows.y, outputs := jacobian.outputs))
     objective, whitening = batch.objective, batch.whitening
-    hessian = whitening.transpose(
-        whitening.apply(torch.eye(outputs.shape[1]).to(outputs)[:, None].expand(-1, *outputs.shape))
+    hessian = (
+        objective.hessian(outputs) / objective.nat if whitening.root is None else whitening.root.mT @ whitening.root
     )
-    hessian = hessian.movedim(0, 1)
     if isinstance(given, TopModes):
         span = jacobian, *_checked(given, batch)
     else:

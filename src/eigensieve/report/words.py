@@ -27,7 +27,7 @@ METRICS = {
     "recall": Metric("Recall", "of the rows of {}, the share that it finds", is_share=True),
     "log_loss": Metric("Log loss", "how far the probabilities are off: 0 is perfect"),
 }
-FITS = {"training": "training rows only", "trusted": "trusted rows only", "pooled": "both pooled"}
+FITS = {"training": "training rows only", "trusted": "trusted rows only", "pooled": "all rows together"}
 _AS_GOOD_WITHIN = 0.02  # of the expected loss
 _LOPSIDED = 0.8  # one class's share of the rows
 _BY_CHANCE = {"r2": 0.0, "roc_auc": 0.5}
