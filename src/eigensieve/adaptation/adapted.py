@@ -72,7 +72,7 @@ class AdaptedModel(LinearizedModel):
         change, size = _size(network.outputs(x) - wanted), sum(each.numel() for each in self.net.parameters())
         with SWAP_LOCK, frozen_parts_remembered(self.net, fold.tangent):
             start = first_guess(network.function.parameters, fold, head)
-            weights, unseen = Matching(network, x, wanted, start, fold.tangent).run(size, progress or silent)
+            weights, unseen = Matching(network, x, wanted, start, fold.tangent).run(size, change, progress or silent)
         set_weights(net := copy_module(self.net), weights)
         departure = _size(Chunked(net, self.readout, self.precision, fold.tangent).outputs(x) - wanted)
         if (worst := max(departure, _size(unseen))) > _TOO_FAR * change > _NO_CHANGE * _size(wanted):

@@ -21,6 +21,7 @@ from eigensieve.weights import flatten, unflatten
 _WORK = 2e9  # parameters times rows times passes: a small network gets many passes, and a large one the fewest
 _FEWEST_PASSES, _MOST_PASSES, _MOST_PAIRS = 10, 50, 10  # many more passes would magnify rounding
 _ONE_CHECKED_IN, _FEWEST_ROWS_TO_CHECK = 4, 8
+_NEAR = 0.1  # of the size of the change; further off than this, even a large network gets more passes
 _LEAST_SCALE = 0.02
 _EXACT = 100  # epsilons
 
@@ -45,7 +46,7 @@ class Matching:
         self._start, self._shapes = start, {name: start[name].shape for name in self._units}
         self._chunk_rows = memory.measure_rows(network.function, x, forward_only=True, share=4).chunk_rows
 
-    def run(self, parameters: int, progress: Progress) -> tuple[Tangent, Tensor]:
+    def run(self, parameters: int, change: float, progress: Progress) -> tuple[Tangent, Tensor]:
         """The weights, and their errors on some rows from before those were used. The errors may be none."""
         rows = torch.arange(len(self._wanted))
         if not self._units:
@@ -58,13 +59,16 @@ class Matching:
         pairs: deque[tuple[Tensor, Tensor]] = deque(maxlen=min(max(memory.BUDGET // 2 // move.nbytes, 1), _MOST_PAIRS))
         exact = (_EXACT * torch.finfo(move.dtype).eps) ** 2 * float(self._wanted.square().mean())
         errors, done = self._wanted[:0], 0
-        for used, count in ((others, passes // 2), (others + held_back, passes - passes // 2)):
-            for best in islice(_descent(partial(self._slope, chunks=used), move, pairs, exact), count):
-                move = best
-                progress("Matching the export", done := done + 1, passes)
+        for used, near in ((others, 2 * _NEAR * change), (others + held_back, _NEAR * change)):
+            descent = _descent(partial(self._slope, chunks=used), move, pairs, exact)
+            for count, (best, loss) in enumerate(islice(descent, _MOST_PASSES // 2), 1):
+                move, done = best, done + 1
+                progress("Matching the export", done, max(passes, done + 1))
+                if 2 * count >= passes and loss <= near**2:
+                    break
             if used is others and len(checked):
                 errors = torch.cat([self._errors(self._weights(move), each) for each in held_back])
-        progress("Matching the export", passes, passes)
+        progress("Matching the export", done, done)
         return self._weights(move), errors
 
     def _weights(self, move: Tensor) -> Tangent:
@@ -97,12 +101,12 @@ class Matching:
 
 def _descent(
     slope: Callable[[Tensor], tuple[float, Tensor]], at: Tensor, pairs: deque[tuple[Tensor, Tensor]], enough: float
-) -> Iterator[Tensor]:
+) -> Iterator[tuple[Tensor, float]]:
     """L-BFGS, giving the best point after each pass. torch's spends passes on line searches, and more memory."""
     (loss, gradient), length = slope(at), 1.0
     if not math.isfinite(loss):
         raise InputError("With the change in its weights, the network's outputs are not finite. Use the fit itself.")
-    yield at
+    yield at, loss
     while loss > enough and gradient.any():
         step = _newton_step(gradient, pairs, loss).mul_(-length)
         tried, its_gradient = slope(at + step)
@@ -112,7 +116,7 @@ def _descent(
             (at + step, tried, its_gradient, 1.0) if tried < loss else (at, loss, gradient, length / 2)
         )
         del its_gradient
-        yield at
+        yield at, loss
 
 
 def _newton_step(gradient: Tensor, pairs: deque[tuple[Tensor, Tensor]], loss: float) -> Tensor:
