@@ -26,7 +26,7 @@ from eigensieve.tabular.labels import ClassLabels, NumberLabels
 from eigensieve.tabular.network import TableNetwork, read_outputs, read_probe
 from eigensieve.tabular.strata import strata
 from eigensieve.tabular.training import Trained
-from eigensieve.tabular.training_fit import TrainingFit, columns_of_fits, with_trees
+from eigensieve.tabular.training_fit import ROUGH_FROM_ROWS, TrainingFit, columns_of_fits, with_trees
 
 _MOST_MEANS = 200
 _MOST_NEW_LANDMARKS = 500
@@ -91,7 +91,8 @@ class Kept:
         landmarks, eigenvalues = torch.cat([means, x[:: len(x) // _MOST_NEW_LANDMARKS + 1]]), tensors["eigenvalues"]
         span, outputs = probe.jacobian(landmarks), Linearization(net, read_outputs).outputs(landmarks)
         kept = RowModes(eigenvalues, 0 * eigenvalues, span.take(slice(len(means))), record["weights"], tensors["basis"])
-        modes, count = restated(kept, span), outputs.shape[1]
+        modes = replace(restated(kept, span), rough=self.background.rows >= ROUGH_FROM_ROWS)
+        count = outputs.shape[1]
         if isinstance(labels, NumberLabels) and labels.scales.log is None:
             count = 1
         weights, predicted, targets = _split(tensors.get("held_out", outputs.new_zeros(0, 1 + 2 * count)))
