@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from eigensieve.linearized import Fold
-from eigensieve.tabular.network import TableNetwork, straightened, with_waves
+from eigensieve.tabular.network import TableNetwork, straightened, through_activation, with_waves
 
 _CHUNK_ROWS, _FOREST_ROWS = 768, 2048
 _LAYERS = ("0", "2", "4")
@@ -109,15 +109,9 @@ class _Stack:
         outputs = torch.baddbmm(self._last[0], top, self._last[1]).sum(0)
         if not self._moved:
             return outputs
-        at_second = self._through(self._gradient.expand_as(second), second)
-        at_first = self._through(at_second @ second_weight.mT, first)
+        at_second = through_activation(self._gradient.expand_as(second).contiguous(), second, self._is_smooth)
+        at_first = through_activation(at_second @ second_weight.mT, first, self._is_smooth)
         for (biases, weights), inputs, gradient in zip(self._changes, (x, hidden), (at_first, at_second), strict=True):
             for k in self._moved:
                 outputs[:, k] += torch.baddbmm(biases[k], inputs, weights[k]).mul_(gradient).sum(2).sum(0)
         return outputs
-
-    def _through(self, gradient: Tensor, before: Tensor) -> Tensor:
-        """The activation's backward pass, as one operation."""
-        if self._is_smooth:
-            return torch.ops.aten.silu_backward(gradient.contiguous(), before)
-        return torch.ops.aten.threshold_backward(gradient.contiguous(), before, 0)

@@ -97,6 +97,13 @@ def with_waves(x: Tensor, scales: Tensor, amplitudes: Tensor, frequencies: Tenso
     return torch.cat([scaled, amplitudes * angles.cos()], dim=-1)
 
 
+def through_activation(gradient: Tensor, before: Tensor, is_smooth: bool) -> Tensor:
+    """The backward pass of SiLU, or else of ReLU. It overwrites `gradient`."""
+    if is_smooth:
+        return torch.ops.aten.silu_backward.grad_input(gradient, before, grad_input=gradient)
+    return torch.ops.aten.threshold_backward.grad_input(gradient, before, 0, grad_input=gradient)
+
+
 class Additive(nn.Module):
     """A sum of one broken line per column. Its tangent kernel is Brownian motion along each."""
 

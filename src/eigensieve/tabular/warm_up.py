@@ -8,14 +8,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from eigensieve.kernel.block import Tangent
 from eigensieve.labelled import Encoded
 from eigensieve.objective.objective import Objective, weighted_mean
 from eigensieve.parallel.group import rank
 from eigensieve.parallel.shares import agreed, summed
 from eigensieve.progress import Progress
-from eigensieve.tabular.network import with_waves
-from eigensieve.weights import flatten, unflatten
+from eigensieve.tabular.stacked import Stacked
 
 _STEPS, _BATCH_ROWS = 600, 128  # up to _SMALL_TABLE rows; beyond, both grow with the root of the rows
 _SMALL_TABLE = 10_000
@@ -67,7 +65,7 @@ class _Checkpoint:
     weights: Tensor
 
 
-@torch.enable_grad()
+@torch.no_grad()
 def warm_up(
     members: nn.ModuleList,
     train: Encoded,
@@ -83,8 +81,10 @@ def warm_up(
 
     A residual beyond `reach` pulls no harder than one at it.
     """
-    stack, steps = _Stacked(members), budget.steps
-    live, average, optimizer = stack.start.requires_grad_(), stack.start.detach().clone(), _AdamW(stack)
+    stack, steps = Stacked(members), budget.steps
+    live, average, optimizer = stack.start, stack.start.clone(), _AdamW(stack)
+    gradient = torch.empty_like(live)
+    weights, gradients = stack.named(live), stack.named(gradient)
     batches = _Batches(train, len(members), budget.batch_rows, generator)
     steps_per_check, y = max(steps // _CHECKS, _LEAST_STEPS_PER_CHECK), train.y.to(live)
 
@@ -92,18 +92,18 @@ def warm_up(
     for step in range(1, steps + 1):
         if batches.row_weight:
             rows = batches.draw()
-            outputs = stack.outputs(live, functional.embedding(rows, train.x))
-            pull = objective.gradient(outputs.detach(), functional.embedding(rows, y)).div_(objective.nat)
-            (gradient,) = torch.autograd.grad(outputs, live, pull.clamp_(-reach, reach).mul_(batches.row_weight))
+            outputs, backward = stack.run(weights, functional.embedding(rows, train.x))
+            pull = objective.gradient(outputs, functional.embedding(rows, y)).div_(objective.nat)
+            backward(pull.clamp_(-reach, reach).mul_(batches.row_weight), gradients)
         else:
-            gradient = torch.zeros_like(live)
-        optimizer.step(live.detach(), summed(gradient), step, min(step / 20, 1, 2.01 - 2 * (step - 1) / steps))
-        average.lerp_(live.detach(), max(1 - _AVERAGING, 8 / (step + 7)))
+            gradient.zero_()
+        optimizer.step(live, summed(gradient), step, min(step / 20, 1, 2.01 - 2 * (step - 1) / steps))
+        average.lerp_(live, max(1 - _AVERAGING, 8 / (step + 7)))
         if step % steps_per_check and step < steps:
             continue
 
         progress(stage, step, steps)
-        outputs = stack.outputs(average, held_out.x).mean(0)
+        outputs = stack.run(stack.named(average), held_out.x)[0].mean(0)
         misses = (objective.predict(outputs) - held_out.y).clamp(-reach, reach)
         error = agreed(weighted_mean(misses.square().sum(1), held_out.weights))
         if error < best.error:
@@ -117,32 +117,10 @@ def warm_up(
     progress(stage, steps, steps)
 
 
-class _Stacked:
-    """All members' weights as one vector. A step is so small that each operation saved counts."""
-
-    def __init__(self, members: nn.ModuleList) -> None:
-        own = [dict(member.named_parameters()) for member in members]
-        stacked = {name: torch.stack([each[name].detach() for each in own]) for name in own[0]}
-        self.shapes = {name: tensor.shape for name, tensor in stacked.items()}
-        self.start, self._activation = flatten(stacked, self.shapes), members[0].get_submodule("layers.1").forward
-
-    def named(self, vector: Tensor) -> Tangent:
-        return unflatten(vector, self.shapes)
-
-    def outputs(self, vector: Tensor, x: Tensor) -> Tensor:
-        """(members, rows, outputs), on the same rows for all or on each member's own."""
-        weights = self.named(vector)
-        x = with_waves(x, *(weights[name] for name in ("scales", "amplitudes", "frequencies", "phases"))).mT
-        for layer in ("layers.0", "layers.2", "layers.4"):  # by columns, so that no gradient needs transposing
-            x = torch.baddbmm(weights[f"{layer}.bias"][..., None], weights[f"{layer}.weight"], x)
-            x = x if layer == "layers.4" else self._activation(x)
-        return x.mT
-
-
 class _AdamW:
     """With a rate and a decay for each number, which torch's own has only for each tensor."""
 
-    def __init__(self, stack: _Stacked) -> None:
+    def __init__(self, stack: Stacked) -> None:
         self._mean, self._square, self._rates, self._decays = stack.start.new_zeros(4, len(stack.start))
         for (name, rates), decays in zip(
             stack.named(self._rates).items(), stack.named(self._decays).values(), strict=True
