@@ -181,3 +181,19 @@ def test_a_column_that_only_leaked_the_training_labels_is_dropped():
     model = regressor(max_steps=200).fit(*draw(800, 0, leaks=True), *draw(20, 1, leaks=False))
     # The noise alone costs 0.25, and shapes that treat all columns alike leave about 0.8.
     assert mse(model, *draw(1000, 2, leaks=False)) < 0.5
+
+
+def test_the_report_is_of_the_rows_as_they_were_at_the_fit():
+    def fitted():
+        rng = np.random.default_rng(0)
+        X, y = rng.normal(size=(140, 3)), rng.normal(size=140)
+        given = [X[:100], y[:100], X[100:], y[100:], y[100:] / 2, np.arange(40) // 2]
+        model = es.SieveRegressor(width=8, max_steps=20, n_landmarks=30, random_state=0)
+        return model.fit(*given[:4], baseline=given[4], trusted_groups=given[5]), given
+
+    expected = fitted()[0].report_.to_dict()
+    model, given = fitted()
+    for array in given:
+        array[:] = 0
+    with torch.inference_mode():
+        assert model.report_.to_dict() == expected

@@ -4,6 +4,7 @@ import torch
 from eigensieve.labelled import Labelled
 from eigensieve.objective.objective import SquaredError
 from eigensieve.progress import silent
+from eigensieve.tabular.comparison import compare
 from eigensieve.tabular.fitting import fit_network
 from eigensieve.tabular.network import Architecture
 from eigensieve.tabular.scales import Scales
@@ -48,8 +49,9 @@ def test_groups_stop_near_copies_from_flattering():
 def test_a_doubled_label_doubles_the_strong_modes_and_beats_the_alternatives():
     trusted = draw(100, factor=2)
     fitted = fit(draw(300), trusted)
-    assert fitted.comparison.gains[:30].median().item() == pytest.approx(2, abs=0.3)
-    assert fitted.comparison.scale == pytest.approx(2, abs=0.2)
-    errors = {name: error(outputs, trusted) for name, outputs in fitted.comparison.alternatives.items()}
+    comparison = compare(fitted)
+    assert comparison.gains[:30].median().item() == pytest.approx(2, abs=0.3)
+    assert comparison.scale == pytest.approx(2, abs=0.2)
+    errors = {name: error(outputs, trusted) for name, outputs in comparison.alternatives.items()}
     assert error(fitted.updated.predicted, trusted) < min(errors.values())
     assert errors["pooled"] < errors["training"]

@@ -4,15 +4,16 @@ import numpy as np
 import pytest
 import torch
 
-from eigensieve.kernel.linearization import Linearization
+from eigensieve.kernel.linearization import Linearization, Unguarded
 from eigensieve.kernel.rules.linear import LinearBlock
 from eigensieve.labelled import Labelled
 from eigensieve.objective.objective import CrossEntropy, SquaredError
 from eigensieve.posterior.posterior import infer
 from eigensieve.progress import silent
 from eigensieve.tabular import terms, training_fit
-from eigensieve.tabular.network import Architecture, TableNetwork, read_probe
+from eigensieve.tabular.network import Architecture, Member, TableNetwork, read_probe
 from eigensieve.tabular.predictor import FoldedNetwork
+from eigensieve.tabular.stacked import Stacked
 from oracle import assert_close, dense_jacobian, flat
 from posterior_cases import averaged
 from samples import classifier, graded, regressor, table
@@ -39,9 +40,30 @@ def fitted(objective, outputs):
     )
 
 
-def test_the_estimators_network_needs_no_per_row_gradients():
-    *_, fit = fitted(SquaredError(), 1)
-    assert {type(block) for block in fit.modes.span.blocks} == {LinearBlock}
+@pytest.mark.parametrize(("estimator", "label"), [(regressor, np.exp), (classifier, graded)], ids=["number", "classes"])
+def test_the_rules_cover_the_estimators_network_so_it_needs_no_guard(estimator, label):
+    X, y = table(200)
+    net = estimator().fit(X, label(y))._predictor.network.net
+    x = torch.randn(6, net.shape.inputs)
+    jacobian = Unguarded(net, read_probe).jacobian(x)
+    assert net.forest is not None
+    assert {type(block) for block in jacobian.blocks} == {LinearBlock}
+    assert_close(jacobian.dense()[:, 0], dense_jacobian(net, x, read_probe), 1e-10)
+
+
+@pytest.mark.parametrize(("activation", "continuous"), [(torch.nn.SiLU, 2), (torch.nn.SiLU, 3), (torch.nn.ReLU, 0)])
+def test_the_warm_ups_backward_pass_is_autograds(activation, continuous):
+    shape, generator = Architecture(3, continuous, 2, width=5), torch.Generator().manual_seed(0)
+    members = torch.nn.ModuleList(Member(shape, activation, generator) for _ in range(3)).double()
+    x, pull, stack = torch.randn(3, 7, 3).double(), torch.randn(3, 7, 2).double(), Stacked(members)
+    outputs, backward = stack.run(stack.named(stack.start), x)
+    backward(pull, found := stack.named(torch.full_like(stack.start, torch.nan)))
+    for index, member in enumerate(members):
+        (expected := member(x[index])).backward(pull[index])
+        assert_close(outputs[index], expected.detach(), 1e-12)
+        for name, weight in member.named_parameters():
+            if weight.numel():
+                assert_close(found[name][index], weight.grad, 1e-12)
 
 
 @pytest.mark.parametrize(

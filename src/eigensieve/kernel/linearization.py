@@ -96,3 +96,14 @@ class Linearization:
                 "no per-row Jacobian. Look for a backward pass that mixes rows, or freeze that parameter."
             )
         return jacobian
+
+
+class Unguarded(Linearization):
+    """For a module of our own, whose tests show that the rules cover it. The guard would cost as much as 500 rows."""
+
+    @torch.inference_mode(False)
+    @torch.enable_grad()
+    def jacobian(self, x: Inputs) -> Jacobian:
+        traced = trace(self.function, x)
+        shapes = {name: tensor.shape for name, tensor in self.function.parameters.items()}
+        return Jacobian(traced.outputs, tuple(traced.blocks), shapes)

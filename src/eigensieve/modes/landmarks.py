@@ -2,8 +2,9 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -42,22 +43,37 @@ def landmark_modes(
 
     `rough` halves the work: the kernel is multiplied out in single precision, and summed before it is whitened.
     """
-    whitening = agreed(_rough_whitening(landmarks, weights) if rough else _whitening(landmarks, weights, 0))
-    against, size = (landmarks.rounded(), len(whitening)) if rough else (landmarks, whitening.shape[1])
-    total, pull = Total.square(size, whitening), whitening.new_zeros(size, columns)
+    if rough:
+        return _rough_modes(landmarks, weights, chunks, columns)
+    whitening = agreed(_whitening(landmarks, weights, 0))
+    fisher, pull = _sums(chunks, lambda each: each.gram(landmarks, weights) @ whitening, whitening, columns)
+    eigenvalues, rotation = decompose(fisher, keep_null=True)
+    return RowModes(eigenvalues, rotation.T @ pull, landmarks, weights, whitening @ rotation)
+
+
+def _rough_modes(landmarks: Jacobian, weights: Weights, chunks: Iterable[Chunk], columns: int) -> RowModes:
+    """Whitened by Cholesky's method, which is far quicker. Directions that rounding would swamp are shrunk."""
+    kernel, rounded = landmarks.gram(weights=weights), landmarks.rounded()
+    kernel.diagonal().add_(_ROUGH_RIDGE * kernel.trace())
+    factor = agreed(torch.linalg.cholesky(kernel))
+    whitened = partial(torch.linalg.solve_triangular, factor, upper=False)
+    fisher, pull = _sums(chunks, lambda each: each.rounded().gram(rounded, weights).to(factor), factor, columns)
+    eigenvalues, rotation = decompose(whitened(whitened(fisher).T), keep_null=True)
+    basis = torch.linalg.solve_triangular(factor.T, rotation, upper=True)
+    return RowModes(eigenvalues, basis.T @ pull, landmarks, weights, basis, rough=True)
+
+
+def _sums(
+    chunks: Iterable[Chunk], features_of: Callable[[Jacobian], Tensor], basis: Tensor, columns: int
+) -> tuple[Tensor, Tensor]:
+    """The Fisher matrix and the pull over all processes, with a feature for each column of `basis`."""
+    total, pull = Total.square(basis.shape[1], basis), basis.new_zeros(basis.shape[1], columns)
     with together():
         for chunk in chunks:
-            if rough:
-                features = chunk.jacobian.rounded().gram(against, weights).to(whitening)
-            else:
-                features = chunk.jacobian.gram(against, weights) @ whitening
+            features = features_of(chunk.jacobian)
             total.add_dense(features.T, _times_curvature(chunk, features).T, 1.0)
             pull.addmm_(features.T, chunk.gradient)
-    fisher, pull = summed(total.finished()), summed(pull)
-    if rough:
-        fisher, pull = whitening.T @ fisher @ whitening, whitening.T @ pull
-    eigenvalues, rotation = decompose(fisher, keep_null=True)
-    return RowModes(eigenvalues, rotation.T @ pull, landmarks, weights, whitening @ rotation, rough=rough)
+    return summed(total.finished()), summed(pull)
 
 
 def landmark_span(
@@ -101,15 +117,6 @@ def restated(modes: RowModes, landmarks: Jacobian) -> RowModes:
 def _whitening(landmarks: Jacobian, weights: Weights | None, cutoff: float) -> Tensor:
     strengths, axes = decompose(landmarks.gram(weights=weights))
     return (axes / strengths.sqrt())[:, strengths > cutoff * strengths[:1]]
-
-
-def _rough_whitening(landmarks: Jacobian, weights: Weights) -> Tensor:
-    """By Cholesky's method, which is far quicker. Directions that rounding would swamp are shrunk, not dropped."""
-    kernel = landmarks.gram(weights=weights)
-    kernel.diagonal().add_(_ROUGH_RIDGE * kernel.trace())
-    return torch.linalg.solve_triangular(
-        torch.linalg.cholesky(kernel), torch.eye(len(kernel)).to(kernel), upper=False
-    ).T
 
 
 def unit_diagonal(norms: Mapping[str, Tensor], prefix: str = "") -> Weights:

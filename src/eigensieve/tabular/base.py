@@ -1,8 +1,9 @@
 """What the regressor and the classifier share."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, ClassVar, Generic, Self, get_args
 
 import numpy as np
@@ -57,7 +58,7 @@ class SieveEstimator(BaseEstimator, Generic[Labels]):
     # These two hold the trusted rows, so they are neither saved nor pickled.
     _posteriors: Sequence[Posterior] = ()
     _left_out: Floats | None = None
-    report_: Report
+    _report: Report | Callable[[], Report]  # which takes a fifth of a fit, so it waits until it is read
 
     def __init__(
         self,
@@ -127,7 +128,7 @@ class SieveEstimator(BaseEstimator, Generic[Labels]):
         repeats, copies = overlap(data.train, data.trusted)
         background: Background = describe_training(data, trained, fitted, repeats)
         lasting = replace(background, notices=(*data.training_notices, *background.notices))
-        self._finish(data, background, fitted, Kept.of(trained, data.encoding, data.labels, lasting), copies)
+        self._finish(data.site, background, fitted, Kept.of(trained, data.encoding, data.labels, lasting), copies)
         return self
 
     @own_defaults()
@@ -164,7 +165,7 @@ class SieveEstimator(BaseEstimator, Generic[Labels]):
             reference = reference.with_trusted(site.examples, site.trusted.x.numpy(), site.encoding)
             left_out = _for_every_row(left_out_rows(labels, fitted).predicted, site.examples, site.given_rows)
         predictor = Predictor(site.schema, site.encoding, labels, fitted.model, updated.spread, reference)
-        install(self, predictor, build_report(site, background, fitted), kept)
+        install(self, predictor, partial(build_report, site, background, fitted), kept)
         self._posteriors, self._left_out = updated.posteriors, left_out
 
     def suggest(self, X_pool: Any, n: int, random_state: int | np.random.RandomState | None = 0) -> NDArray[np.intp]:
@@ -200,6 +201,17 @@ class SieveEstimator(BaseEstimator, Generic[Labels]):
         return watch.notices()
 
     @property
+    def report_(self) -> Report:
+        """The expected loss, with its interval, and what explains it. It is worked out when it is first needed."""
+        if callable(self._report):
+            self._report = self._report()
+        return self._report
+
+    @report_.setter
+    def report_(self, report: Report) -> None:
+        self._report = report
+
+    @property
     def left_out_predictions_(self) -> Floats:
         """For each trusted row, the number or the probabilities predicted without its label. NaN if it had none."""
         if self._left_out is None:
@@ -222,9 +234,11 @@ class SieveEstimator(BaseEstimator, Generic[Labels]):
         return np.array(self._predictor.schema.names, dtype=object)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {
-            name: value for name, value in super().__getstate__().items() if name not in ("_posteriors", "_left_out")
-        }
+        state = super().__getstate__() | ({"_report": self.report_} if self.__sklearn_is_fitted__() else {})
+        return {name: value for name, value in state.items() if name not in ("_posteriors", "_left_out")}
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "_predictor")
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -248,8 +262,10 @@ def predictor_of(model: SieveEstimator[Any]) -> Predictor[Any]:
     return model._predictor
 
 
-def install(model: SieveEstimator[Any], predictor: Predictor[Any], report: Report, kept: Kept | None) -> None:
-    model._predictor, model.report_, model._kept = predictor, report, kept
+def install(
+    model: SieveEstimator[Any], predictor: Predictor[Any], report: Report | Callable[[], Report], kept: Kept | None
+) -> None:
+    model._predictor, model._report, model._kept = predictor, report, kept
 
 
 def kept_of(model: SieveEstimator[Any], call: str) -> Kept:

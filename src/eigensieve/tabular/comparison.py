@@ -16,6 +16,7 @@ from eigensieve.posterior.prior import Prior
 from eigensieve.posterior.sampled import Sampled
 from eigensieve.posterior.terms import Points
 from eigensieve.report.record import TrainingGap
+from eigensieve.tabular.fitting import Fitted
 from eigensieve.tabular.terms import table_prior
 from eigensieve.tabular.training_fit import TrainingFit
 
@@ -24,25 +25,32 @@ _GAP_ROWS = 1000
 
 @dataclass(frozen=True)
 class Comparison:
-    alternatives: dict[str, Tensor]  # left-out outputs on the trusted rows: "training", "trusted" and "pooled"
+    alternatives: dict[str, Tensor]  # left-out predictions of the trusted rows: "training", "trusted" and "pooled"
     eigenvalues: Tensor
     gains: Tensor  # per mode: the new fit's coefficient over the training fit's
     scale: float  # the slope of the new fit on the training fit, over the trusted rows
 
 
-def compare(fit: TrainingFit, updated: Fold, trusted: Encoded, generator: torch.Generator) -> Comparison:
+def compare(fitted: Fitted) -> Comparison | None:
+    """On the leading scale. None without trusted rows."""
+    if (trusted := fitted.trusted) is None:
+        return None
+    updated, lead = fitted.updated, fitted.updated.lead
+    fit, fold = fitted.trained.fits[lead], updated.folds[lead]
+    mended = updated.posteriors[lead].trusted if updated.posteriors else replace(trusted, y=trusted.y[:, fit.columns])
+    trusted = replace(trusted, y=mended.y, weights=mended.weights)
     points = Points(fit, trusted.x, trusted.groups)
     prior = table_prior(replace(fit, fold=Fold()), trusted)
-    outputs = (points.under(fit.fold), points.under(updated))
+    outputs = (points.under(fit.fold), points.under(fold))
     alone = Prior(prior.learned, [term for term in prior.terms if "alone" in term.beliefs], [Sampled("alone")])
     alternatives = {
         "training": outputs[0],
-        "trusted": infer_left_out(alone, trusted, generator),
+        "trusted": infer_left_out(alone, trusted, torch.Generator().manual_seed(0)),
         "pooled": _pooled(fit, points, trusted),
     }
     scale = _ratio(*((each - each.mean(0)).flatten() for each in map(fit.objective.centred, outputs)))
-    gains = _ratio(fit.coefficients, fit.in_modes(updated))
-    on_cpu = {name: each.cpu() for name, each in alternatives.items()}
+    gains = _ratio(fit.coefficients, fit.in_modes(fold))
+    on_cpu = {name: fitted.decoded(each).cpu() for name, each in alternatives.items()}
     return Comparison(on_cpu, fit.modes.eigenvalues.cpu(), gains.cpu(), float(scale))
 
 
@@ -70,8 +78,8 @@ def _ratio(before: Tensor, after: Tensor) -> Tensor:
 def training_gap(fit: TrainingFit, seen: Encoded) -> TrainingGap:
     """`seen` is a sample of the rows that the warm-up trained on."""
     seen = replace(seen, y=seen.y[:, fit.columns]).take(slice(None, None, len(seen) // _GAP_ROWS + 1))
-    objective, modes, features = fit.objective, fit.modes, fit.features(seen.x)
-    outputs = fit.at(seen.x)
+    objective, modes, points = fit.objective, fit.modes, Points(fit, seen.x)
+    outputs, features = points.under(fit.fold), points.features
     density = objective.log_density(outputs, seen.y, seen.weights)
     # The warm-up stops early, so its strength is read from how much of each mode the fit has learned.
     step = fit.coefficients - fit.in_modes(Fold(1.0))

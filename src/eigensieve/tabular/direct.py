@@ -11,18 +11,25 @@ from torch.nn import functional
 
 from eigensieve.linearized import Fold
 from eigensieve.tabular.network import TableNetwork, straightened, through_activation, with_waves
+from eigensieve.weights import trainable_weights
 
 _CHUNK_ROWS, _FOREST_ROWS = 768, 2048
 _LAYERS = ("0", "2", "4")
 
 
 class DirectPass:
-    """`mix` is (the fold's outputs, those wanted). Everything that does not depend on the rows is done here, once."""
+    """Everything that does not depend on the rows is done here, once.
 
-    def __init__(self, net: TableNetwork, fold: Fold, mix: Tensor, dtype: torch.dtype) -> None:
+    `mix` is (the fold's outputs, those wanted). The fold's first outputs are the network's `columns`.
+    """
+
+    def __init__(
+        self, net: TableNetwork, fold: Fold, mix: Tensor, dtype: torch.dtype, columns: slice = slice(None)
+    ) -> None:
         self._net, self._dtype = net, dtype
         own = {name: each.detach().double() for name, each in net.named_parameters()}
-        changes = {name: torch.tensordot(mix.T, each.double(), dims=1) for name, each in fold.tangent.items()}
+        changes = {name: mix.new_zeros(mix.shape[1], *each.shape) for name, each in trainable_weights(net).items()}
+        changes |= {name: torch.tensordot(mix.T, each.double(), dims=1) for name, each in fold.tangent.items()}
         ones = torch.eye(net.shape.outputs).to(mix)
 
         def stack(names: Sequence[str], probed: Tensor, read: Tensor | None, smooth: bool) -> "_Stack":
@@ -31,7 +38,8 @@ class DirectPass:
         members, plain = (
             [f"{kind}.{n}.layers" for n in range(len(getattr(net, kind)))] for kind in ("members", "plain")
         )
-        read = functional.pad(net.by_class(ones), (0, len(mix) - net.by_class(ones).shape[1])) * fold.scale @ mix
+        read = net.by_class(ones)[:, columns]
+        read = functional.pad(read, (0, len(mix) - read.shape[1])) * fold.scale @ mix
         self._members = stack(members, net.directions[:, 0].double(), read / len(members), True)
         self._untrained = stack(["untrained"], mix.new_ones(1, 1), None, False)
         self._plain = stack(plain, ones[:1].expand(len(plain), -1), None, False) if plain else None
@@ -46,7 +54,7 @@ class DirectPass:
         self._linear = torch.cat([changes[name][:, 0].T for name in linear]).to(dtype)
         self._from_forest = None if net.forest is None else changes["from_forest.weight"][:, 0].T
         self._constant = (
-            torch.as_tensor(fold.intercept) @ mix
+            (mix.new_zeros(len(mix)) + fold.intercept) @ mix
             + changes["linear.0.bias"][:, 0]
             + changes["additive.layers.0.bias"][:, 0]
         )
@@ -109,7 +117,7 @@ class _Stack:
         outputs = torch.baddbmm(self._last[0], top, self._last[1]).sum(0)
         if not self._moved:
             return outputs
-        at_second = through_activation(self._gradient.expand_as(second).contiguous(), second, self._is_smooth)
+        at_second = through_activation(self._gradient.repeat(1, second.shape[1], 1), second, self._is_smooth)
         at_first = through_activation(at_second @ second_weight.mT, first, self._is_smooth)
         for (biases, weights), inputs, gradient in zip(self._changes, (x, hidden), (at_first, at_second), strict=True):
             for k in self._moved:

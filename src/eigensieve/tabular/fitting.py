@@ -18,7 +18,6 @@ from eigensieve.posterior import beliefs
 from eigensieve.posterior.conditioning import group_totals
 from eigensieve.posterior.posterior import Posterior, infer_robustly, weigh
 from eigensieve.progress import Progress, silent
-from eigensieve.tabular.comparison import Comparison, compare
 from eigensieve.tabular.filtered import filtered
 from eigensieve.tabular.network import Architecture
 from eigensieve.tabular.predictor import FoldedNetwork
@@ -55,7 +54,12 @@ class Fitted:
     model: FoldedNetwork  # on the CPU
     trained: Trained
     updated: Updated
-    comparison: Comparison | None  # its alternatives are like `updated.predicted`
+    trusted: Encoded | None
+
+    def decoded(self, outputs: Tensor) -> Tensor:
+        """The leading fit's outputs as probabilities, or as a column of means."""
+        scales, lead = self.updated.scales, self.updated.lead
+        return self.trained.fits[lead].objective.predict(outputs) if scales is None else scales.decode(outputs, lead)
 
 
 def fit_network(
@@ -83,22 +87,13 @@ def correct(
     generator: torch.Generator,
     progress: Progress = silent,
 ) -> Fitted:
-    """All that follows the training rows: the update, and the simpler fits that it is compared with."""
-    if trusted is not None:
-        progress("Weighing the trusted rows", 0, 2)
-    updated, comparison = update(trained, trusted, scales, filter, generator), None
-    fit, scales = trained.fits[lead := updated.lead], updated.scales
-    if trusted is not None:
-        progress("Weighing the trusted rows", 1, 2)
-        rows = updated.posteriors[lead].trusted if updated.posteriors else replace(trusted, y=trusted.y[:, fit.columns])
-        comparison = compare(fit, updated.folds[lead], replace(trusted, y=rows.y, weights=rows.weights), generator)
-        alternatives = {
-            name: fit.objective.predict(outputs) if scales is None else scales.decode(outputs, lead)
-            for name, outputs in comparison.alternatives.items()
-        }
-        comparison = replace(comparison, alternatives=alternatives)
-        progress("Weighing the trusted rows", 2, 2)
-    return Fitted(FoldedNetwork.stored(copy.deepcopy(fit.net), updated.folds).cpu(), trained, updated, comparison)
+    """All that follows the training rows."""
+    told = silent if trusted is None else progress
+    told("Weighing the trusted rows", 0, 1)
+    updated = update(trained, trusted, scales, filter, generator)
+    told("Weighing the trusted rows", 1, 1)
+    model = FoldedNetwork.stored(copy.deepcopy(trained.fits[updated.lead].net), updated.folds).cpu()
+    return Fitted(model, trained, updated, trusted)
 
 
 def check_memory(trusted_rows: int, shape: Architecture, device: torch.device) -> None:

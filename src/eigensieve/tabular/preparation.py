@@ -1,7 +1,7 @@
 """From the user's tables to tensors: which rows and columns count, and how they are encoded."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from typing import Any, Generic
 
 import numpy as np
@@ -48,6 +48,11 @@ class Prepared(Site[Labels]):
     training: Examples  # sampled, if spread over processes
     train: Encoded  # this process's share
     row_numbers: NDArray[np.int64]  # of this process's training rows, from 1
+
+    @property
+    def site(self) -> Site[Labels]:
+        """Without the training rows."""
+        return Site(*(getattr(self, field.name) for field in fields(Site)))
 
     @property
     def training_notices(self) -> list[str]:

@@ -8,7 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from eigensieve.parallel.group import gathered, processes
+from eigensieve.kernel.defaults import own_defaults
+from eigensieve.parallel.group import alone, gathered, processes
 from eigensieve.posterior.beliefs import DISCOUNTED_BELOW
 from eigensieve.posterior.intervals import Estimate
 from eigensieve.posterior.pairs import WithoutPairs
@@ -19,6 +20,7 @@ from eigensieve.report.record import Alternative, ColumnShift, ModeGains, Traini
 from eigensieve.report.report import Report
 from eigensieve.report.shifts import compare, rank_shifts
 from eigensieve.tabular.background import Background
+from eigensieve.tabular.comparison import compare as compare_fits
 from eigensieve.tabular.comparison import training_gap
 from eigensieve.tabular.fitting import Fitted
 from eigensieve.tabular.importance import Predict, importances
@@ -76,8 +78,10 @@ def left_out_rows(labels: NumberLabels | ClassLabels, fitted: Fitted, predicted:
     return Scored(predicted.cpu().numpy(), rows.y.numpy(), groups, weights)
 
 
+@own_defaults()
+@alone()
 def build_report(site: Site[Any], background: Background, fitted: Fitted) -> Report:
-    labels, trusted, update = site.labels, site.examples, fitted.comparison
+    labels, trusted, update = site.labels, site.examples, compare_fits(fitted)
     scorer, rows = Scorer(labels, background.losses), left_out_rows(labels, fitted)
     own, classes = rows.counted, labels.names if isinstance(labels, ClassLabels) else None
     alternatives, baseline_metrics = {}, dict[str, Estimate]()
@@ -127,16 +131,11 @@ def _importances(site: Site[Any], background: Background, fitted: Fitted) -> dic
     updated, fit = fitted.updated, fitted.trained.fits[fitted.updated.lead]
     usual = (updated.chances >= DISCOUNTED_BELOW).nonzero()[:, 0]
 
-    def decoded(outputs: Tensor) -> Tensor:
-        return (
-            fit.objective.predict(outputs) if updated.scales is None else updated.scales.decode(outputs, updated.lead)
-        )
-
     def without(pairs: Tensor) -> Predict:
         if not updated.posteriors:
-            return lambda x, _: decoded(fit.network.outputs(x) if site.trusted is None else fit.at(x))
+            return lambda x, _: fitted.decoded(fit.network.outputs(x) if site.trusted is None else fit.at(x))
         posterior = WithoutPairs(updated.posteriors[updated.lead], usual[pairs])
-        return lambda x, pair: decoded(posterior.outputs(x, pair))
+        return lambda x, pair: fitted.decoded(posterior.outputs(x, pair))
 
     found = importances(updated.scored.take(usual), site.encoding.sources, without, site.labels.unit)
     positions = [each.position for each in site.encoding.numbers] + [each.position for each in site.encoding.categories]

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from eigensieve.kernel.block import Weights
 from eigensieve.kernel.jacobian import Jacobian
-from eigensieve.kernel.linearization import Linearization
+from eigensieve.kernel.linearization import Linearization, Unguarded
 from eigensieve.kernel.rows import in_chunks, row_slices
 from eigensieve.labelled import Encoded
 from eigensieve.linearized import Fold
@@ -19,8 +19,9 @@ from eigensieve.modes.modes import Modes
 from eigensieve.objective.objective import Objective
 from eigensieve.parallel.shares import Shard
 from eigensieve.posterior.tails import Tail
-from eigensieve.posterior.terms import Learned, Points, variation
+from eigensieve.posterior.terms import Learned, variation
 from eigensieve.progress import Progress
+from eigensieve.tabular.direct import DirectPass
 from eigensieve.tabular.network import KERNELS, TableNetwork, read_outputs, read_probe
 
 ROUGH_FROM_ROWS = 1000  # with this many, sampling noise is far above single precision's
@@ -66,7 +67,12 @@ class TrainingFit(Learned):
         return _features(self.modes, self.probe, x)
 
     def at(self, x: Tensor) -> Tensor:
-        return torch.cat([Points(self, chunk).under(self.fold) for chunk in x.split(_CHUNK_ROWS)])
+        return self._direct(x)
+
+    @cached_property
+    def _direct(self) -> DirectPass:
+        own = torch.eye(self.landmark_outputs.shape[1]).to(self.landmark_outputs)
+        return DirectPass(self.net, self.fold, own, torch.float64, self.columns)
 
     def in_modes(self, fold: Fold, origin: Tensor | float = 0.0) -> Tensor:
         """The (modes, outputs) coefficients that give a fit's outputs at the landmarks, less `origin`."""
@@ -94,14 +100,14 @@ def fit_training_rows(
     `unseen` and `landmarks`, which are training inputs and then any trusted ones, are the same in every process.
     `trees` are the forest's outputs on `unseen`, had it not seen them.
     """
-    network, probe = Linearization(net, read_outputs), Linearization(net, read_probe)
+    network, probe = Linearization(net, read_outputs), Unguarded(net, read_probe)
     on_landmarks = probe.jacobian(x := torch.cat(list(landmarks)))
     norms = on_landmarks.squared_norms()
     kernels = {part: unit_diagonal(norms, part) for part in KERNELS}
     weights = {name: weight / len(kernels) for kernel in kernels.values() for name, weight in kernel.items()}
 
     rough = (total := Shard.of(len(train)).total) >= ROUGH_FROM_ROWS
-    quick, quick_probe = (Linearization(net, each, torch.float32) for each in (read_outputs, read_probe))
+    quick, quick_probe = (Unguarded(net, each, torch.float32) for each in (read_outputs, read_probe))
     if total > _MOST_SUMMED_ROWS:
         train = _telling_rows(train, quick, objective, _MOST_SUMMED_ROWS / total)
 
