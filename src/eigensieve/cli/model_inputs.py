@@ -158,7 +158,8 @@ def predictions(model: Estimator, table: pd.DataFrame, threshold: float | None) 
     if isinstance(model, SieveClassifier):
         probabilities = model.predict_proba(table)
         result = pd.DataFrame(probabilities, columns=[f"probability_{label}" for label in model.classes_])
-        result.insert(0, "prediction", model.classes_[predictor_of(model).labels.answers(probabilities, threshold)])
+        answers = model.classes_[predictor_of(model).labels.answers(probabilities, threshold)]
+        result.insert(0, "prediction", pd.Series(answers, dtype=object))  # a class named 1.0 is not written as 1
     else:
         result = pd.DataFrame(with_bounds(model, table), columns=["prediction", "low", "high"])
     return result

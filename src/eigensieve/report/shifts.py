@@ -51,8 +51,9 @@ class Profile:
         if self.holds == "text":
             return replace(self, counts=tuple(np.bincount(cells + 1, minlength=len(self.marks) + 1).tolist()))
         present = cells[~np.isnan(cells)]
-        bins = np.searchsorted(self.marks, present, "left") + np.searchsorted(self.marks, present, "right")
-        counts = np.bincount(bins, minlength=2 * len(self.marks) + 1).tolist()
+        ordered = np.sort(present)
+        ends = np.column_stack([ordered.searchsorted(self.marks, "left"), ordered.searchsorted(self.marks, "right")])
+        counts = np.diff(ends.flatten(), prepend=0, append=len(present)).tolist()
         return replace(self, counts=(len(cells) - len(present), *counts), mean=_mean(present))
 
     def __add__(self, other: Self) -> Self:

@@ -3,18 +3,23 @@
 A weight's change moves the probe by `gradient . (change @ inputs)`, with the probe's gradient at that layer's outputs.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cache, partial
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 from eigensieve.linearized import Fold
-from eigensieve.tabular.network import TableNetwork, straightened, through_activation, with_waves
+from eigensieve.tabular.network import SLOPES, TILT, TableNetwork, straightened, through_activation
+from eigensieve.tabular.stacked import inputs_by_column
 from eigensieve.weights import trainable_weights
 
-_CHUNK_ROWS, _FOREST_ROWS = 768, 2048
-_LAYERS = ("0", "2", "4")
+_CHUNK_ROWS, _FOREST_ROWS = 1024, 2048
+_LAYERS, _WAVES = ("0", "2", "4"), ("scales", "amplitudes", "frequencies", "phases")
+
+Room = Callable[[str, tuple[int, ...]], Tensor]
+"""One tensor for each name and shape. Fresh memory for every chunk can cost as much as the arithmetic."""
 
 
 class DirectPass:
@@ -43,15 +48,14 @@ class DirectPass:
         self._members = stack(members, net.directions[:, 0].double(), read / len(members), True)
         self._untrained = stack(["untrained"], mix.new_ones(1, 1), None, False)
         self._plain = stack(plain, ones[:1].expand(len(plain), -1), None, False) if plain else None
-        self._waves, self._plain_scales = (
-            [torch.stack([own[f"{kind}.{n}.{part}"] for n in range(count)]).to(dtype) for part in parts if count]
-            for kind, count, parts in (
-                ("members", len(members), ("scales", "amplitudes", "frequencies", "phases")),
-                ("plain", len(plain), ("scales",)),
-            )
+        self._waves, self._plain_waves = (
+            {part: torch.stack([own[f"{kind}.{n}.{part}"] for n in range(count)]).to(dtype) for part in _WAVES if count}
+            for kind, count in (("members", len(members)), ("plain", len(plain)))
         )
-        linear = ["linear.0.weight", "additive.layers.0.weight", *["tilt.weight"] * (net.tilt is not None)]
-        self._linear = torch.cat([changes[name][:, 0].T for name in linear]).to(dtype)
+        linear: dict[str, Callable[[Tensor], Tensor]] = {SLOPES: torch.clone}
+        linear["additive.layers.0.weight"] = net.additive.features
+        linear |= {} if net.tilt is None else {TILT: straightened}
+        self._linear = [(features, changes[name][:, 0].T.to(dtype)) for name, features in linear.items()]
         self._from_forest = None if net.forest is None else changes["from_forest.weight"][:, 0].T
         self._constant = (
             (mix.new_zeros(len(mix)) + fold.intercept) @ mix
@@ -62,18 +66,20 @@ class DirectPass:
     @torch.no_grad()
     def __call__(self, x: Tensor) -> Tensor:
         x = x.to(self._constant.device, self._dtype)
-        outputs = self._constant + torch.cat([self._smooth_part(chunk) for chunk in x.split(_CHUNK_ROWS)])
+        room: Room = cache(lambda _, shape: x.new_empty(shape))
+        outputs = self._constant + torch.cat([self._smooth_part(chunk, room) for chunk in x.split(_CHUNK_ROWS)])
         if self._net.forest is not None and self._from_forest is not None:
             outputs += (
                 torch.cat([self._net.forest(chunk) for chunk in x.split(_FOREST_ROWS)]).double() @ self._from_forest
             )
         return outputs
 
-    def _smooth_part(self, x: Tensor) -> Tensor:
-        features = [x, self._net.additive.features(x), *([] if self._net.tilt is None else [straightened(x)])]
-        outputs = torch.cat(features, dim=1) @ self._linear
-        outputs += self._members(with_waves(x, *self._waves)) + self._untrained(x[None])
-        return outputs if self._plain is None else outputs + self._plain(x * self._plain_scales[0][:, None])
+    def _smooth_part(self, x: Tensor, room: Room) -> Tensor:
+        columns = x.T.contiguous()
+        outputs = self._members(inputs_by_column(self._waves, columns)[0], room) + self._untrained(columns[None], room)
+        if self._plain is not None:
+            outputs += self._plain(inputs_by_column(self._plain_waves, columns)[0], room)
+        return sum((features(x) @ weight for features, weight in self._linear), outputs.T)
 
 
 class _Stack:
@@ -90,36 +96,46 @@ class _Stack:
         dtype: torch.dtype,
     ) -> None:
         def layer(tensors: dict[str, Tensor], number: str) -> tuple[Tensor, Tensor]:
-            """The bias and the weight as `baddbmm` takes them, after any dimension for the outputs."""
+            """The bias and the weight for inputs by columns, after any dimension for the outputs."""
             weight, bias = ([tensors[f"{name}.{number}.{part}"] for name in names] for part in ("weight", "bias"))
-            return torch.stack(bias, -2)[..., None, :], torch.stack(weight, -3).mT
+            return torch.stack(bias, -2)[..., None], torch.stack(weight, -3)
 
         def rounded(pair: Sequence[Tensor]) -> list[Tensor]:
             return [each.to(dtype).contiguous() for each in pair]
 
         self._hidden = [rounded(layer(own, number)) for number in _LAYERS[:2]]
-        last = [torch.einsum("kmio,mo->mik", each, probed) for each in layer(changes, _LAYERS[2])]
+        last = [torch.einsum("kmoi,mo->kmi", each, probed) for each in layer(changes, _LAYERS[2])]
         if read is not None:
-            last = [each + of_own @ read for each, of_own in zip(last, layer(own, _LAYERS[2]), strict=True)]
-        self._last, self._is_smooth = rounded(last), is_smooth
-        self._gradient = (layer(own, _LAYERS[2])[1] @ probed[..., None]).mT.to(dtype)
+            of_own = [torch.einsum("moi,ok->kmi", each, read) for each in layer(own, _LAYERS[2])]
+            last = [each + more for each, more in zip(last, of_own, strict=True)]
+        self._last, self._is_smooth = rounded([last[0].sum(1), last[1].flatten(1)]), is_smooth
+        self._gradient = (layer(own, _LAYERS[2])[1].mT @ probed[..., None]).to(dtype)
         self._changes = [rounded(layer(changes, each)) for each in _LAYERS[:2] if f"{names[0]}.{each}.bias" in changes]
-        self._moved = [
-            k for k in range(last[0].shape[2]) if any(part[k].any() for each in self._changes for part in each)
-        ]
+        self._moved = [k for k in range(len(last[0])) if any(part[k].any() for each in self._changes for part in each)]
 
-    def __call__(self, x: Tensor) -> Tensor:
-        """From (perceptrons, rows, inputs) to their (rows, outputs) share."""
-        (first_bias, first_weight), (second_bias, second_weight) = self._hidden
-        activation = functional.silu if self._is_smooth else torch.relu_
-        hidden = activation(first := torch.baddbmm(first_bias, x, first_weight))
-        top = activation(second := torch.baddbmm(second_bias, hidden, second_weight))
-        outputs = torch.baddbmm(self._last[0], top, self._last[1]).sum(0)
-        if not self._moved:
-            return outputs
-        at_second = through_activation(self._gradient.repeat(1, second.shape[1], 1), second, self._is_smooth)
-        at_first = through_activation(at_second @ second_weight.mT, first, self._is_smooth)
-        for (biases, weights), inputs, gradient in zip(self._changes, (x, hidden), (at_first, at_second), strict=True):
-            for k in self._moved:
-                outputs[:, k] += torch.baddbmm(biases[k], inputs, weights[k]).mul_(gradient).sum(2).sum(0)
+    def __call__(self, x: Tensor, room: Room) -> Tensor:
+        """From (perceptrons, inputs, rows) to their (outputs, rows) share."""
+        through = partial(through_activation, is_smooth=self._is_smooth)
+
+        def affine(name: str, inputs: Tensor, bias: Tensor, weight: Tensor) -> Tensor:
+            return torch.bmm(weight, inputs, out=room(name, (*weight.shape[:2], inputs.shape[2]))).add_(bias)
+
+        def activated(name: str, sums: Tensor) -> Tensor:
+            return torch.ops.aten.silu.out(sums, out=room(name, sums.shape)) if self._is_smooth else sums.relu_()
+
+        hidden = activated("hidden", first := affine("first", x, *self._hidden[0]))
+        top = activated("spare", second := affine("second", hidden, *self._hidden[1]))
+        outputs, second_weight = self._last[0].addmm(self._last[1], top.flatten(0, 1)), self._hidden[1][1]
+        if len(self._moved) == 1:  # one change is cheaper to carry forward than the gradient is to carry back
+            (k,) = self._moved
+            of_first, of_second = ([part[k] for part in layer] for layer in self._changes)
+            moved = through(affine("spare", x, *of_first), first)
+            moved = through(affine("moved", hidden, *of_second).baddbmm_(second_weight, moved), second)
+            outputs[k] += self._gradient.flatten() @ moved.flatten(0, 1)
+        elif self._moved:
+            at_second = through(room("moved", second.shape).copy_(self._gradient), second)
+            at_first = through(torch.bmm(second_weight.mT, at_second, out=room("back", first.shape)), first)
+            for layer, inputs, gradient in zip(self._changes, (x, hidden), (at_first, at_second), strict=True):
+                for k in self._moved:
+                    outputs[k] += affine("spare", inputs, *(part[k] for part in layer)).mul_(gradient).sum((0, 1))
         return outputs

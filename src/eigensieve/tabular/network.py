@@ -84,17 +84,8 @@ class Member(nn.Module):
         self.layers = _perceptron(sizes, activation, generator)
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.layers(with_waves(x, self.scales, self.amplitudes, self.frequencies, self.phases))
-
-
-def with_waves(x: Tensor, scales: Tensor, amplitudes: Tensor, frequencies: Tensor, phases: Tensor) -> Tensor:
-    """A member's inputs to its layers, or those of several whose weights are stacked along a first dimension."""
-    scaled, (columns, waves) = x * scales.unsqueeze(-2), phases.shape[-2:]
-    if not columns:
-        return scaled
-    amplitudes, frequencies, phases = (each.flatten(-2).unsqueeze(-2) for each in (amplitudes, frequencies, phases))
-    angles = torch.addcmul(phases, x[..., :columns].repeat_interleave(waves, -1), frequencies, value=math.tau)
-    return torch.cat([scaled, amplitudes * angles.cos()], dim=-1)
+        angles = torch.addcmul(self.phases, x[:, : len(self.phases), None], self.frequencies, value=math.tau)
+        return self.layers(torch.cat([x * self.scales, (self.amplitudes * angles.cos()).flatten(1)], dim=1))
 
 
 def through_activation(gradient: Tensor, before: Tensor, is_smooth: bool) -> Tensor:

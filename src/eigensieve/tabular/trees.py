@@ -6,7 +6,6 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
-from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 from torch import Tensor, nn
 
 from eigensieve.labelled import Encoded
@@ -100,6 +99,9 @@ def grow_forest(train: Encoded, held_out: Encoded, numbers: bool, seed: int) -> 
         return None
     if not numbers and not (outputs > 1 and train.y.any(0).all()):
         return None
+    # Not at the top, since predicting should not wait for it.
+    from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
+
     kind = HistGradientBoostingRegressor if numbers else HistGradientBoostingClassifier
 
     edges = _edges(train.x)
