@@ -9,6 +9,7 @@ import numpy as np
 from eigensieve.reading.cells import Floats
 from eigensieve.report.record import TrainingGap
 from eigensieve.report.shifts import Profile
+from eigensieve.tabular.later import Later, known
 from eigensieve.tabular.profiles import profile_from
 
 _KEPT_LOSSES = 500
@@ -17,7 +18,7 @@ _KEPT_LOSSES = 500
 @dataclass(frozen=True)
 class Background:
     rows: int
-    gap: TrainingGap
+    gap: Later[TrainingGap]
     columns: tuple[Profile, ...]
     label: Profile
     repeats: float  # the share of the rows that repeat another
@@ -33,13 +34,16 @@ class Background:
         return replace(self, losses=np.diff(edges).clip(min=0))
 
     def to_json(self) -> dict[str, Any]:
-        return asdict(self) | {"losses": None if self.losses is None else self.losses.tolist()}
+        return asdict(self) | {
+            "gap": asdict(self.gap()),
+            "losses": None if self.losses is None else self.losses.tolist(),
+        }
 
     @classmethod
     def from_json(cls, record: Mapping[str, Any]) -> Self:
         return cls(
             record["rows"],
-            TrainingGap(**record["gap"]),
+            known(TrainingGap(**record["gap"])),
             tuple(map(profile_from, record["columns"])),
             profile_from(record["label"]),
             record["repeats"],

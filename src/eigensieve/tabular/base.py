@@ -1,7 +1,7 @@
 """What the regressor and the classifier share."""
 
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar, Generic, Self, get_args
@@ -39,6 +39,7 @@ from eigensieve.tabular.inputs import (
     with_weights,
 )
 from eigensieve.tabular.kept import Kept
+from eigensieve.tabular.later import Later, known
 from eigensieve.tabular.leaks import copied_row_notices, overlap
 from eigensieve.tabular.novelty import Reference, Watch
 from eigensieve.tabular.predictor import Labels, Predictor
@@ -54,11 +55,11 @@ class SieveEstimator(BaseEstimator, Generic[Labels]):
 
     _label_type: type[Labels]
     _predictor: Predictor[Labels]
-    _kept: Kept | None = None  # format version 1 has none
+    _kept: Later[Kept] | None = None  # format version 1 has none
     # These two hold the trusted rows, so they are neither saved nor pickled.
     _posteriors: Sequence[Posterior] = ()
     _left_out: Floats | None = None
-    _report: Report | Callable[[], Report]  # which takes a fifth of a fit, so it waits until it is read
+    _report: Later[Report]
 
     def __init__(
         self,
@@ -128,7 +129,8 @@ class SieveEstimator(BaseEstimator, Generic[Labels]):
         repeats, copies = overlap(data.train, data.trusted)
         background: Background = describe_training(data, trained, fitted, repeats)
         lasting = replace(background, notices=(*data.training_notices, *background.notices))
-        self._finish(data.site, background, fitted, Kept.of(trained, data.encoding, data.labels, lasting), copies)
+        kept = Later(partial(Kept.of, trained, data.encoding, data.labels, lasting))
+        self._finish(data.site, background, fitted, kept, copies)
         return self
 
     @own_defaults()
@@ -152,10 +154,12 @@ class SieveEstimator(BaseEstimator, Generic[Labels]):
         rows, generator = site.trusted.to(device), torch.Generator().manual_seed(agreed(seed_from(self.random_state)))
         trained = kept.trained(predictor.network.net, site.labels, rows.x)
         fitted = correct(trained, rows, getattr(site.labels, "scales", None), self.filter, generator)
-        self._finish(site, kept.background, fitted, kept)
+        self._finish(site, kept.background, fitted, known(kept))
         return self
 
-    def _finish(self, site: Site[Any], background: Background, fitted: Fitted, kept: Kept, copies: int = 0) -> None:
+    def _finish(
+        self, site: Site[Any], background: Background, fitted: Fitted, kept: Later[Kept], copies: int = 0
+    ) -> None:
         """Nothing is set before all is known, so that a call that fails leaves the model as it was."""
         updated, reference = fitted.updated, Reference("training", background.columns)
         labels = site.labels if updated.scales is None else replace(site.labels, scales=updated.scales)
@@ -165,7 +169,7 @@ class SieveEstimator(BaseEstimator, Generic[Labels]):
             reference = reference.with_trusted(site.examples, site.trusted.x.numpy(), site.encoding)
             left_out = _for_every_row(left_out_rows(labels, fitted).predicted, site.examples, site.given_rows)
         predictor = Predictor(site.schema, site.encoding, labels, fitted.model, updated.spread, reference)
-        install(self, predictor, partial(build_report, site, background, fitted), kept)
+        install(self, predictor, Later(partial(build_report, site, background, fitted)), kept)
         self._posteriors, self._left_out = updated.posteriors, left_out
 
     def suggest(self, X_pool: Any, n: int, random_state: int | np.random.RandomState | None = 0) -> NDArray[np.intp]:
@@ -203,13 +207,11 @@ class SieveEstimator(BaseEstimator, Generic[Labels]):
     @property
     def report_(self) -> Report:
         """The expected loss, with its interval, and what explains it. It is worked out when it is first needed."""
-        if callable(self._report):
-            self._report = self._report()
-        return self._report
+        return self._report()
 
     @report_.setter
     def report_(self, report: Report) -> None:
-        self._report = report
+        self._report = known(report)
 
     @property
     def left_out_predictions_(self) -> Floats:
@@ -234,7 +236,7 @@ class SieveEstimator(BaseEstimator, Generic[Labels]):
         return np.array(self._predictor.schema.names, dtype=object)
 
     def __getstate__(self) -> dict[str, Any]:
-        state = super().__getstate__() | ({"_report": self.report_} if self.__sklearn_is_fitted__() else {})
+        state = super().__getstate__()
         return {name: value for name, value in state.items() if name not in ("_posteriors", "_left_out")}
 
     def __sklearn_is_fitted__(self) -> bool:
@@ -263,7 +265,7 @@ def predictor_of(model: SieveEstimator[Any]) -> Predictor[Any]:
 
 
 def install(
-    model: SieveEstimator[Any], predictor: Predictor[Any], report: Report | Callable[[], Report], kept: Kept | None
+    model: SieveEstimator[Any], predictor: Predictor[Any], report: Later[Report], kept: Later[Kept] | None
 ) -> None:
     model._predictor, model._report, model._kept = predictor, report, kept
 
@@ -271,7 +273,7 @@ def install(
 def kept_of(model: SieveEstimator[Any], call: str) -> Kept:
     if model._kept is None:
         raise _too_old(call)
-    return model._kept
+    return model._kept()
 
 
 def suggestions(

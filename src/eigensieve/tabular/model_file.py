@@ -16,6 +16,7 @@ from eigensieve.tabular.estimators import Estimator, SieveClassifier, SieveRegre
 from eigensieve.tabular.inputs import Schema
 from eigensieve.tabular.kept import Kept
 from eigensieve.tabular.labels import ClassLabels, NumberLabels
+from eigensieve.tabular.later import known
 from eigensieve.tabular.network import Architecture
 from eigensieve.tabular.novelty import Reference
 from eigensieve.tabular.predictor import FoldedNetwork, Predictor
@@ -52,7 +53,7 @@ def save(model: Estimator, path: PathLike) -> None:
         "network": Part(asdict(predictor.network.net.shape), predictor.network.state_dict()),
         "report": Part(model.report_.to_dict(), {"residuals": spread} if isinstance(spread, torch.Tensor) else {}),
     }
-    write_parts(parts | ({} if model._kept is None else {"training": model._kept.to_part()}), path)
+    write_parts(parts | ({} if model._kept is None else {"training": model._kept().to_part()}), path)
 
 
 def load(path: PathLike) -> Estimator:
@@ -80,8 +81,8 @@ def _assemble(estimator: Part, network: Part, report: Part, training: Part | Non
         reference=Reference.from_json(record["reference"]) if record.get("reference") else None,
     )
     model = (SieveRegressor if regression else SieveClassifier)(**record["parameters"])
-    kept = None if training is None else Kept.from_part(training, label_type)
-    install(model, predictor, report_from(report.record), kept)
+    kept = None if training is None else known(Kept.from_part(training, label_type))
+    install(model, predictor, known(report_from(report.record)), kept)
     return model
 
 

@@ -8,8 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from eigensieve.kernel.defaults import own_defaults
-from eigensieve.parallel.group import alone, gathered, processes
+from eigensieve.parallel.group import gathered, processes
 from eigensieve.posterior.beliefs import DISCOUNTED_BELOW
 from eigensieve.posterior.intervals import Estimate
 from eigensieve.posterior.pairs import WithoutPairs
@@ -26,6 +25,7 @@ from eigensieve.tabular.fitting import Fitted
 from eigensieve.tabular.importance import Predict, importances
 from eigensieve.tabular.inputs import Examples
 from eigensieve.tabular.labels import ClassLabels, NumberLabels
+from eigensieve.tabular.later import Later
 from eigensieve.tabular.leaks import copied_label_notices
 from eigensieve.tabular.preparation import Prepared, Site
 from eigensieve.tabular.profiles import cells_for, label_cells, profile_columns, profile_label
@@ -45,13 +45,14 @@ def describe_training(data: Prepared[Any], trained: TrainedOnRows, fitted: Fitte
             torch.cat([trained.held_out.y, trained.seen.y]),
         )
         losses = (labels[:, 0] - scales.decode(outputs[:, 0], fitted.updated.lead)).square().cpu().numpy()
-    gap = TrainingGap(*(loss * data.labels.unit**2 for loss in astuple(training_gap(trained.fits[0], trained.seen))))
     columns = profile_columns(training.table, training.where, data.encoding)
     notices = (
         *copied_label_notices(training, columns, data.encoding, data.labels),
         *_tail_notices(data, trained, losses),
     )
     label = profile_label(data.schema.target or "the label", training, data.labels)
+    unit = data.labels.unit**2
+    gap = Later(lambda: TrainingGap(*(loss * unit for loss in astuple(training_gap(trained.fits[0], trained.seen)))))
     return Background(trained.rows, gap, columns, label, repeats, losses, notices)
 
 
@@ -78,8 +79,6 @@ def left_out_rows(labels: NumberLabels | ClassLabels, fitted: Fitted, predicted:
     return Scored(predicted.cpu().numpy(), rows.y.numpy(), groups, weights)
 
 
-@own_defaults()
-@alone()
 def build_report(site: Site[Any], background: Background, fitted: Fitted) -> Report:
     labels, trusted, update = site.labels, site.examples, compare_fits(fitted)
     scorer, rows = Scorer(labels, background.losses), left_out_rows(labels, fitted)
@@ -113,7 +112,7 @@ def build_report(site: Site[Any], background: Background, fitted: Fitted) -> Rep
         spectrum=None
         if update is None
         else ModeGains(_rounded(update.eigenvalues), _rounded(update.gains), update.scale),
-        training_gap=background.gap,
+        training_gap=background.gap(),
         calibration=checks.calibration(own, classes is not None),
         residuals=checks.residual_histogram(own) if classes is None else None,
         suspects=checks.suspects(rows, numbers, classes, discounted),
