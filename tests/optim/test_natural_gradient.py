@@ -196,3 +196,26 @@ def test_habits_from_other_optimizers_are_caught():
         optimizer.add_param_group({"params": network().parameters()})
     with pytest.raises(es.InputError, match="fisher_rows"):
         es.NaturalGradient(net, "mse", filter=filters.Floor(1.0)).step(*rows(20_001))
+
+
+class CouplesLater(torch.nn.Linear):
+    coupling = 0.0
+
+    def forward(self, x):
+        return super().forward(x + self.coupling * x.mean(0))
+
+
+@pytest.mark.parametrize(("clean_steps", "most_steps"), [(0, 1), (1, 1), (2, 16)])
+def test_rows_that_come_to_affect_each_other_are_refused_from_then_on(clean_steps, most_steps):
+    net, x, y = CouplesLater(3, 1), torch.randn(20, 3), torch.randn(20, 1)
+    optimizer = es.NaturalGradient(net, "mse")
+
+    def steps(count):
+        for _ in range(count):
+            optimizer.step(x, y)
+
+    steps(clean_steps)
+    net.coupling = 1.0
+    for count in (most_steps, 1):
+        with pytest.raises(es.InputError, match="changes with the other rows"):
+            steps(count)

@@ -48,7 +48,7 @@ class Total:
         """Add the products of (rows, outputs, ...) per-row gradients."""
         matrix = self._matrix
         left, right = left.reshape(matrix.shape[0], -1), right.reshape(matrix.shape[1], -1)
-        for rows, columns in self._tiles(len(left), len(right), height=1, width=1):
+        for rows, columns in self._tiles(len(left), len(right), 1, 1, left.shape[1]):
             matrix[rows, columns].addmm_(left[rows], right[columns].T, alpha=weight)
 
     def add_factored(self, left: Tensor, right: Tensor, inputs: Callable[[slice, slice], Tensor]) -> None:
@@ -56,7 +56,8 @@ class Total:
 
         `inputs(rows, columns)` gives the inputs' products, of shape (rows * positions, columns * positions2).
         """
-        for rows, columns in self._tiles(len(left), len(right), left.shape[1:3].numel(), right.shape[1:3].numel()):
+        height, width = left.shape[1:3].numel(), right.shape[1:3].numel()
+        for rows, columns in self._tiles(len(left), len(right), height, width, left.shape[3]):
             mine, theirs = left[rows], right[columns]
             gradients = (mine.flatten(0, 2) @ theirs.flatten(0, 2).T).view(mine.shape[:3] + theirs.shape[:3])
             products = inputs(rows, columns).view(len(mine), 1, mine.shape[2], len(theirs), 1, theirs.shape[2])
@@ -78,9 +79,10 @@ class Total:
     def _matrix(self) -> Tensor:
         return self.kernel.view(self.kernel.shape[:2].numel(), -1)
 
-    def _tiles(self, rows: int, columns: int, height: int, width: int) -> Iterator[tuple[slice, slice]]:
-        """Slices of rows and columns that stand for `height` and `width` lines of a product each."""
-        strip = 4 * _STRIP if not self.symmetric else _STRIP if rows * height > 4 * _STRIP else _THIN_STRIP
+    def _tiles(self, rows: int, columns: int, height: int, width: int, depth: int) -> Iterator[tuple[slice, slice]]:
+        """Slices of rows and columns that stand for `height` and `width` lines each of a product of this `depth`."""
+        is_thin = rows * height <= 4 * _STRIP and depth > _STRIP  # a shallow product is mostly overhead
+        strip = 4 * _STRIP if not self.symmetric else _THIN_STRIP if is_thin else _STRIP
         step = max(_TILE_COLUMNS // width, 1)
         for each in row_slices(rows, max(strip // height, 1)):
             for start in range(each.start if self.symmetric else 0, columns, step):

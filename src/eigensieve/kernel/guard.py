@@ -1,5 +1,7 @@
 """Checks a batch's Jacobian against plain autograd on a few of its rows, run apart from the rest."""
 
+from collections.abc import Callable
+
 import torch
 
 from eigensieve.errors import InputError
@@ -9,6 +11,9 @@ from eigensieve.kernel.jacobian import Jacobian
 from eigensieve.kernel.rows import Inputs, take_rows
 
 _PROBED_ROWS = 3
+_FIRST_CHECKS, _CHECK_EVERY = 2, 16  # the first may prove little, as a last layer often starts at zero
+
+Guard = Callable[[RowFunction, Inputs, Jacobian], set[str]]
 
 
 def disputed_parameters(function: RowFunction, x: Inputs, jacobian: Jacobian) -> set[str]:
@@ -31,3 +36,25 @@ def disputed_parameters(function: RowFunction, x: Inputs, jacobian: Jacobian) ->
     sizes = {name: float(gradient.norm()) for name, gradient in expected.items()}
     rounding = tolerance * max(sizes.values())
     return {name for name in live if torch.dist(expected[name], found[name]) > tolerance * (sizes[name] + rounding)}
+
+
+def no_guard(function: RowFunction, x: Inputs, jacobian: Jacobian) -> set[str]:
+    """For a module of our own, whose tests show that the rules cover it."""
+    return set()
+
+
+class SpotChecks:
+    """For a module that is differentiated again and again. Any dispute, or a change of its layers, starts it anew."""
+
+    def __init__(self) -> None:
+        self._layers: object = None
+        self._passed = 0
+
+    def __call__(self, function: RowFunction, x: Inputs, jacobian: Jacobian) -> set[str]:
+        if (layers := [(type(block), block.names) for block in jacobian.blocks]) != self._layers:
+            self._passed = 0
+        self._layers, is_due = None, self._passed < _FIRST_CHECKS or not self._passed % _CHECK_EVERY
+        if is_due and (disputed := disputed_parameters(function, x, jacobian)):
+            return disputed
+        self._layers, self._passed = layers, self._passed + 1
+        return set()

@@ -11,7 +11,7 @@ from eigensieve.errors import InputError
 from eigensieve.kernel.block import Block, Tangent
 from eigensieve.kernel.function import Readout, RowFunction
 from eigensieve.kernel.general import general_blocks
-from eigensieve.kernel.guard import disputed_parameters
+from eigensieve.kernel.guard import Guard, disputed_parameters
 from eigensieve.kernel.jacobian import Jacobian
 from eigensieve.kernel.memory import RowSize, measure_rows
 from eigensieve.kernel.rows import Inputs, check_finite, count_rows, take_rows
@@ -28,7 +28,9 @@ class Linearization:
         readout: Readout | None = None,
         dtype: torch.dtype = torch.float64,
         names: Collection[str] | None = None,
+        guard: Guard = disputed_parameters,
     ) -> None:
+        self._guard = guard
         self.function = RowFunction(net, readout, dtype, names)
         self.device = self.function.device
 
@@ -83,8 +85,7 @@ class Linearization:
         blocks: tuple[Block, ...] = (*traced.blocks, *general_blocks(function, x, traced.uncovered, outputs))
         jacobian = Jacobian(traced.outputs, blocks, shapes)
 
-        disputed = disputed_parameters(function, x, jacobian)
-        if not disputed:
+        if not (disputed := self._guard(function, x, jacobian)):
             return jacobian
         sound = [block for block in blocks if disputed.isdisjoint(block.names)]
         covered = {name for block in sound for name in block.names}
@@ -96,14 +97,3 @@ class Linearization:
                 "no per-row Jacobian. Look for a backward pass that mixes rows, or freeze that parameter."
             )
         return jacobian
-
-
-class Unguarded(Linearization):
-    """For a module of our own, whose tests show that the rules cover it. The guard would cost as much as 500 rows."""
-
-    @torch.inference_mode(False)
-    @torch.enable_grad()
-    def jacobian(self, x: Inputs) -> Jacobian:
-        traced = trace(self.function, x)
-        shapes = {name: tensor.shape for name, tensor in self.function.parameters.items()}
-        return Jacobian(traced.outputs, tuple(traced.blocks), shapes)

@@ -13,6 +13,7 @@ from eigensieve.errors import InputError, check_numbers
 from eigensieve.kernel.data import Data
 from eigensieve.kernel.defaults import callers_defaults, own_defaults
 from eigensieve.kernel.function import Readout
+from eigensieve.kernel.guard import SpotChecks
 from eigensieve.kernel.linearization import Linearization
 from eigensieve.kernel.residuals import Blocks, ResidualFunction, are_blocks
 from eigensieve.kernel.rows import Inputs, count_rows, take_rows
@@ -196,7 +197,7 @@ class NaturalGradient(torch.optim.Optimizer):
         return BlockSource(ResidualFunction(self._net, data, options.dtype))
 
     def _network(self) -> Linearization:
-        return Linearization(self._net, self._options.readout, self._options.dtype)
+        return Linearization(self._net, self._options.readout, self._options.dtype, guard=self._guard)
 
     def _drawn(self, rows: int) -> Tensor:
         if (most := self._options.fisher_rows) is None or rows <= most:
@@ -232,7 +233,7 @@ class NaturalGradient(torch.optim.Optimizer):
         self._forget()
 
     def _forget(self) -> None:
-        self._kept = None
+        self._kept, self._guard = None, SpotChecks()
         self._infos: list[weakref.ref[StepInfo]] = []
 
 

@@ -88,7 +88,7 @@ class Search:
         if self.last is not None:
             step += self._carried(self.last, fit)
         weights, loss = self.moved(self.lr * step), batch.scoring.loss(self.outputs)
-        if not math.isfinite(loss) or not all(tensor.isfinite().all() for tensor in weights.values()):
+        if not math.isfinite(loss) or not torch.cat([each.flatten() for each in weights.values()]).isfinite().all():
             raise InputError(
                 f"The step would not be finite (the loss is {loss:.3g}), so no weight was changed. Training has "
                 'diverged or the labels are huge: lower lr, raise damping or set it to "auto", or scale y.'

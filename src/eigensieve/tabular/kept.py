@@ -12,7 +12,8 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from eigensieve.container import Part
-from eigensieve.kernel.linearization import Linearization, Unguarded
+from eigensieve.kernel.guard import no_guard
+from eigensieve.kernel.linearization import Linearization
 from eigensieve.labelled import Encoded
 from eigensieve.linearized import Fold
 from eigensieve.modes.landmarks import restated
@@ -87,7 +88,10 @@ class Kept:
         net = (
             net.reshaped(plain).reshaped(replace(plain, inputs=x.shape[1], **self._classes_among(labels))).to(x.device)
         )
-        probe, means = Unguarded(net, read_probe), pad(tensors["landmarks"], (0, x.shape[1] - inputs))
+        probe, means = (
+            Linearization(net, read_probe, guard=no_guard),
+            pad(tensors["landmarks"], (0, x.shape[1] - inputs)),
+        )
         landmarks, eigenvalues = torch.cat([means, x[:: len(x) // _MOST_NEW_LANDMARKS + 1]]), tensors["eigenvalues"]
         span, outputs = probe.jacobian(landmarks), Linearization(net, read_outputs).outputs(landmarks)
         kept = RowModes(eigenvalues, 0 * eigenvalues, span.take(slice(len(means))), record["weights"], tensors["basis"])

@@ -9,7 +9,8 @@ from torch import Tensor
 
 from eigensieve.kernel.block import Weights
 from eigensieve.kernel.jacobian import Jacobian
-from eigensieve.kernel.linearization import Linearization, Unguarded
+from eigensieve.kernel.guard import no_guard
+from eigensieve.kernel.linearization import Linearization
 from eigensieve.kernel.rows import in_chunks, row_slices
 from eigensieve.labelled import Encoded
 from eigensieve.linearized import Fold
@@ -100,14 +101,16 @@ def fit_training_rows(
     `unseen` and `landmarks`, which are training inputs and then any trusted ones, are the same in every process.
     `trees` are the forest's outputs on `unseen`, had it not seen them.
     """
-    network, probe = Linearization(net, read_outputs), Unguarded(net, read_probe)
+    network, probe = Linearization(net, read_outputs), Linearization(net, read_probe, guard=no_guard)
     on_landmarks = probe.jacobian(x := torch.cat(list(landmarks)))
     norms = on_landmarks.squared_norms()
     kernels = {part: unit_diagonal(norms, part) for part in KERNELS}
     weights = {name: weight / len(kernels) for kernel in kernels.values() for name, weight in kernel.items()}
 
     rough = (total := Shard.of(len(train)).total) >= ROUGH_FROM_ROWS
-    quick, quick_probe = (Unguarded(net, each, torch.float32) for each in (read_outputs, read_probe))
+    quick, quick_probe = (
+        Linearization(net, each, torch.float32, guard=no_guard) for each in (read_outputs, read_probe)
+    )
     if total > _MOST_SUMMED_ROWS:
         train = _telling_rows(train, quick, objective, _MOST_SUMMED_ROWS / total)
 

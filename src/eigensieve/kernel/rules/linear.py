@@ -84,6 +84,8 @@ class LinearBlock:
         change = self.inputs.flatten(0, 1) @ tangent[self.weight].flatten(1 - len(self.shape)).mT
         if self.bias is not None:
             change += tangent[self.bias].unsqueeze(-2)
+        if self.gradients.shape[1:3] == (1, 1):  # einsum would make a tiny product of each row
+            return change.mul_(self.gradients[:, 0, 0]).sum(-1, keepdim=True)
         return torch.einsum("...nto,ncto->...nc", change.unflatten(-2, self.inputs.shape[:2]), self.gradients)
 
     def rmatvec(self, cotangent: Tensor) -> Tangent:
