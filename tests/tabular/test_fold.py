@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 import torch
 
-from eigensieve.kernel.guard import no_guard
 from eigensieve.kernel.linearization import Linearization
 from eigensieve.kernel.rules.linear import LinearBlock
 from eigensieve.labelled import Labelled
@@ -46,7 +45,7 @@ def test_the_rules_cover_the_estimators_network_so_it_needs_no_guard(estimator, 
     X, y = table(200)
     net = estimator().fit(X, label(y))._predictor.network.net
     x = torch.randn(6, net.shape.inputs)
-    jacobian = Linearization(net, read_probe, guard=no_guard).jacobian(x)
+    jacobian = Linearization.unchecked(net, read_probe).jacobian(x)
     assert net.forest is not None
     assert {type(block) for block in jacobian.blocks} == {LinearBlock}
     assert_close(jacobian.dense()[:, 0], dense_jacobian(net, x, read_probe), 1e-10)

@@ -38,11 +38,6 @@ def disputed_parameters(function: RowFunction, x: Inputs, jacobian: Jacobian) ->
     return {name for name in live if torch.dist(expected[name], found[name]) > tolerance * (sizes[name] + rounding)}
 
 
-def no_guard(function: RowFunction, x: Inputs, jacobian: Jacobian) -> set[str]:
-    """For a module of our own, whose tests show that the rules cover it."""
-    return set()
-
-
 class SpotChecks:
     """For a module that is differentiated again and again. Any dispute, or a change of its layers, starts it anew."""
 

@@ -34,6 +34,13 @@ class Linearization:
         self.function = RowFunction(net, readout, dtype, names)
         self.device = self.function.device
 
+    @classmethod
+    def unchecked(cls, net: nn.Module, readout: Readout, dtype: torch.dtype = torch.float64) -> Self:
+        """Of a module of our own, whose tests show that the rules cover it and that it keeps its inputs' precision."""
+        own = cls(net, readout, dtype, guard=lambda *_: set())
+        own.function.needs_widening = False
+        return own
+
     def at(self, weights: Tangent) -> Self:
         """Itself, moved to these weights. The module keeps its own."""
         self.function.at(weights)

@@ -12,7 +12,6 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from eigensieve.container import Part
-from eigensieve.kernel.guard import no_guard
 from eigensieve.kernel.linearization import Linearization
 from eigensieve.labelled import Encoded
 from eigensieve.linearized import Fold
@@ -89,11 +88,11 @@ class Kept:
             net.reshaped(plain).reshaped(replace(plain, inputs=x.shape[1], **self._classes_among(labels))).to(x.device)
         )
         probe, means = (
-            Linearization(net, read_probe, guard=no_guard),
+            Linearization.unchecked(net, read_probe),
             pad(tensors["landmarks"], (0, x.shape[1] - inputs)),
         )
         landmarks, eigenvalues = torch.cat([means, x[:: len(x) // _MOST_NEW_LANDMARKS + 1]]), tensors["eigenvalues"]
-        span, outputs = probe.jacobian(landmarks), Linearization(net, read_outputs).outputs(landmarks)
+        span, outputs = probe.jacobian(landmarks), Linearization.unchecked(net, read_outputs).outputs(landmarks)
         kept = RowModes(eigenvalues, 0 * eigenvalues, span.take(slice(len(means))), record["weights"], tensors["basis"])
         modes = replace(restated(kept, span), rough=self.background.rows >= ROUGH_FROM_ROWS)
         count = outputs.shape[1]
@@ -114,7 +113,7 @@ class Kept:
             own, intercept = record["each"][index], tensors[f"{index}.intercept"]
             stepped = fold(f"{index}.stepped.", 1.0, 0 * intercept)
             return TrainingFit(
-                network=Linearization(net, partial(read_outputs, columns=columns)),
+                network=Linearization.unchecked(net, partial(read_outputs, columns=columns)),
                 probe=probe,
                 objective=labels.objective,
                 modes=modes,

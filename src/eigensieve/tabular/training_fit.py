@@ -9,7 +9,6 @@ from torch import Tensor
 
 from eigensieve.kernel.block import Weights
 from eigensieve.kernel.jacobian import Jacobian
-from eigensieve.kernel.guard import no_guard
 from eigensieve.kernel.linearization import Linearization
 from eigensieve.kernel.rows import in_chunks, row_slices
 from eigensieve.labelled import Encoded
@@ -101,16 +100,14 @@ def fit_training_rows(
     `unseen` and `landmarks`, which are training inputs and then any trusted ones, are the same in every process.
     `trees` are the forest's outputs on `unseen`, had it not seen them.
     """
-    network, probe = Linearization(net, read_outputs), Linearization(net, read_probe, guard=no_guard)
+    network, probe = Linearization.unchecked(net, read_outputs), Linearization.unchecked(net, read_probe)
     on_landmarks = probe.jacobian(x := torch.cat(list(landmarks)))
     norms = on_landmarks.squared_norms()
     kernels = {part: unit_diagonal(norms, part) for part in KERNELS}
     weights = {name: weight / len(kernels) for kernel in kernels.values() for name, weight in kernel.items()}
 
     rough = (total := Shard.of(len(train)).total) >= ROUGH_FROM_ROWS
-    quick, quick_probe = (
-        Linearization(net, each, torch.float32, guard=no_guard) for each in (read_outputs, read_probe)
-    )
+    quick, quick_probe = (Linearization.unchecked(net, each, torch.float32) for each in (read_outputs, read_probe))
     if total > _MOST_SUMMED_ROWS:
         train = _telling_rows(train, quick, objective, _MOST_SUMMED_ROWS / total)
 
@@ -140,7 +137,7 @@ def fit_training_rows(
             share = min(_TREE_SHARES, key=lambda share: error(left_out.lerp(trees[:, columns], share)))
             left_out = left_out.lerp(trees[:, columns], share)
         return TrainingFit(
-            network=Linearization(net, partial(read_outputs, columns=columns)),
+            network=Linearization.unchecked(net, partial(read_outputs, columns=columns)),
             probe=probe,
             objective=objective,
             modes=own,
