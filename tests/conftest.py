@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -14,6 +15,11 @@ settings.load_profile("seeded")
 def pytest_xdist_setupnodes():
     """Each worker gets one thread, or they would fight over the cores."""
     os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+
+def pytest_collection_finish():
+    """Or every full collection of garbage would walk through all that torch and pandas imported."""
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)

@@ -8,6 +8,7 @@ from importlib import import_module
 from pathlib import Path
 
 import numpy as np
+import pytest
 import torch
 from torch import distributed, nn
 from torch.utils.data import DataLoader, DistributedSampler, TensorDataset
@@ -17,7 +18,7 @@ from eigensieve.cli import main
 from eigensieve.kernel.linearization import Linearization
 from eigensieve.modes.landmarks import Chunk, landmark_modes
 from eigensieve.parallel.group import process_group
-from samples import classifier, graded, regressor, table
+from samples import classifier, graded, regressor, shrink_defaults, table
 
 SPLITS = {
     "uneven": lambda rows, rank: slice(rows // 4, None) if rank else slice(rows // 4),
@@ -157,6 +158,7 @@ def fit_and_leave(arguments):
 
 if __name__ == "__main__":
     if sys.argv[1:]:
+        shrink_defaults(pytest.MonkeyPatch(), max_steps=150)
         {"die": fit_and_die, "leave": fit_and_leave}[sys.argv[1]](sys.argv[2:])
     elif not Path("gpu-host").exists():
         with process_group("cpu"):

@@ -4,10 +4,11 @@ Registering it cannot be undone, so import this only in a process of its own.
 """
 
 from functools import partial
+from itertools import chain
+from operator import attrgetter
 
 import torch
 from torch.utils._python_dispatch import return_and_correct_aliasing
-from torch.utils._pytree import tree_leaves, tree_map_only
 from torch.utils.backend_registration import _setup_privateuseone_for_python_backend
 
 _setup_privateuseone_for_python_backend("simulated")
@@ -20,6 +21,7 @@ INDEXING = (aten.index, aten.index_put, aten.index_put_, aten._index_put_impl_)
 
 copies_to_the_cpu = []
 generator_devices = {}
+held = attrgetter("held")
 
 
 class DeviceTensor(torch.Tensor):
@@ -68,17 +70,25 @@ class Generator(torch.Generator):
         return generator_devices[self._cdata]
 
 
+def mapped(kind, change, value):
+    """torch's own `tree_map_only` would take most of the time."""
+    if isinstance(value, list | tuple):
+        return type(value)([mapped(kind, change, each) for each in value])
+    return change(value) if isinstance(value, kind) else value
+
+
 def run(func, *args, **kwargs):
     check_devices(func, args, kwargs)
     stays = kwargs.get("device") != CPU
     options = kwargs | ({"device": CPU} if "device" in kwargs else {})
-    plain_args, plain_options = tree_map_only(DeviceTensor, lambda tensor: tensor.held, (args, options))
+    plain_args = mapped(DeviceTensor, held, args)
+    plain_options = {name: mapped(DeviceTensor, held, each) for name, each in options.items()}
     dense = aten.zeros.default if func is aten._efficientzerotensor.default else func  # that one has no storage
     result = dense(*plain_args, **plain_options)
     if not stays or (func.overloadpacket is aten.copy_ and not isinstance(args[0], DeviceTensor)):
         copies_to_the_cpu.append(result.shape)
         return result
-    return return_and_correct_aliasing(func, args, kwargs, tree_map_only(torch.Tensor, DeviceTensor, result))
+    return return_and_correct_aliasing(func, args, kwargs, mapped(torch.Tensor, DeviceTensor, result))
 
 
 def check_devices(func, args, kwargs):
@@ -86,7 +96,8 @@ def check_devices(func, args, kwargs):
         return
     if func.overloadpacket in INDEXING:  # indices may be on the CPU
         args = (args[0], *args[2:])
-    for each in tree_leaves((args, kwargs)):
+    given = (each if isinstance(each, list | tuple) else [each] for each in (*args, *kwargs.values()))
+    for each in chain.from_iterable(given):
         if isinstance(each, torch.Tensor) and not isinstance(each, DeviceTensor) and each.dim():
             raise RuntimeError(f"{func} got a tensor of shape {tuple(each.shape)} on the CPU, beside one on {DEVICE}")
         if isinstance(each, torch._C.Generator) and generator_devices.get(each._cdata, CPU) == CPU:
