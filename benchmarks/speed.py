@@ -3,7 +3,8 @@
     python benchmarks/speed.py TASKS [--only turbine adult] [--million]
 
 TASKS is a folder of tasks, such as benchmark-data/shift. It needs catboost, and this repository's history for release
-1.0. Each library runs in a process of its own, on 3,000 training and 128 trusted rows. Times are the median of three.
+1.0. Each library runs in a process of its own, on 3,000 training and 128 trusted rows. Each command is timed once, and
+all other times are medians.
 """
 
 import argparse
@@ -24,8 +25,10 @@ from referee.tasks import Split, draw
 import eigensieve as es
 from eigensieve.papers.experiment import markdown_table
 
-RELEASE, MANY_ROWS, COMMAND_ROWS = "34db98a", 50_000, 300_000
+RELEASE, MANY_ROWS, COMMAND_ROWS = "34db98a", 50_000, (300_000, 2_000_000)
 OURS, OLD = "eigensieve", "release 1.0"
+HEADER = ["Table", "Library", "Rows a second", "One row, ms", "Fit, s", "Fit, report and file, s"]
+HEADER += [f"`predict` on {rows:,} rows, s" for rows in COMMAND_ROWS]
 
 
 def seconds(job: Callable[[], object], repeats: int = 3) -> float:
@@ -62,17 +65,19 @@ def repeated(table: pd.DataFrame, rows: int) -> pd.DataFrame:
     return table.sample(rows, replace=True, random_state=0, ignore_index=True)
 
 
-def measured(library: str, task: Path, folder: Path) -> list[float | None]:
-    """The seconds for a fit, for many rows, for one row, and for the command."""
+def measured(library: str, task: Path, folder: Path) -> list[float]:
+    """The seconds for many rows, for one row and for a fit; then for a fit that is saved, and for the commands."""
     fit, test = fitter(library, draw(task, 0, 3000, 128)[0])
-    fitting, model, many, one = seconds(fit), fit(), repeated(test, MANY_ROWS), test[:1]
-    times = [fitting, seconds(lambda: model.predict(many)), seconds(lambda: model.predict(one), 50)]
+    model, many, one = fit(), repeated(test, MANY_ROWS), test[:1]
+    times = [seconds(lambda: model.predict(many), 5), seconds(lambda: model.predict(one), 50), seconds(fit, 5)]
     if library not in (OURS, OLD):
-        return [*times, None]
-    es.save(model, folder / "model")
-    repeated(test, COMMAND_ROWS).to_csv(folder / "rows.csv", index=False)
+        return times
+    times.append(seconds(lambda: es.save(fit(), folder / "model")))
     command = [sys.executable, "-m", "eigensieve", "predict", "model", "rows.csv", "--out", "out.csv"]
-    return [*times, seconds(lambda: subprocess.run(command, cwd=folder, check=True, capture_output=True), 1)]
+    for rows in COMMAND_ROWS:
+        repeated(test, rows).to_csv(folder / "rows.csv", index=False)
+        times.append(seconds(lambda: subprocess.run(command, cwd=folder, check=True, capture_output=True), 1))
+    return times
 
 
 def on_a_million_rows(folder: Path) -> list[float]:
@@ -104,23 +109,10 @@ def main() -> None:
         lines = []
         for name in given.only:
             for library in (OURS, OLD, "CatBoost", "scikit-learn's trees"):
-                fit, many, one, command = in_a_process(library, str(given.tasks / name), folder)
-                times = [
-                    f"{fit:.1f}",
-                    f"{MANY_ROWS / many:,.0f}",
-                    f"{1000 * one:.1f}",
-                    f"{command:.1f}" if command else "",
-                ]
-                lines.append([name, library, *times])
-        header = [
-            "Table",
-            "",
-            "Fit, seconds",
-            "Rows a second",
-            "One row, ms",
-            f"Command on {COMMAND_ROWS:,} rows, seconds",
-        ]
-        print(markdown_table(header, lines), flush=True)
+                many, one, *others = in_a_process(library, str(given.tasks / name), folder)
+                times = [f"{MANY_ROWS / many:,.0f}", f"{1000 * one:.1f}", *(f"{each:.1f}" for each in others)]
+                lines.append([name, library, *times, *[""] * (len(HEADER) - 2 - len(times))])
+        print(markdown_table(HEADER, lines), flush=True)
         for library in (OURS, OLD) if given.million else ():
             print(
                 "{}, a million rows: {:.0f} s, {:.2f} GB, test MSE {:.3f}".format(
