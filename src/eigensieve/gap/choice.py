@@ -17,7 +17,7 @@ from eigensieve.gap.problem import Problem
 from eigensieve.gap.result import Finding, Gap
 from eigensieve.gap.schedule import Langevin
 from eigensieve.gap.spreads import Probing
-from eigensieve.gap.verdict import LIMITS, complaints, judge
+from eigensieve.gap.verdict import complaints, judge
 from eigensieve.kernel.data import Data
 from eigensieve.kernel.defaults import own_defaults
 from eigensieve.kernel.function import Readout
@@ -138,8 +138,10 @@ def _cheapest_first(
             yield next(filter(None, validation))
             return
     forms = _forms(problem, probing, is_exact=is_exact)
-    if is_exact or LIMITS["decrement"].allows(forms.decrement):  # probes are too dear to spend on a sure failure
+    if is_exact or forms.is_at_minimum:  # probes are too dear to spend on a sure failure
         yield forms.leave_one_out
+    elif forms.is_near_smooth_minimum:
+        yield forms.unsettled_leave_one_out()
     yield forms.matched_leave_one_out()
     if validation is not None:
         yield next(filter(None, validation))

@@ -10,6 +10,7 @@ from eigensieve.gap.matched_ridge import match_ridge
 from eigensieve.gap.problem import Problem, one_nat
 from eigensieve.gap.result import Finding, waic
 from eigensieve.gap.spreads import Exact, Probed, Probing, Spreads
+from eigensieve.gap.verdict import LIMITS
 from eigensieve.modes.leverage import (
     functional_variance,
     left_out_gradient,
@@ -22,6 +23,8 @@ from eigensieve.objective.whitening import Whitening, each_decomposed
 from eigensieve.weights import flatten, unflatten
 
 _PROBED_ROWS = 7
+_PROBE_ERROR, _ROUGH_PROBE_ERROR = 0.04, 0.1  # off a minimum, the estimate itself is rougher than the second
+_SMOOTH_BELOW = 0.02
 # A singular value that equals kappa but for rounding is not above it.
 _TIE = 1e-9
 
@@ -41,8 +44,10 @@ class ClosedForms:
         self._jacobian, self._influence = self._solver.jacobian, self._solver.influence
         self._loss_gradient = self._pull(self._gradient)
         slope = self._loss_gradient + problem.ridge * problem.weights
+        self._is_balanced = problem.is_balanced(self._loss_gradient)
         self._newton_step = -self._solve(slope)
         self.decrement = problem.decrement(-float(slope @ self._newton_step))
+        self.is_at_minimum = LIMITS["decrement"].allows(self.decrement)
 
     @cached_property
     def _settled_outputs(self) -> Tensor:
@@ -51,7 +56,8 @@ class ClosedForms:
 
     @cached_property
     def _spreads(self) -> Spreads:
-        return self._solver.spreads(self._problem.ridge, partial(self._rises, self._settled_outputs))
+        error = _PROBE_ERROR if self.is_at_minimum else _ROUGH_PROBE_ERROR
+        return self._solver.spreads(self._problem.ridge, partial(self._rises, self._settled_outputs), error)
 
     @cached_property
     def leave_one_out(self) -> Finding:
@@ -62,14 +68,27 @@ class ClosedForms:
             top_leverage=self._top_leverage(),
         )
 
+    @property
+    def is_near_smooth_minimum(self) -> bool:
+        is_near = self._is_balanced and LIMITS["smooth_decrement"].allows(self.decrement)
+        return is_near and self._problem.roughness() < _SMOOTH_BELOW
+
+    def unsettled_leave_one_out(self) -> Finding:
+        """For a large network near a smooth minimum. Minibatches leave it a little off along many modes.
+
+        The matched ridge is no help there: it sees the top modes alone, and comes out many times too strong.
+        """
+        finding = self.leave_one_out
+        diagnostics = {name: value for name, value in finding.diagnostics.items() if name != "decrement"}
+        return replace(finding, diagnostics=diagnostics | {"smooth_decrement": self.decrement})
+
     def matched_leave_one_out(self) -> Finding:
         """For a network that is not at a smooth minimum: leave-one-out under the ridge that reproduces its fit."""
         problem, modes = self._problem, self._influence.modes
         weighted = torch.tensordot(times(self._hessian, problem.outputs), self._influence.features, dims=2)
         matched = match_ridge(modes, weighted / modes.eigenvalues, modes.pull)
-        finding = self._left_out(
-            problem.outputs, self._solver.spreads(matched.ridge, partial(self._rises, problem.outputs))
-        )
+        spreads = self._solver.spreads(matched.ridge, partial(self._rises, problem.outputs), _ROUGH_PROBE_ERROR)
+        finding = self._left_out(problem.outputs, spreads)
         note = (
             "The network is not at a smooth minimum of the stated objective, so leave-one-out uses the weight decay at "
             f"which its tangent kernel fits as closely as it does, {matched.ridge / problem.rows:.2g}. That assumes "
@@ -77,9 +96,8 @@ class ClosedForms:
         )
         implied = problem.implied_decay(self._loss_gradient)
         # Where weight decay is what holds the fit back, the matched ridge is about that times the network's depth.
-        is_balanced = 0 < problem.weight_decay / 2 <= implied <= 2 * problem.weight_decay
         return replace(finding, notes=(*finding.notes, note)).checked(
-            **({"ridge_excess": matched.ridge / problem.rows / implied} if is_balanced else {}),
+            **({"ridge_excess": matched.ridge / problem.rows / implied} if self._is_balanced else {}),
             unexplained=matched.unexplained,
             overfit=float(finding.per_row.mean()) / max(problem.training_loss, problem.rounding),
             decay_excess=problem.weight_decay / implied if implied > 0 else torch.inf,

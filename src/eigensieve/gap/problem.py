@@ -17,6 +17,7 @@ from eigensieve.objective.loss import Criterion, Loss, LossName
 from eigensieve.weights import flatten, unflatten
 
 _NUDGE = 1e-8  # relative to the weights: the square root of float64's precision
+_ACROSS_KINKS = 1e-3  # relative too: far enough for many units to switch
 # Of the training loss. A disagreement about the penalty that is worth less is within an optimiser's tolerance.
 _NEGLIGIBLE = 1e-3
 
@@ -122,6 +123,20 @@ class Problem:
         """The weight decay that would balance the loss's pull along the weights, as it must at a minimum."""
         size = float(self.weights.square().sum())
         return -float(self.weights @ loss_gradient) / self.rows / size if size else self.weight_decay
+
+    def is_balanced(self, loss_gradient: Tensor) -> bool:
+        """Whether the stated weight decay is about what holds the fit back."""
+        return 0 < self.weight_decay / 2 <= self.implied_decay(loss_gradient) <= 2 * self.weight_decay
+
+    def roughness(self) -> float:
+        """How unlike a gradient's changes are on the two sides of a small step. Near 0 unless the network has kinks."""
+        nudge = normal_like(self.weights, torch.Generator().manual_seed(0)) * self.weights.square().mean().sqrt()
+        rows = self.chunks()[0]
+        before, at, after = (
+            self.pull_back(self.weights + side * _ACROSS_KINKS * nudge, lambda _, rows: self.outputs[rows], [rows])[0]
+            for side in (-1, 0, 1)
+        )
+        return float((before + after - 2 * at).norm() / ((after - before).norm() + 1e-100))
 
     def decay_notes(self, loss_gradient: Tensor) -> tuple[str, ...]:
         stated, implied = self.weight_decay, self.implied_decay(loss_gradient)

@@ -31,7 +31,7 @@ _FEWEST_LANDMARKS, _MOST_LANDMARKS = 32, 1024
 _LEAST_ROOM = 2**25  # bytes of the Jacobian that are kept between products
 _FIRST_PROBES, _MOST_PROBES, _PROBES_AT_ONCE = 8, 1024, 64
 _FEWEST_GROUPS, _MOST_GROUPS = 4, 8
-_WANTED_ERROR = 0.04
+_HOPELESS = 0.04  # a solve that leaves this share undone will not be saved by more probes
 _SOLVING_ERROR = 0.005  # what conjugate gradients may leave, as a share of an estimate
 
 
@@ -98,7 +98,7 @@ class Exact:
         shapes = self.jacobian.shapes
         return flatten(self.influence.solve(unflatten(pull, shapes), ridge), shapes)
 
-    def spreads(self, ridge: float, aim: Statistic) -> Spreads:
+    def spreads(self, ridge: float, aim: Statistic, wanted_error: float) -> Spreads:
         return Spreads(self.influence.spread(ridge))
 
 
@@ -121,7 +121,7 @@ class Probed:
     def solve(self, pull: Tensor, ridge: float) -> Tensor:
         return self._system.solve(pull.view(-1, pull.shape[-1]), ridge)[0].view(pull.shape)
 
-    def spreads(self, ridge: float, aim: Statistic) -> Spreads:
+    def spreads(self, ridge: float, aim: Statistic, wanted_error: float) -> Spreads:
         """The probes double until the mean of `aim` is known well enough."""
         known, size = self.influence.spread(ridge), self.jacobian.outputs.shape[1]
         groups = min(max(math.ceil(_FIRST_PROBES / size), _FEWEST_GROUPS), _MOST_GROUPS)
@@ -132,11 +132,7 @@ class Probed:
             spreads = Spreads(known, self._whitening, grouped, self._system.unsolved)
             values, error = spreads.estimate(aim)
             is_full = 2 * draws.shape[1] * size > _MOST_PROBES or 2 * draws.nbytes > max(self._probing.max_bytes, 2**28)
-            if (
-                is_full
-                or not error > _WANTED_ERROR * abs(float(values.mean()))
-                or self._system.unsolved > _WANTED_ERROR
-            ):
+            if is_full or not error > wanted_error * abs(float(values.mean())) or self._system.unsolved > _HOPELESS:
                 return spreads
             more = torch.arange(draws.shape[1]).split(max(_PROBES_AT_ONCE // size, 1))
             draws = torch.cat([draws, *(self._draws(len(each), ridge) for each in more)], dim=1)

@@ -26,6 +26,10 @@ LIMITS = {
         "times the training loss. Check weight_decay, or train to convergence.",
         high=0.1,
     ),
+    "smooth_decrement": Limit(
+        "The weights are far from a minimum: a Gauss-Newton step promises to save {:.2g} times the training loss.",
+        high=1.0,
+    ),
     "nonlinearity": Limit(
         "Over the step that leaves out one row, the network strays from its linearisation by {:.2g} times the change.",
         high=0.5,
