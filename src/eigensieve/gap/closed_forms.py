@@ -23,7 +23,6 @@ from eigensieve.objective.whitening import Whitening, each_decomposed
 from eigensieve.weights import flatten, unflatten
 
 _PROBED_ROWS = 7
-_PROBE_ERROR, _ROUGH_PROBE_ERROR = 0.04, 0.1  # off a minimum, the estimate itself is rougher than the second
 _SMOOTH_BELOW = 0.02
 # A singular value that equals kappa but for rounding is not above it.
 _TIE = 1e-9
@@ -56,8 +55,8 @@ class ClosedForms:
 
     @cached_property
     def _spreads(self) -> Spreads:
-        error = _PROBE_ERROR if self.is_at_minimum else _ROUGH_PROBE_ERROR
-        return self._solver.spreads(self._problem.ridge, partial(self._rises, self._settled_outputs), error)
+        rises = partial(self._rises, self._settled_outputs)
+        return self._solver.spreads(self._problem.ridge, rises, is_rough=not self.is_at_minimum)
 
     @cached_property
     def leave_one_out(self) -> Finding:
@@ -87,7 +86,7 @@ class ClosedForms:
         problem, modes = self._problem, self._influence.modes
         weighted = torch.tensordot(times(self._hessian, problem.outputs), self._influence.features, dims=2)
         matched = match_ridge(modes, weighted / modes.eigenvalues, modes.pull)
-        spreads = self._solver.spreads(matched.ridge, partial(self._rises, problem.outputs), _ROUGH_PROBE_ERROR)
+        spreads = self._solver.spreads(matched.ridge, partial(self._rises, problem.outputs), is_rough=True)
         finding = self._left_out(problem.outputs, spreads)
         note = (
             "The network is not at a smooth minimum of the stated objective, so leave-one-out uses the weight decay at "

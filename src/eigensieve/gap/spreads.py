@@ -31,7 +31,8 @@ _FEWEST_LANDMARKS, _MOST_LANDMARKS = 32, 1024
 _LEAST_ROOM = 2**25  # bytes of the Jacobian that are kept between products
 _FIRST_PROBES, _MOST_PROBES, _PROBES_AT_ONCE = 8, 1024, 64
 _FEWEST_GROUPS, _MOST_GROUPS = 4, 8
-_HOPELESS = 0.04  # a solve that leaves this share undone will not be saved by more probes
+_WANTED_ERROR = 0.04
+_ROUGH_ERROR, _ROUGH_SLACK = 0.1, 4.0  # off a minimum, where the estimate itself is rougher still
 _SOLVING_ERROR = 0.005  # what conjugate gradients may leave, as a share of an estimate
 
 
@@ -61,7 +62,9 @@ class Spreads:
         values = statistic(self.known) + whole - bias
         # So few groups understate their own scatter as often as not.
         scatter = float(parts.mean(1).std()) * (count - 1) / math.sqrt(count) * (1 + 3 / count)
-        return values, math.hypot(scatter, float(bias.mean()) / 2, _SOLVING_ERROR * float(values.mean()))
+        return values, math.hypot(
+            scatter, float(bias.mean()) / 2, max(_SOLVING_ERROR, self.unsolved) * float(values.mean())
+        )
 
     @property
     def rough(self) -> Tensor:
@@ -98,7 +101,7 @@ class Exact:
         shapes = self.jacobian.shapes
         return flatten(self.influence.solve(unflatten(pull, shapes), ridge), shapes)
 
-    def spreads(self, ridge: float, aim: Statistic, wanted_error: float) -> Spreads:
+    def spreads(self, ridge: float, aim: Statistic, *, is_rough: bool) -> Spreads:
         return Spreads(self.influence.spread(ridge))
 
 
@@ -121,8 +124,9 @@ class Probed:
     def solve(self, pull: Tensor, ridge: float) -> Tensor:
         return self._system.solve(pull.view(-1, pull.shape[-1]), ridge)[0].view(pull.shape)
 
-    def spreads(self, ridge: float, aim: Statistic, wanted_error: float) -> Spreads:
-        """The probes double until the mean of `aim` is known well enough."""
+    def spreads(self, ridge: float, aim: Statistic, *, is_rough: bool) -> Spreads:
+        """The probes double until the mean of `aim` is known well enough. All later solves are only as exact as that."""
+        wanted_error, self._system.slack = (_ROUGH_ERROR, _ROUGH_SLACK) if is_rough else (_WANTED_ERROR, 1.0)
         known, size = self.influence.spread(ridge), self.jacobian.outputs.shape[1]
         groups = min(max(math.ceil(_FIRST_PROBES / size), _FEWEST_GROUPS), _MOST_GROUPS)
         draws = self._draws(groups, ridge)
@@ -132,7 +136,7 @@ class Probed:
             spreads = Spreads(known, self._whitening, grouped, self._system.unsolved)
             values, error = spreads.estimate(aim)
             is_full = 2 * draws.shape[1] * size > _MOST_PROBES or 2 * draws.nbytes > max(self._probing.max_bytes, 2**28)
-            if is_full or not error > wanted_error * abs(float(values.mean())) or self._system.unsolved > _HOPELESS:
+            if is_full or not error > wanted_error * abs(float(values.mean())) or self._system.unsolved > _WANTED_ERROR:
                 return spreads
             more = torch.arange(draws.shape[1]).split(max(_PROBES_AT_ONCE // size, 1))
             draws = torch.cat([draws, *(self._draws(len(each), ridge) for each in more)], dim=1)

@@ -23,6 +23,7 @@ class Deflated:
     def __init__(self, jacobian: Jacobian, whitening: Whitening, known: Influence, progress: Progress) -> None:
         self._jacobian, self._whitening, self._progress = jacobian, whitening, progress
         self._modes, self._features = known.modes, known.features.flatten(0, 1)
+        self.slack = 1.0  # how many times the usual tolerance will do
         self.unsolved = 0.0  # the largest share that a solve has left
 
     def push(self, vectors: Tensor) -> Tensor:
@@ -46,7 +47,7 @@ class Deflated:
             # The error's energy is at most `size / ridge`, and most often far less.
             error = size / ridge if ridge else torch.where(size > 0, torch.inf, 0.0).to(size)
             error = error.minimum(_STEPS_TO_COME * gain) if iteration > 1 else error
-            if (unsolved := float((error / (_squares(effect) + _TINY)).max())) <= _TOLERANCE:
+            if (unsolved := float((error / (_squares(effect) + _TINY)).max())) <= self.slack * _TOLERANCE:
                 break
             self._progress("Solving", iteration, _MOST_ITERATIONS)
             pushed, carried = self.push(left), size / (last + _TINY)
