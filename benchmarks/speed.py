@@ -25,7 +25,7 @@ from referee.tasks import Split, draw
 import eigensieve as es
 from eigensieve.papers.experiment import markdown_table
 
-RELEASE, MANY_ROWS, COMMAND_ROWS = "34db98a", 50_000, (300_000, 2_000_000)
+RELEASE, MANY_ROWS, COMMAND_ROWS = "34db98a", 50_000, (300_000, 1_000_000)
 OURS, OLD = "eigensieve", "release 1.0"
 HEADER = ["Table", "Library", "Rows a second", "One row, ms", "Fit, s", "Fit, report and file, s"]
 HEADER += [f"`predict` on {rows:,} rows, s" for rows in COMMAND_ROWS]
