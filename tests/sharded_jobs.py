@@ -159,7 +159,8 @@ def fit_and_leave(arguments):
 if __name__ == "__main__":
     if sys.argv[1:]:
         shrink_defaults(pytest.MonkeyPatch(), max_steps=150)
-        {"die": fit_and_die, "leave": fit_and_leave}[sys.argv[1]](sys.argv[2:])
+        commands = {"die": fit_and_die, "leave": fit_and_leave, "eigensieve": lambda given: sys.exit(main(given))}
+        commands[sys.argv[1]](sys.argv[2:])
     elif not Path("gpu-host").exists():
         with process_group("cpu"):
             save_results()

@@ -13,6 +13,8 @@ from cluster import torchrun
 from oracle import assert_close
 from samples import mse, table
 
+pytestmark = pytest.mark.whole_forest  # as in the processes that it starts
+
 FIT = ("fit", "part-*.csv", "--trusted", "trusted.csv", "--target", "y", "--out", "model.safetensors", "--json")
 CASES = [(name, split) for name in sharded_jobs.EXACT for split in sharded_jobs.SPLITS]
 CASES.remove(("sums", "all alike"))

@@ -7,6 +7,8 @@ from eigensieve.tabular import trees
 from oracle import assert_close
 from samples import brier, classifier
 
+pytestmark = pytest.mark.whole_forest
+
 
 @pytest.mark.parametrize(("numbers", "outputs"), [(True, 1), (True, 2), (False, 2), (False, 4)])
 def test_the_tensors_predict_what_scikit_learn_does(numbers, outputs, monkeypatch):

@@ -125,7 +125,7 @@ class Probed:
         return self._system.solve(pull.view(-1, pull.shape[-1]), ridge)[0].view(pull.shape)
 
     def spreads(self, ridge: float, aim: Statistic, *, is_rough: bool) -> Spreads:
-        """The probes double until the mean of `aim` is known well enough. All later solves are only as exact as that."""
+        """The probes double until the mean of `aim` is known well enough. Later solves are no more exact."""
         wanted_error, self._system.slack = (_ROUGH_ERROR, _ROUGH_SLACK) if is_rough else (_WANTED_ERROR, 1.0)
         known, size = self.influence.spread(ridge), self.jacobian.outputs.shape[1]
         groups = min(max(math.ceil(_FIRST_PROBES / size), _FEWEST_GROUPS), _MOST_GROUPS)
