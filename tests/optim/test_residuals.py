@@ -31,6 +31,21 @@ def fourth_order(net, x):
     return values - 1
 
 
+def source_by_autograd(net, x):
+    (source,) = torch.autograd.grad(x.requires_grad_().sin().sum(), x)  # holds no weight, so it needs no graph
+    return slope(net(x)[:, 0], x) - source
+
+
+def untracked_slope(net, x):
+    values = net(x.requires_grad_())
+    return torch.autograd.grad(values.sum(), x, retain_graph=True)[0] + values
+
+
+def slope_by_backward(net, x):
+    net(x.requires_grad_()).sum().backward()
+    return x.grad + net(x)
+
+
 def system(net, x):
     u, v = net(x.requires_grad_()).T
     return slope(u, x)[:, 0] + net.rate * v, slope(v, x)[:, 1] - net.rate.exp() * u * v
@@ -62,6 +77,8 @@ WRITTEN = {
     "differences of neighbours": lambda net, x: net(x).diff(dim=0) - 1,
     "one number": lambda net, x: net(x).mean() - 1,
     "the weights themselves": lambda net, x: net.inner[0].weight,
+    "a source by autograd": source_by_autograd,
+    "a slope held fixed": lambda net, x: slope(net(x.requires_grad_()), x).detach() * net(x),
 }
 RULED = list(WRITTEN)[:9]
 
@@ -159,6 +176,9 @@ def test_steps_between_refreshes_and_on_a_sample_descend():
     [
         (lambda net, x: net(x)[:, :1] - x[:, 0], "20 x 20 residuals"),
         (lambda net, x: net(x).detach(), "do not depend"),
+        (untracked_slope, "without create_graph=True"),
+        (slope_by_backward, "without create_graph=True"),
+        (lambda net, x: torch.autograd.functional.jacobian(lambda p: net(p).sum(), x) + net(x), "without create_graph"),
         (lambda net, x: net(x) * nn.Parameter(torch.ones(())), "not in the optimizer's module"),
         (lambda net, x: net(x) * math.nan, "block 0 hold 40 NaN"),
         (lambda net, x: 1.0, "returned a float"),

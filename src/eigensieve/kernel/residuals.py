@@ -1,12 +1,13 @@
 """Blocks of residuals, each a user's function of some points through a module, as one column of numbers."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+from torch.overrides import TorchFunctionMode
 
 from eigensieve.errors import InputError
 from eigensieve.kernel.block import Block, Tangent
@@ -61,7 +62,8 @@ class ResidualFunction:
         outputs, parts = [], []
         with self._holding(weights):
             for number in range(len(self.blocks)):
-                residuals = self._run(number)
+                with _DerivativesKept(number, self._live.values()):
+                    residuals = self._run(number)
                 check_finite(residuals, f"The residuals of block {number}")
                 parts.append(per_row_gradients(residuals, self._checked_graph(residuals, number), self._live))
                 outputs.append(residuals.detach())
@@ -99,7 +101,7 @@ class ResidualFunction:
 
     def _checked_graph(self, residuals: Tensor, number: int) -> Collection[Any]:
         graph, own = graph_of(residuals), set(map(id, self._live.values()))
-        leaves = [node.variable for node in graph if hasattr(node, "variable")]
+        leaves = _leaves(graph)
         if strays := [each for each in leaves if isinstance(each, nn.Parameter) and id(each) not in own]:
             raise InputError(
                 f"Block {number} uses a parameter of shape {tuple(strays[0].shape)} that is not in the optimizer's "
@@ -108,13 +110,38 @@ class ResidualFunction:
         if own.isdisjoint(map(id, leaves)):
             raise InputError(
                 f"The residuals of block {number} do not depend on the module's weights. Call the module inside the "
-                "function, pass create_graph=True to autograd.grad, and do not detach the result."
+                "function, and do not detach the result."
             )
         return graph
 
     def _cast(self, tensor: Tensor) -> Tensor:
         dtype = self._dtype if tensor.is_floating_point() else tensor.dtype
         return tensor.detach().to(self._device, dtype, copy=True).requires_grad_(tensor.requires_grad)
+
+
+class _DerivativesKept(TorchFunctionMode):
+    """Refuses a derivative of the module that autograd would take for a constant, so that steps would stall."""
+
+    def __init__(self, number: int, live: Iterable[Tensor]) -> None:
+        super().__init__()
+        self._number, self._own = number, set(map(id, live))
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        if (func is torch.autograd.grad or func is Tensor.backward) and not kwargs.get("create_graph"):
+            outputs = [each for each in (args[0] if isinstance(args[0], tuple) else args) if isinstance(each, Tensor)]
+            if any(id(leaf) in self._own for each in outputs for leaf in _leaves(graph_of(each))):
+                raise InputError(
+                    f"Block {self._number} takes a derivative of the module without create_graph=True, so steps could "
+                    "not follow it. Pass create_graph=True to every derivative, and detach one that should stay fixed."
+                )
+        return func(*args, **kwargs)
+
+
+def _leaves(graph: Iterable[Any]) -> list[Tensor]:
+    return [node.variable for node in graph if hasattr(node, "variable")]
 
 
 def _copied(tensor: Tensor, tracked: bool) -> Tensor:
