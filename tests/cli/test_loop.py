@@ -35,6 +35,17 @@ def label_round(run, model, name, rows, labels):
     return places
 
 
+def test_an_update_says_which_notices_are_from_the_fit(run):
+    write()
+    for name in ("train.csv", "test.csv"):
+        rows = pd.read_csv(name)
+        rows.assign(y=rows["y"].abs().map("${:.2f}".format)).to_csv(name, index=False)
+    assert "Notice: train.csv: dropped currency" in run("fit train.csv --target y --out m").err
+    told = run("update m --trusted test.csv --out m").err
+    assert "Notice: test.csv: dropped currency" in told
+    assert "Notice: From the earlier fit: train.csv: dropped currency" in told
+
+
 def test_two_rounds_give_what_python_gives(run):
     labels, pool = write(), es.read_table("pool.csv")
     assert "eigensieve suggest m POOL" in run("fit train.csv --target y --out m").out

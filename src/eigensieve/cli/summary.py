@@ -1,6 +1,7 @@
 """What `fit` and `update` say when they are done."""
 
 import shlex
+from collections.abc import Collection
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -10,13 +11,16 @@ if TYPE_CHECKING:
     from eigensieve.report.report import Report
 
 
-def present(report: "Report", verb: str, model: Path, page: Path | None, json: bool) -> None:
+def present(
+    report: "Report", verb: str, model: Path, page: Path | None, json: bool, inherited: Collection[str] = ()
+) -> None:
+    """`inherited` are the notices of an earlier fit, about files that this command did not read."""
     from eigensieve.report import words
 
     task, saved = "regression" if report.metric == "mse" else "classification", shlex.quote(str(model))
     if page is not None:
         report.save_html(page)
-    notify_all(report.notices)
+    notify_all(f"From the earlier fit: {each}" if each in inherited else each for each in report.notices)
     if json:
         show_json({"task": task, "model": str(model), **report.to_dict()})
         return

@@ -39,8 +39,8 @@ def update(
     from eigensieve.tabular.base import kept_of
 
     estimator = load(model)
-    kept_of(estimator, "update")
+    inherited = kept_of(estimator, "update").background.notices
     rows = ModelInputs(estimator, trusted, hints).labelled(target, group, baseline)
     estimator.update(rows.X, rows.y, trusted_groups=rows.groups, baseline=rows.baseline)
     save(estimator, out)
-    present(estimator.report_, "Updated", out, report, json)
+    present(estimator.report_, "Updated", out, report, json, inherited)
