@@ -1,7 +1,7 @@
 """What `adapt` returns, and its export as an ordinary network."""
 
 import warnings
-from dataclasses import astuple, dataclass
+from dataclasses import astuple, dataclass, field
 from typing import Any
 
 import torch
@@ -35,7 +35,7 @@ class Exported:
         relative_departure: That, over the root mean square of what `adapt` changed. Near 0 the export can stand in.
     """
 
-    net: nn.Module
+    net: nn.Module = field(repr=False)  # its layers would bury the two figures
     departure: float
     relative_departure: float
 

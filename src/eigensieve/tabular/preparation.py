@@ -167,7 +167,7 @@ def _rows_that_count(
     rows, with_label, with_weight = np.sum(of_all_shares([len(examples), labelled.sum(), counted.sum()]), axis=0)
     if not with_label:
         raise InputError(
-            f"Every label of {examples.where} is missing (NaN). Check that the right column holds the labels."
+            f"Every label of {examples.where} is missing (NaN). Fill them in, or name the column that holds them."
         )
     for left_out, lack in ((rows - with_label, "no label"), (with_label - with_weight, "a weight of 0")):
         if left_out:
