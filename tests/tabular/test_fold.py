@@ -142,10 +142,9 @@ def test_many_rows_in_single_precision_and_by_table_give_what_few_rows_give(make
     (X, y), (X_trusted, y_trusted), (X_new, _) = table(300), table(30, 1, shift=1), table(2500, 2)
     label = np.exp if make is regressor else graded
     model = make().fit(X, label(y), X_trusted, label(y_trusted))
-    predict = getattr(model, "predict_proba", model.predict)
-    assert_close(
-        predict(X_new), np.concatenate([predict(X_new[start : start + 500]) for start in range(0, 2500, 500)]), 1e-5
-    )
+    for predict in [model.predict, model.predict_interval] if make is regressor else [model.predict_proba]:
+        by_few = np.concatenate([predict(X_new[start : start + 500]) for start in range(0, 2500, 500)])
+        assert_close(predict(X_new), by_few, 1e-5)
 
 
 def test_a_large_table_s_sample_stands_for_it_and_keeps_a_rare_class():

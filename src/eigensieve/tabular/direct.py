@@ -4,7 +4,7 @@ A weight's change moves the probe by `gradient . (change @ inputs)`, with the pr
 """
 
 from collections.abc import Callable, Sequence
-from functools import cache, partial
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -15,11 +15,9 @@ from eigensieve.tabular.network import SLOPES, TILT, TableNetwork, straightened,
 from eigensieve.tabular.stacked import inputs_by_column
 from eigensieve.weights import trainable_weights
 
-_CHUNK_ROWS, _FOREST_ROWS = 1024, 2048
+_CHUNK_ROWS, _REUSED_BYTES = 2048, 30 * 2**20
+_IMAGES = 16  # with fewer in a batch, torch does not call oneDNN on one thread
 _LAYERS, _WAVES = ("0", "2", "4"), ("scales", "amplitudes", "frequencies", "phases")
-
-Room = Callable[[str, tuple[int, ...]], Tensor]
-"""One tensor for each name and shape. Fresh memory for every chunk can cost as much as the arithmetic."""
 
 
 class DirectPass:
@@ -66,19 +64,21 @@ class DirectPass:
     @torch.no_grad()
     def __call__(self, x: Tensor) -> Tensor:
         x = x.to(self._constant.device, self._dtype)
-        room: Room = cache(lambda _, shape: x.new_empty(shape))
-        outputs = self._constant + torch.cat([self._smooth_part(chunk, room) for chunk in x.split(_CHUNK_ROWS)])
+        if len(x) > _CHUNK_ROWS:
+            # Once it has freed a block this large, glibc reuses smaller ones. Fresh pages would double the time.
+            torch.empty(_REUSED_BYTES, dtype=torch.uint8)
+        outputs = self._constant + torch.cat([self._smooth_part(chunk) for chunk in x.split(_CHUNK_ROWS)])
         if self._net.forest is not None and self._from_forest is not None:
             outputs += (
-                torch.cat([self._net.forest(chunk) for chunk in x.split(_FOREST_ROWS)]).double() @ self._from_forest
+                torch.cat([self._net.forest(chunk) for chunk in x.split(_CHUNK_ROWS)]).double() @ self._from_forest
             )
         return outputs
 
-    def _smooth_part(self, x: Tensor, room: Room) -> Tensor:
+    def _smooth_part(self, x: Tensor) -> Tensor:
         columns = x.T.contiguous()
-        outputs = self._members(inputs_by_column(self._waves, columns)[0], room) + self._untrained(columns[None], room)
+        outputs = self._members(inputs_by_column(self._waves, columns)[0]) + self._untrained(columns[None])
         if self._plain is not None:
-            outputs += self._plain(inputs_by_column(self._plain_waves, columns)[0], room)
+            outputs += self._plain(inputs_by_column(self._plain_waves, columns)[0])
         return sum((features(x) @ weight for features, weight in self._linear), outputs.T)
 
 
@@ -113,29 +113,37 @@ class _Stack:
         self._changes = [rounded(layer(changes, each)) for each in _LAYERS[:2] if f"{names[0]}.{each}.bias" in changes]
         self._moved = [k for k in range(len(last[0])) if any(part[k].any() for each in self._changes for part in each)]
 
-    def __call__(self, x: Tensor, room: Room) -> Tensor:
+    def __call__(self, x: Tensor) -> Tensor:
         """From (perceptrons, inputs, rows) to their (outputs, rows) share."""
         through = partial(through_activation, is_smooth=self._is_smooth)
-
-        def affine(name: str, inputs: Tensor, bias: Tensor, weight: Tensor) -> Tensor:
-            return torch.bmm(weight, inputs, out=room(name, (*weight.shape[:2], inputs.shape[2]))).add_(bias)
-
-        def activated(name: str, sums: Tensor) -> Tensor:
-            return torch.ops.aten.silu.out(sums, out=room(name, sums.shape)) if self._is_smooth else sums.relu_()
-
-        hidden = activated("hidden", first := affine("first", x, *self._hidden[0]))
-        top = activated("spare", second := affine("second", hidden, *self._hidden[1]))
+        activated = functional.silu if self._is_smooth else torch.relu_
+        hidden = activated(first := _affine(x, *self._hidden[0]))
+        top = activated(second := _affine(hidden, *self._hidden[1]))
         outputs, second_weight = self._last[0].addmm(self._last[1], top.flatten(0, 1)), self._hidden[1][1]
         if len(self._moved) == 1:  # one change is cheaper to carry forward than the gradient is to carry back
             (k,) = self._moved
             of_first, of_second = ([part[k] for part in layer] for layer in self._changes)
-            moved = through(affine("spare", x, *of_first), first)
-            moved = through(affine("moved", hidden, *of_second).baddbmm_(second_weight, moved), second)
+            moved = through(_affine(x, *of_first), first)
+            moved = through(_affine(hidden, *of_second).add_(_affine(moved, None, second_weight)), second)
             outputs[k] += self._gradient.flatten() @ moved.flatten(0, 1)
         elif self._moved:
-            at_second = through(room("moved", second.shape).copy_(self._gradient), second)
-            at_first = through(torch.bmm(second_weight.mT, at_second, out=room("back", first.shape)), first)
+            at_second = through(torch.empty_like(second).copy_(self._gradient), second)
+            at_first = through(_affine(at_second, None, second_weight.mT), first)
             for layer, inputs, gradient in zip(self._changes, (x, hidden), (at_first, at_second), strict=True):
                 for k in self._moved:
-                    outputs[k] += affine("spare", inputs, *(part[k] for part in layer)).mul_(gradient).sum((0, 1))
+                    outputs[k] += _affine(inputs, *(part[k] for part in layer)).mul_(gradient).sum((0, 1))
         return outputs
+
+
+def _affine(x: Tensor, bias: Tensor | None, weight: Tensor) -> Tensor:
+    """`weight @ x + bias` for each perceptron, as (perceptrons, outputs, rows).
+
+    As a convolution it goes to oneDNN, which is twice as quick as MKL's product on AMD processors. On a GPU a
+    convolution would round to ten bits.
+    """
+    if x.dtype != torch.float32 or not x.is_cpu or x.shape[2] % _IMAGES or not x.numel():
+        return weight @ x if bias is None else (weight @ x).add_(bias)
+    images = x.permute(2, 0, 1).contiguous().view(_IMAGES, -1, 1, x.shape[:2].numel()).permute(0, 3, 1, 2)
+    kernel, flat_bias = weight.flatten(0, 1)[..., None, None], None if bias is None else bias.flatten()
+    sums = functional.conv2d(images, kernel, flat_bias, groups=len(x))
+    return sums.permute(0, 2, 3, 1).reshape(-1, *weight.shape[:2]).permute(1, 2, 0)
