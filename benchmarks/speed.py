@@ -1,10 +1,10 @@
 """The speed of a fit and of prediction, beside release 1.0, CatBoost and scikit-learn's boosted trees.
 
-    python benchmarks/speed.py TASKS [--only turbine adult] [--million]
+    python benchmarks/speed.py TASKS [--only turbine adult] [--rounds 5] [--million]
 
 TASKS is a folder of tasks, such as benchmark-data/shift. It needs catboost, and this repository's history for release
-1.0. Each library runs in a process of its own, on 3,000 training and 128 trusted rows. Each command is timed once, and
-all other times are medians.
+1.0. Each library runs in a process of its own, on 3,000 training and 128 trusted rows. A shared machine's speed drifts,
+so the libraries take turns. Times are medians over the rounds, and so are the ratios, each taken within its round.
 """
 
 import argparse
@@ -19,16 +19,17 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from referee.tasks import Split, draw
 
 import eigensieve as es
 from eigensieve.papers.experiment import markdown_table
 
-RELEASE, MANY_ROWS, COMMAND_ROWS = "34db98a", 50_000, (300_000, 1_000_000)
+RELEASE, MANY_ROWS, COMMAND_ROWS = "34db98a", 50_000, 300_000
 OURS, OLD = "eigensieve", "release 1.0"
 HEADER = ["Table", "Library", "Rows a second", "One row, ms", "Fit, s", "Fit, report and file, s"]
-HEADER += [f"`predict` on {rows:,} rows, s" for rows in COMMAND_ROWS]
+HEADER += [f"`predict` on {COMMAND_ROWS:,} rows, s"]
 
 
 def seconds(job: Callable[[], object], repeats: int = 3) -> float:
@@ -66,18 +67,16 @@ def repeated(table: pd.DataFrame, rows: int) -> pd.DataFrame:
 
 
 def measured(library: str, task: Path, folder: Path) -> list[float]:
-    """The seconds for many rows, for one row and for a fit; then for a fit that is saved, and for the commands."""
+    """The seconds for many rows, for one row and for a fit; then for a fit that is saved, and for the command."""
     fit, test = fitter(library, draw(task, 0, 3000, 128)[0])
     model, many, one = fit(), repeated(test, MANY_ROWS), test[:1]
-    times = [seconds(lambda: model.predict(many), 5), seconds(lambda: model.predict(one), 50), seconds(fit, 5)]
+    times = [seconds(lambda: model.predict(many)), seconds(lambda: model.predict(one), 50), seconds(fit)]
     if library not in (OURS, OLD):
         return times
-    times.append(seconds(lambda: es.save(fit(), folder / "model")))
+    times.append(seconds(lambda: es.save(fit(), folder / "model"), 1))
     command = [sys.executable, "-m", "eigensieve", "predict", "model", "rows.csv", "--out", "out.csv"]
-    for rows in COMMAND_ROWS:
-        repeated(test, rows).to_csv(folder / "rows.csv", index=False)
-        times.append(seconds(lambda: subprocess.run(command, cwd=folder, check=True, capture_output=True), 1))
-    return times
+    repeated(test, COMMAND_ROWS).to_csv(folder / "rows.csv", index=False)
+    return [*times, seconds(lambda: subprocess.run(command, cwd=folder, check=True, capture_output=True), 1)]
 
 
 def on_a_million_rows(folder: Path) -> list[float]:
@@ -92,10 +91,24 @@ def in_a_process(library: str, task: str, folder: str) -> list[Any]:
     return json.loads(subprocess.check_output([sys.executable, __file__, task, "--job", library, folder], env=settings))
 
 
+def lines_of(task: Path, rounds: int, folder: str) -> list[list[str]]:
+    libraries = (OURS, OLD, "CatBoost", "scikit-learn's trees")
+    taken = [{library: in_a_process(library, str(task), folder) for library in libraries} for _ in range(rounds)]
+    lines = []
+    for library in libraries:
+        many, one, *others = np.median([each[library] for each in taken], axis=0)
+        times = [f"{MANY_ROWS / many:,.0f}", f"{1000 * one:.1f}", *(f"{each:.1f}" for each in others)]
+        lines.append([task.name, library, *times, *[""] * (len(HEADER) - 2 - len(times))])
+    ratios = np.median([np.divide(each[OLD], each[OURS]) for each in taken], axis=0)
+    lines.insert(2, [task.name, "times as fast as 1.0", *(f"{each:.2f}" for each in ratios)])
+    return lines
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("tasks", type=Path)
     parser.add_argument("--only", nargs="*", default=["turbine", "adult"])
+    parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--million", action="store_true", help="also fit a million simulated rows, as a command")
     parser.add_argument("--job", nargs=2, help=argparse.SUPPRESS)
     given = parser.parse_args()
@@ -106,12 +119,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         archive = subprocess.check_output(["git", "archive", RELEASE, "src"], cwd=Path(__file__).parents[1])
         subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
-        lines = []
-        for name in given.only:
-            for library in (OURS, OLD, "CatBoost", "scikit-learn's trees"):
-                many, one, *others = in_a_process(library, str(given.tasks / name), folder)
-                times = [f"{MANY_ROWS / many:,.0f}", f"{1000 * one:.1f}", *(f"{each:.1f}" for each in others)]
-                lines.append([name, library, *times, *[""] * (len(HEADER) - 2 - len(times))])
+        lines = [line for name in given.only for line in lines_of(given.tasks / name, given.rounds, folder)]
         print(markdown_table(HEADER, lines), flush=True)
         for library in (OURS, OLD) if given.million else ():
             print(
