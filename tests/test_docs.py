@@ -71,13 +71,8 @@ def run(words):
             os.chdir(folder)
         case ["eigensieve", *arguments]:
             assert main(arguments) == 0
-        case [
-            "torchrun",
-            "--nproc-per-node",
-            processes,
-            "-m",
-            *arguments,
-        ]:  # through a module that shrinks the defaults
+        case ["torchrun", "--nproc-per-node", processes, "-m", *arguments]:
+            # Through a module that shrinks the defaults.
             result = torchrun(processes, "-m", "sharded_jobs", *arguments, folder=".")
             assert result.returncode == 0, result.stderr
         case ["make", target]:  # these tests are one of them, so it is only looked up

@@ -42,6 +42,7 @@ class ResidualFunction:
     def __init__(self, net: nn.Module, blocks: Blocks, dtype: torch.dtype) -> None:
         names = trainable_names(net)
         self._live = {name: each for name, each in net.named_parameters() if name in names}
+        self._own = set(map(id, self._live.values()))
         first = next(iter(self._live.values()))
         check_precision(first.device, dtype)
         self._runner, self._dtype, self._device = Runner(net), dtype, first.device
@@ -62,7 +63,7 @@ class ResidualFunction:
         outputs, parts = [], []
         with self._holding(weights):
             for number in range(len(self.blocks)):
-                with _DerivativesKept(number, self._live.values()):
+                with _DerivativesKept(number, self._own):
                     residuals = self._run(number)
                 check_finite(residuals, f"The residuals of block {number}")
                 parts.append(per_row_gradients(residuals, self._checked_graph(residuals, number), self._live))
@@ -100,14 +101,14 @@ class ResidualFunction:
         return _as_matrix(found, count_rows(x), number).to(self._dtype)
 
     def _checked_graph(self, residuals: Tensor, number: int) -> Collection[Any]:
-        graph, own = graph_of(residuals), set(map(id, self._live.values()))
+        graph = graph_of(residuals)
         leaves = _leaves(graph)
-        if strays := [each for each in leaves if isinstance(each, nn.Parameter) and id(each) not in own]:
+        if strays := [each for each in leaves if isinstance(each, nn.Parameter) and id(each) not in self._own]:
             raise InputError(
                 f"Block {number} uses a parameter of shape {tuple(strays[0].shape)} that is not in the optimizer's "
                 "module, so it would never move. Make it an attribute of the module, or set requires_grad to False."
             )
-        if own.isdisjoint(map(id, leaves)):
+        if self._own.isdisjoint(map(id, leaves)):
             raise InputError(
                 f"The residuals of block {number} do not depend on the module's weights. Call the module inside the "
                 "function, and do not detach the result."
@@ -122,9 +123,9 @@ class ResidualFunction:
 class _DerivativesKept(TorchFunctionMode):
     """Refuses a derivative of the module that autograd would take for a constant, so that steps would stall."""
 
-    def __init__(self, number: int, live: Iterable[Tensor]) -> None:
+    def __init__(self, number: int, own: Collection[int]) -> None:
         super().__init__()
-        self._number, self._own = number, set(map(id, live))
+        self._number, self._own = number, own
 
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
