@@ -11,6 +11,7 @@ from torch.utils.data import DataLoader, TensorDataset
 import eigensieve as es
 import literal
 from eigensieve import filters
+from eigensieve.optim import search
 from kernel_cases import CASES
 from literal import network, rows, weights
 from oracle import assert_close, dense_jacobian
@@ -45,6 +46,21 @@ def test_defaults_descend_on_a_noisy_full_batch(loss):
     losses = [optimizer.step(x, y).loss for _ in range(80)]
     assert all(after < 1.1 * before + 1e-12 for before, after in itertools.pairwise(losses))
     assert losses[-1] < MEAN_LOSS[loss](truth, y) / 3  # a search that stalls at the kinks ends above this
+
+
+@pytest.mark.parametrize("weight_decay", [0.0, 1e-4])
+def test_a_step_that_overshoots_is_cut_short_and_not_solved_for_again(weight_decay, monkeypatch):
+    def first_step():
+        net = nn.Sequential(nn.Linear(1, 1, bias=False), nn.Linear(1, 1, bias=False)).double()
+        for layer in net:
+            nn.init.ones_(layer.weight)
+        info = es.NaturalGradient(net, "mse", weight_decay=weight_decay).step(torch.ones(1, 1), torch.full((1, 1), 6.0))
+        return info.damping, net(torch.ones(1, 1).double()).item()
+
+    damping, output = first_step()
+    monkeypatch.setattr(search, "_SHARES", [1.0])
+    assert damping == 0.02 < first_step()[0]
+    assert abs(output - 6) < 4
 
 
 @pytest.mark.parametrize("loss", MEAN_LOSS)

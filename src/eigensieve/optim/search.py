@@ -1,9 +1,10 @@
 """One step: its direction under a damping, and the search for a damping under which it does what was predicted."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -19,6 +20,7 @@ from eigensieve.weights import flatten, unflatten
 _LEAST_FOR_CHOLESKY = 1e5  # epsilons; a fixed damping below it is as good as none, and takes the pseudo-inverse
 _MOST_BENDS = 4
 _WORTH_A_BEND = 0.25  # of the predicted progress
+_SHARES = [tenths / 10 for tenths in range(10, 2, -1)]
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,12 @@ class Trial:
     gains: Tensor | None
     damping: float
     next_damping: float
+
+
+class _Tried(NamedTuple):
+    step: Tensor
+    outputs: Tensor
+    objective: float
 
 
 @dataclass(frozen=True)
@@ -54,20 +62,44 @@ class Search:
             if (fit := self._fit(damping)) is None:
                 continue
             trial = self._trial(damping, fit)
-            change = self.batch.push(step := trial.step)
-            missed, (outputs, after) = partial(shortfall, *self._predicted(step, change), before), self._tried(step)
-            for bend in range(_MOST_BENDS if bends else 0):
-                if not _WORTH_A_BEND < missed(after, forgiving=False) < math.inf:
+            change = self.batch.push(trial.step)
+            missed, tried = partial(shortfall, *self._predicted(trial.step, change), before), self._tried(trial.step)
+            bent = self._bent(tried, change, fit)
+            for _ in range(_MOST_BENDS if bends else 0):
+                if not _WORTH_A_BEND < missed(tried.objective, forgiving=False) < math.inf:
                     break
-                # Geodesic acceleration: what the step did beyond its linear part is fitted, and taken off it.
-                linear = self.batch.push(step) if bend else change
-                bent = trial.step - fit(self.batch.whitening.apply(outputs - self.outputs) - linear)
-                if not (found := self._tried(bent))[1] < after:
+                if not (better := next(bent)).objective < tried.objective:
                     break
-                step, (outputs, after) = bent, found
-            if (following := next_damping(damping, missed(after))) is not None:
-                return replace(trial, step=step, next_damping=following)
+                tried = better
+            if (following := next_damping(damping, missed(tried.objective))) is not None:
+                return replace(trial, step=tried.step, next_damping=following)
         return replace(trial, step=nothing, next_damping=first)
+
+    def _bent(self, tried: _Tried, change: Tensor, fit: Fit) -> Iterator[_Tried]:
+        """Geodesic acceleration: what a step did beyond its linear part is fitted, and taken off it."""
+
+        def beyond(tried: _Tried, change: Tensor) -> Tensor:
+            return self.batch.whitening.apply(tried.outputs - self.outputs) - change
+
+        turn = fit(first := beyond(tried, change))
+        share = self._best_share(tried.step, change, turn, first)
+        straight, turn = share * tried.step, share**2 * turn
+        while True:
+            yield (tried := self._tried(straight - turn))
+            turn = fit(beyond(tried, self.batch.push(tried.step)))
+
+    def _best_share(self, step: Tensor, change: Tensor, turn: Tensor, beyond: Tensor) -> float:
+        """How far to go along the curve `share * step - share^2 * turn`, which rescues a step that was too bold.
+
+        The residual is known to second order. The third is taken to be to the second as the turn is to the step.
+        """
+        shares, left = step.new_tensor(_SHARES)[:, None], beyond - self.batch.push(turn)
+        residuals = self._residual.flatten() + shares * change.flatten() + shares**2 * left.flatten()
+        unknown = shares[:, 0] ** 3 * beyond.norm() * turn.norm() / step.norm()
+        losses = self._half_nat * (residuals.square().sum(1) + unknown.square())
+        if self.weight_decay:
+            losses += losses.new_tensor([self._penalty(share * step - share**2 * turn) for share in _SHARES])
+        return _SHARES[int(losses.argmin())]
 
     def moved(self, step: Tensor) -> Tangent:
         """The weights after it, in the module's own types."""
@@ -114,13 +146,15 @@ class Search:
         )
         return length + slope, length
 
-    def _tried(self, step: Tensor) -> tuple[Tensor, float]:
+    def _tried(self, step: Tensor) -> _Tried:
         outputs = self.source.outputs_at(self.moved(step))
-        return outputs, self._objective(step, outputs)
+        return _Tried(step, outputs, self._objective(step, outputs))
 
     def _objective(self, step: Tensor, outputs: Tensor) -> float:
-        penalty = self.weight_decay and self.weight_decay / 2 * float((self._start + step).square().sum())
-        return self.batch.scoring.loss(outputs) + penalty
+        return self.batch.scoring.loss(outputs) + self._penalty(step)
+
+    def _penalty(self, step: Tensor) -> float:
+        return self.weight_decay and self.weight_decay / 2 * float((self._start + step).square().sum())
 
     @cached_property
     def _start(self) -> Tensor:
