@@ -81,8 +81,11 @@ class Total:
 
     def _tiles(self, rows: int, columns: int, height: int, width: int, depth: int) -> Iterator[tuple[slice, slice]]:
         """Slices of rows and columns that stand for `height` and `width` lines each of a product of this `depth`."""
-        is_thin = rows * height <= 4 * _STRIP and depth > _STRIP  # a shallow product is mostly overhead
-        strip = 4 * _STRIP if not self.symmetric else _THIN_STRIP if is_thin else _STRIP
+        strip = _STRIP if self.symmetric else 4 * _STRIP
+        if self.symmetric and depth > _STRIP and rows * height <= 4 * _STRIP:
+            strip = _THIN_STRIP
+        elif self.symmetric and rows * height <= 2 * _STRIP:  # so small a product is mostly overhead
+            strip = 2 * _STRIP
         step = max(_TILE_COLUMNS // width, 1)
         for each in row_slices(rows, max(strip // height, 1)):
             for start in range(each.start if self.symmetric else 0, columns, step):

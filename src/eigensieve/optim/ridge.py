@@ -47,13 +47,14 @@ class Ridge:
 
     def fit(self, damping: float) -> Fit | None:
         """None if the damping is too small to outweigh rounding."""
-        damped = self.matrix.mT.clone()  # by columns, as LAPACK wants it
+        damped = self.matrix.mT.clone()  # by columns, as LAPACK wants it; its upper factor is the quicker one
         damped.diagonal().add_(damping * self.mean_eigenvalue)
-        factor, failed = torch.linalg.cholesky_ex(damped, out=(damped, damped.new_empty((), dtype=torch.int32)))
+        status = damped.new_empty((), dtype=torch.int32)
+        factor, failed = torch.linalg.cholesky_ex(damped, upper=True, out=(damped, status))
 
         def solved(vector: Tensor) -> Tensor:
-            half = torch.linalg.solve_triangular(factor, vector.reshape(-1, 1), upper=False)
-            return torch.linalg.solve_triangular(factor.mT, half, upper=True).view(vector.shape)
+            half = torch.linalg.solve_triangular(factor.mT, vector.reshape(-1, 1), upper=False)
+            return torch.linalg.solve_triangular(factor, half, upper=True).view(vector.shape)
 
         def pulled(residual: Tensor) -> Tensor:
             return flatten(self.jacobian.rmatvec(self.whitening.transpose(residual)), self.jacobian.shapes)

@@ -15,7 +15,7 @@ from eigensieve.tabular.network import SLOPES, TILT, TableNetwork, straightened,
 from eigensieve.tabular.stacked import inputs_by_column
 from eigensieve.weights import trainable_weights
 
-_CHUNK_ROWS, _REUSED_BYTES = 2048, 30 * 2**20
+_CHUNK_ROWS = 2048
 _IMAGES = 16  # with fewer in a batch, torch does not call oneDNN on one thread
 _LAYERS, _WAVES = ("0", "2", "4"), ("scales", "amplitudes", "frequencies", "phases")
 
@@ -64,9 +64,6 @@ class DirectPass:
     @torch.no_grad()
     def __call__(self, x: Tensor) -> Tensor:
         x = x.to(self._constant.device, self._dtype)
-        if len(x) > _CHUNK_ROWS:
-            # Once it has freed a block this large, glibc reuses smaller ones. Fresh pages would double the time.
-            torch.empty(_REUSED_BYTES, dtype=torch.uint8)
         outputs = self._constant + torch.cat([self._smooth_part(chunk) for chunk in x.split(_CHUNK_ROWS)])
         if self._net.forest is not None and self._from_forest is not None:
             outputs += (

@@ -89,7 +89,10 @@ class LinearBlock:
         return torch.einsum("...nto,ncto->...nc", change.unflatten(-2, self.inputs.shape[:2]), self.gradients)
 
     def rmatvec(self, cotangent: Tensor) -> Tangent:
-        if self.gradients.shape[1] == 1 and self.inputs.shape[2] < self.shape[0]:  # scale the narrower factor
+        if cotangent.dim() == 2 and self.gradients.shape[1:3] == (1, 1):  # the usual case, in the fewest calls
+            pulled = cotangent * self.gradients.flatten(1)
+            on_weight, on_bias = pulled.T @ self.inputs.flatten(1), pulled.sum(0)
+        elif self.gradients.shape[1] == 1 and self.inputs.shape[2] < self.shape[0]:  # scale the narrower factor
             gradients, scales = self.gradients.flatten(0, 2), cotangent.expand(*cotangent.shape[:-1], self._positions)
             on_weight = ((scales[..., None] * self.inputs).flatten(-3, -2).mT @ gradients).mT.contiguous()
             on_bias = scales.flatten(-2) @ gradients
