@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor
 
+from eigensieve.kernel.affine import affine
 from eigensieve.kernel.block import Tangent, Weights
 from eigensieve.kernel.jacobian import Jacobian
 from eigensieve.weights import Sizes, flatten, unflatten
@@ -64,7 +65,7 @@ class RowModes(Modes):
         if not self.rough:
             return jacobian.gram(self.span, self.weights) @ self.basis
         kernel = jacobian.rounded().gram(self.span.rounded(), self.weights)
-        return (kernel @ self.basis.to(kernel)).to(self.basis)
+        return affine(kernel, self.basis.T.to(kernel)).to(self.basis)
 
 
 @dataclass(frozen=True)

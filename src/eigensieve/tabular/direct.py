@@ -3,21 +3,21 @@
 A weight's change moves the probe by `gradient . (change @ inputs)`, with the probe's gradient at that layer's outputs.
 """
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
+from eigensieve.kernel.affine import affine
+from eigensieve.kernel.rows import row_slices
 from eigensieve.linearized import Fold
 from eigensieve.tabular.network import SLOPES, TILT, TableNetwork, straightened, through_activation
-from eigensieve.tabular.stacked import inputs_by_column
 from eigensieve.weights import trainable_weights
 
 _CHUNK_ROWS = 2048
-_IMAGES = 16  # with fewer in a batch, torch does not call oneDNN on one thread
-_LAYERS, _WAVES = ("0", "2", "4"), ("scales", "amplitudes", "frequencies", "phases")
 
 
 class DirectPass:
@@ -35,21 +35,19 @@ class DirectPass:
         changes |= {name: torch.tensordot(mix.T, each.double(), dims=1) for name, each in fold.tangent.items()}
         ones = torch.eye(net.shape.outputs).to(mix)
 
-        def stack(names: Sequence[str], probed: Tensor, read: Tensor | None, smooth: bool) -> "_Stack":
-            return _Stack(names, own, changes, probed, read, smooth, dtype)
+        def stacks(kind: str, probed: Tensor, read: Tensor | None = None) -> Iterator[_Stack]:
+            """Few rows take fewest calls with all members at once. Many stay in cache with one at a time."""
+            names = [f"{kind}.{number}" for number in range(len(probed))]
+            for some in row_slices(len(names), 1 if dtype == torch.float32 else max(len(names), 1)):
+                yield _Stack(names[some], own, changes, probed[some], read, kind == "members", dtype)
 
-        members, plain = (
-            [f"{kind}.{n}.layers" for n in range(len(getattr(net, kind)))] for kind in ("members", "plain")
-        )
         read = net.by_class(ones)[:, columns]
         read = functional.pad(read, (0, len(mix) - read.shape[1])) * fold.scale @ mix
-        self._members = stack(members, net.directions[:, 0].double(), read / len(members), True)
-        self._untrained = stack(["untrained"], mix.new_ones(1, 1), None, False)
-        self._plain = stack(plain, ones[:1].expand(len(plain), -1), None, False) if plain else None
-        self._waves, self._plain_waves = (
-            {part: torch.stack([own[f"{kind}.{n}.{part}"] for n in range(count)]).to(dtype) for part in _WAVES if count}
-            for kind, count in (("members", len(members)), ("plain", len(plain)))
-        )
+        self._stacks = [
+            *stacks("members", net.directions[:, 0].double(), read / len(net.members)),
+            *stacks("plain", ones[:1].expand(len(net.plain), -1)),
+            _Stack(["untrained"], own, changes, mix.new_ones(1, 1), None, False, dtype),
+        ]
         linear: dict[str, Callable[[Tensor], Tensor]] = {SLOPES: torch.clone}
         linear["additive.layers.0.weight"] = net.additive.features
         linear |= {} if net.tilt is None else {TILT: straightened}
@@ -72,11 +70,8 @@ class DirectPass:
         return outputs
 
     def _smooth_part(self, x: Tensor) -> Tensor:
-        columns = x.T.contiguous()
-        outputs = self._members(inputs_by_column(self._waves, columns)[0]) + self._untrained(columns[None])
-        if self._plain is not None:
-            outputs += self._plain(inputs_by_column(self._plain_waves, columns)[0])
-        return sum((features(x) @ weight for features, weight in self._linear), outputs.T)
+        parts = [stack(x) for stack in self._stacks] + [features(x) @ weight for features, weight in self._linear]
+        return torch.stack(parts).sum(0)
 
 
 class _Stack:
@@ -92,55 +87,69 @@ class _Stack:
         is_smooth: bool,
         dtype: torch.dtype,
     ) -> None:
-        def layer(tensors: dict[str, Tensor], number: str) -> tuple[Tensor, Tensor]:
-            """The bias and the weight for inputs by columns, after any dimension for the outputs."""
-            weight, bias = ([tensors[f"{name}.{number}.{part}"] for name in names] for part in ("weight", "bias"))
-            return torch.stack(bias, -2)[..., None], torch.stack(weight, -3)
+        def stacked(tensors: dict[str, Tensor], part: str, dim: int = 0) -> Tensor:
+            return torch.stack([tensors[f"{name}.{part}"] for name in names], dim)
+
+        def layer(tensors: dict[str, Tensor], number: int) -> tuple[Tensor, Tensor]:
+            """Its weight and its bias, after any dimension for the outputs."""
+            weight, bias = (
+                stacked(tensors, f"{prefix}{number}.weight", -3),
+                stacked(tensors, f"{prefix}{number}.bias", -2),
+            )
+            return weight * on_inputs if number == 0 else weight, bias
 
         def rounded(pair: Sequence[Tensor]) -> list[Tensor]:
             return [each.to(dtype).contiguous() for each in pair]
 
-        self._hidden = [rounded(layer(own, number)) for number in _LAYERS[:2]]
-        last = [torch.einsum("kmoi,mo->kmi", each, probed) for each in layer(changes, _LAYERS[2])]
+        prefix, on_inputs, self._waves = "", probed.new_ones(()), None
+        if f"{names[0]}.scales" in own:  # a member's factors on its inputs go into its first layer
+            prefix, amplitudes = "layers.", stacked(own, "amplitudes")
+            on_inputs = torch.cat([stacked(own, "scales"), amplitudes.flatten(1)], dim=1)[:, None]
+            if amplitudes.numel():
+                waved = torch.arange(amplitudes.shape[1], device=probed.device).repeat_interleave(amplitudes.shape[2])
+                waves = (stacked(own, "phases"), math.tau * stacked(own, "frequencies"))
+                self._waves = waved, *rounded([each.flatten(1)[:, None] for each in waves])
+        self._hidden = [rounded(layer(own, number)) for number in (0, 2)]
+        (weight, bias), (own_weight, own_bias) = layer(changes, 4), layer(own, 4)
+        weight, bias = torch.einsum("kmoi,mo->mki", weight, probed), torch.einsum("kmo,mo->mk", bias, probed)
         if read is not None:
-            of_own = [torch.einsum("moi,ok->kmi", each, read) for each in layer(own, _LAYERS[2])]
-            last = [each + more for each, more in zip(last, of_own, strict=True)]
-        self._last, self._is_smooth = rounded([last[0].sum(1), last[1].flatten(1)]), is_smooth
-        self._gradient = (layer(own, _LAYERS[2])[1].mT @ probed[..., None]).to(dtype)
-        self._changes = [rounded(layer(changes, each)) for each in _LAYERS[:2] if f"{names[0]}.{each}.bias" in changes]
-        self._moved = [k for k in range(len(last[0])) if any(part[k].any() for each in self._changes for part in each)]
+            weight, bias = weight + read.T @ own_weight, bias + own_bias @ read
+        self._last, self._is_smooth = rounded([weight, bias]), is_smooth
+        self._gradient = (probed[:, None] @ own_weight).to(dtype)
+        self._changes = [rounded(layer(changes, n)) for n in (0, 2) if f"{names[0]}.{prefix}{n}.bias" in changes]
+        self._moved = [k for k in range(bias.shape[1]) if any(part[k].any() for each in self._changes for part in each)]
 
     def __call__(self, x: Tensor) -> Tensor:
-        """From (perceptrons, inputs, rows) to their (outputs, rows) share."""
+        """Their share of the (rows, outputs)."""
         through = partial(through_activation, is_smooth=self._is_smooth)
         activated = functional.silu if self._is_smooth else torch.relu_
-        hidden = activated(first := _affine(x, *self._hidden[0]))
-        top = activated(second := _affine(hidden, *self._hidden[1]))
-        outputs, second_weight = self._last[0].addmm(self._last[1], top.flatten(0, 1)), self._hidden[1][1]
+        hidden = activated(first := _layer(x := self._inputs(x), *self._hidden[0]))
+        top = activated(second := _layer(hidden, *self._hidden[1]))
+        outputs, second_weight = _layer(top, *self._last), self._hidden[1][0]
         if len(self._moved) == 1:  # one change is cheaper to carry forward than the gradient is to carry back
             (k,) = self._moved
             of_first, of_second = ([part[k] for part in layer] for layer in self._changes)
-            moved = through(_affine(x, *of_first), first)
-            moved = through(_affine(hidden, *of_second).add_(_affine(moved, None, second_weight)), second)
-            outputs[k] += self._gradient.flatten() @ moved.flatten(0, 1)
+            moved = through(_layer(x, *of_first), first)
+            moved = through(_layer(hidden, *of_second).add_(_layer(moved, second_weight)), second)
+            outputs[..., k] += (moved @ self._gradient.mT)[..., 0]
         elif self._moved:
             at_second = through(torch.empty_like(second).copy_(self._gradient), second)
-            at_first = through(_affine(at_second, None, second_weight.mT), first)
+            at_first = through(_layer(at_second, second_weight.mT), first)
             for layer, inputs, gradient in zip(self._changes, (x, hidden), (at_first, at_second), strict=True):
                 for k in self._moved:
-                    outputs[k] += _affine(inputs, *(part[k] for part in layer)).mul_(gradient).sum((0, 1))
-        return outputs
+                    outputs[..., k] += _layer(inputs, *(part[k] for part in layer)).mul_(gradient).sum(2)
+        return outputs.sum(0)
+
+    def _inputs(self, x: Tensor) -> Tensor:
+        each = x.expand(len(self._gradient), -1, -1)
+        if self._waves is None:
+            return each
+        waved, phases, frequencies = self._waves
+        return torch.cat([each, phases.addcmul(x.gather(1, waved.expand(len(x), -1)), frequencies).cos_()], dim=2)
 
 
-def _affine(x: Tensor, bias: Tensor | None, weight: Tensor) -> Tensor:
-    """`weight @ x + bias` for each perceptron, as (perceptrons, outputs, rows).
-
-    As a convolution it goes to oneDNN, which is twice as quick as MKL's product on AMD processors. On a GPU a
-    convolution would round to ten bits.
-    """
-    if x.dtype != torch.float32 or not x.is_cpu or x.shape[2] % _IMAGES or not x.numel():
-        return weight @ x if bias is None else (weight @ x).add_(bias)
-    images = x.permute(2, 0, 1).contiguous().view(_IMAGES, -1, 1, x.shape[:2].numel()).permute(0, 3, 1, 2)
-    kernel, flat_bias = weight.flatten(0, 1)[..., None, None], None if bias is None else bias.flatten()
-    sums = functional.conv2d(images, kernel, flat_bias, groups=len(x))
-    return sums.permute(0, 2, 3, 1).reshape(-1, *weight.shape[:2]).permute(1, 2, 0)
+def _layer(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """Of each perceptron, as (perceptrons, rows, outputs)."""
+    if len(x) == 1:
+        return affine(x[0], weight[0], None if bias is None else bias[0])[None]
+    return x @ weight.mT if bias is None else torch.baddbmm(bias[:, None], x, weight.mT)

@@ -34,7 +34,7 @@ class Stacked:
 
     def run(self, weights: Tangent, x: Tensor) -> tuple[Tensor, Backward]:
         """The (members, rows, outputs), on the same rows for all or on each member's own."""
-        first, through_inputs = inputs_by_column(weights, x.mT.contiguous())  # so that no gradient needs transposing
+        first, through_inputs = _inputs_by_column(weights, x.mT.contiguous())  # so that no gradient needs transposing
         inputs, sums = [first], []
         for layer in _LAYERS:
             sums.append((weights[f"{layer}.weight"] @ inputs[-1]).add_(weights[f"{layer}.bias"][..., None]))
@@ -54,7 +54,7 @@ class Stacked:
         return sums[-1].mT, backward
 
 
-def inputs_by_column(weights: Tangent, x: Tensor) -> tuple[Tensor, Backward]:
+def _inputs_by_column(weights: Tangent, x: Tensor) -> tuple[Tensor, Backward]:
     """What the members pass to their layers: (members, inputs, rows), from (..., columns, rows)."""
     scales, amplitudes = weights["scales"], weights["amplitudes"]
     scaled, columns, continuous = x * scales[..., None], scales.shape[1], amplitudes.shape[1]
