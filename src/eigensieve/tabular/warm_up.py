@@ -1,6 +1,7 @@
 """Training the ensemble with AdamW, all members in one batched pass."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Self
 
@@ -23,7 +24,8 @@ _BETAS, _EPSILON = (0.9, 0.95), 1e-8
 _WEIGHT_DECAY = 0.05
 _AVERAGING = 0.97
 _CHECKS, _LEAST_STEPS_PER_CHECK = 30, 20
-_PATIENCE = 10  # checks
+_PATIENCE = 6  # checks
+_BATCHES_AT_ONCE = 20
 
 
 @dataclass(frozen=True)
@@ -53,9 +55,10 @@ class _Batches:
         seed = int(torch.randint(2**62, (), generator=generator)) + rank()
         self._generator = torch.Generator(own.device).manual_seed(seed)
 
-    def draw(self) -> Tensor:
-        draws = self._cumulative.new_empty(self._shape).uniform_(generator=self._generator)
-        return torch.searchsorted(self._cumulative, (1 - draws) * self._cumulative[-1])
+    def __iter__(self) -> Iterator[Tensor]:
+        while True:
+            draws = self._cumulative.new_empty(_BATCHES_AT_ONCE, *self._shape).uniform_(generator=self._generator)
+            yield from torch.searchsorted(self._cumulative, (1 - draws) * self._cumulative[-1])
 
 
 @dataclass(frozen=True)
@@ -88,10 +91,10 @@ def warm_up(
     batches = _Batches(train, len(members), budget.batch_rows, generator)
     steps_per_check, y = max(steps // _CHECKS, _LEAST_STEPS_PER_CHECK), train.y.to(live)
 
-    best = _Checkpoint(math.inf, 0, average)
+    best, drawn = _Checkpoint(math.inf, 0, average), iter(batches)
     for step in range(1, steps + 1):
         if batches.row_weight:
-            rows = batches.draw()
+            rows = next(drawn)
             outputs, backward = stack.run(weights, functional.embedding(rows, train.x))
             pull = objective.gradient(outputs, functional.embedding(rows, y)).div_(objective.nat)
             backward(pull.clamp_(-reach, reach).mul_(batches.row_weight), gradients)
