@@ -8,6 +8,7 @@ so the libraries take turns. Times are medians over the rounds, and so are the r
 """
 
 import argparse
+import compileall
 import json
 import os
 import subprocess
@@ -119,6 +120,8 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         archive = subprocess.check_output(["git", "archive", RELEASE, "src"], cwd=Path(__file__).parents[1])
         subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
+        for source in (folder, Path(es.__file__).parent):  # as installing does
+            compileall.compile_dir(source, quiet=1)
         lines = [line for name in given.only for line in lines_of(given.tasks / name, given.rounds, folder)]
         print(markdown_table(HEADER, lines), flush=True)
         for library in (OURS, OLD) if given.million else ():

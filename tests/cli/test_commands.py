@@ -100,8 +100,22 @@ def test_the_demo_shows_the_commands_that_it_ran(run):
         assert result.out in shown
 
 
-def test_help_loads_neither_torch_nor_scikit_learn():
-    command = [sys.executable, "-X", "importtime", "-m", "eigensieve", "fit", "--help"]
+def output_and_imports(line):
+    command = [sys.executable, "-X", "importtime", "-m", "eigensieve", *line.split()]
     result = subprocess.run(command, capture_output=True, text=True, check=True)
-    assert "--trusted" in result.stdout
-    assert not {line.split("|")[-1].strip() for line in result.stderr.splitlines()} & {"torch", "sklearn", "pandas"}
+    return result.stdout, {line.split("|")[-1].strip() for line in result.stderr.splitlines()}
+
+
+def test_help_loads_neither_torch_nor_scikit_learn():
+    output, imports = output_and_imports("fit --help")
+    assert "--trusted" in output
+    assert not imports & {"torch", "sklearn", "pandas"}
+
+
+def test_predict_waits_for_neither_scikit_learn_nor_scipys_statistics(run):
+    write_tables()
+    run(FIT)
+    output, imports = output_and_imports("predict model.safetensors test.csv")
+    assert output == run("predict model.safetensors test.csv").out
+    assert "torch" in imports
+    assert not [name for name in imports if name.startswith(("sklearn", "scipy.stats"))]

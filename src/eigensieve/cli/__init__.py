@@ -1,5 +1,7 @@
 """Arguments in, text out. Each command imports the library when it runs, which keeps `--help` quick."""
 
+import atexit
+import gc
 import os
 import sys
 from collections.abc import Callable, Sequence
@@ -22,6 +24,7 @@ app = App(
     help="Fit on plenty of slightly wrong rows and a few trusted ones, with an honest error estimate.",
     default_parameter=Parameter(negative=(), json_list=False),
 )
+atexit.register(gc.freeze)  # or Python's last collection spends a second on torch's modules
 _COMMANDS: tuple[Callable[..., None], ...] = (demo, fit, suggest, update, predict, evaluate, reproduce)
 for position, command in enumerate(_COMMANDS):
     app.command(command, sort_key=position)

@@ -32,10 +32,11 @@ def evaluate(
     from eigensieve.cli.model_inputs import ModelInputs, check_threshold
     from eigensieve.report import words
     from eigensieve.tabular import evaluation
+    from eigensieve.tabular.base import predictor_of
 
     estimator = load(model)
-    check_threshold(estimator, threshold)
-    inputs, expected = ModelInputs(estimator, file, hints), estimator.report_.expected_loss
+    check_threshold(predictor_of(estimator), threshold)
+    inputs, expected = ModelInputs(predictor_of(estimator), file, hints), estimator.report_.expected_loss
     rows = inputs.labelled(target, None, baseline)
     result, measured = evaluation.evaluate(estimator, rows.X, rows.y, rows.baseline, threshold)
     notify_all([*inputs.notices(), *measured.notices])

@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -16,10 +17,9 @@ from eigensieve.reading.frames import origin_of, remember
 from eigensieve.reading.hints import Hints, Known, Reading
 from eigensieve.reading.pieces import read_pieces
 from eigensieve.reading.table_file import TableFile, stacked
-from eigensieve.tabular.base import predictor_of
 from eigensieve.tabular.encoding import Encoding
-from eigensieve.tabular.estimators import Estimator, SieveClassifier, with_bounds
 from eigensieve.tabular.novelty import Watch
+from eigensieve.tabular.predictor import Predictor
 
 _NAMED_COLUMNS, _MOST_NOTICES = 6, 40
 
@@ -69,10 +69,10 @@ class LabelledRows:
 class ModelInputs:
     """Gives the columns that the model reads, read as they were in the fit, and collects notices on the way."""
 
-    def __init__(self, model: Estimator, paths: Path | Sequence[Path], hints: Hints) -> None:
-        predictor, self._paths = predictor_of(model), [paths] if isinstance(paths, Path) else paths
+    def __init__(self, predictor: Predictor[Any], paths: Path | Sequence[Path], hints: Hints) -> None:
+        self._paths = [paths] if isinstance(paths, Path) else paths
         self._watch = None if predictor.reference is None else Watch(predictor.reference, predictor.encoding)
-        self._classes = isinstance(model, SieveClassifier)
+        self._classes = predictor.has_classes
         self._hints = replace(hints, encoding=hints.encoding or predictor.schema.text_encoding)
         self._schema, self._novelties = predictor.schema, Novelties(predictor.encoding)
         self._categories = {level for column in predictor.encoding.categories for level in column.levels}
@@ -143,23 +143,23 @@ class ModelInputs:
         return [*self.reading_notices(), *self._novelties.notices(str(self._paths[0])), *shifts]
 
 
-def check_threshold(model: Estimator, threshold: float | None) -> None:
+def check_threshold(predictor: Predictor[Any], threshold: float | None) -> None:
     if threshold is None:
         return
     if not 0 <= threshold <= 1:
         raise InputError(f"--threshold is {threshold}. Make it a probability from 0 to 1, such as 0.2.")
-    if (positive := getattr(predictor_of(model).labels, "positive_name", None)) is None:
-        predicts = f"has {len(model.classes_)}" if isinstance(model, SieveClassifier) else "predicts a number"
+    if (positive := getattr(predictor.labels, "positive_name", None)) is None:
+        predicts = f"has {len(predictor.labels.classes)}" if predictor.has_classes else "predicts a number"
         raise InputError(f"--threshold is for two classes, and this model {predicts}. Leave it out.")
     notify(f"Naming {positive!r} wherever its probability is at least {threshold:g}.")
 
 
-def predictions(model: Estimator, table: pd.DataFrame, threshold: float | None) -> pd.DataFrame:
-    if isinstance(model, SieveClassifier):
-        probabilities = model.predict_proba(table)
-        result = pd.DataFrame(probabilities, columns=[f"probability_{label}" for label in model.classes_])
-        answers = model.classes_[predictor_of(model).labels.answers(probabilities, threshold)]
-        result.insert(0, "prediction", pd.Series(answers, dtype=object))  # a class named 1.0 is not written as 1
-    else:
-        result = pd.DataFrame(with_bounds(model, table), columns=["prediction", "low", "high"])
+def predictions(predictor: Predictor[Any], table: pd.DataFrame, device: str, threshold: float | None) -> pd.DataFrame:
+    outputs, labels = predictor.outputs_on(table, device), predictor.labels
+    if not predictor.has_classes:
+        return pd.DataFrame(predictor.with_bounds(outputs), columns=["prediction", "low", "high"])
+    probabilities = outputs.softmax(1).numpy()
+    result = pd.DataFrame(probabilities, columns=[f"probability_{label}" for label in labels.classes])
+    answers = labels.classes[labels.answers(probabilities, threshold)]
+    result.insert(0, "prediction", pd.Series(answers, dtype=object))  # a class named 1.0 is not written as 1
     return result

@@ -34,19 +34,20 @@ def predict(
     """
     check_csv_output(out, [model, file])
 
-    from eigensieve import load
     from eigensieve.cli.model_inputs import ModelInputs, check_threshold, predictions
     from eigensieve.reading.columns import require_columns
+    from eigensieve.tabular.predictor_parts import opened, predictor_from
 
-    estimator = load(model).set_params(device=device)
-    check_threshold(estimator, threshold)
-    inputs = ModelInputs(estimator, file, hints)
+    with opened(model) as parts:
+        predictor = predictor_from(parts)
+    check_threshold(predictor, threshold)
+    inputs = ModelInputs(predictor, file, hints)
 
     def write_all(write: Callable[[str], object]) -> int:
         rows = 0
         for piece, table, _ in inputs.pieces():
             kept = piece.named(require_columns(piece.raw.names, keep, piece.raw.source))
-            result = predictions(estimator, table, threshold)
+            result = predictions(predictor, table, device, threshold)
             for name, position in kept.items():
                 result[f"input_{name}" if name in result else name] = piece.as_written(position)
             write(to_csv(result, header=not rows))

@@ -32,12 +32,12 @@ def suggest(
     from eigensieve import load
     from eigensieve.cli.model_inputs import ModelInputs
     from eigensieve.report import words
-    from eigensieve.tabular.base import kept_of, suggestions
+    from eigensieve.tabular.base import kept_of, predictor_of, suggestions
     from eigensieve.tabular.suggestion import Lottery
 
     estimator = load(model)
     kept_of(estimator, "suggest")
-    inputs, lottery = ModelInputs(estimator, pool, hints), Lottery(rows, seed)
+    inputs, lottery = ModelInputs(predictor_of(estimator), pool, hints), Lottery(rows, seed)
     typed, written, total = pd.DataFrame(), pd.DataFrame(), 0
     for piece, table, _ in inputs.pieces():
         staying, numbers = lottery.draw(len(table)), range(total + 1, total + len(table) + 1)

@@ -36,11 +36,11 @@ def update(
 
     from eigensieve import load, save
     from eigensieve.cli.model_inputs import ModelInputs
-    from eigensieve.tabular.base import kept_of
+    from eigensieve.tabular.base import kept_of, predictor_of
 
     estimator = load(model)
     inherited = kept_of(estimator, "update").background.notices
-    rows = ModelInputs(estimator, trusted, hints).labelled(target, group, baseline)
+    rows = ModelInputs(predictor_of(estimator), trusted, hints).labelled(target, group, baseline)
     estimator.update(rows.X, rows.y, trusted_groups=rows.groups, baseline=rows.baseline)
     save(estimator, out)
     present(estimator.report_, "Updated", out, report, json, inherited)

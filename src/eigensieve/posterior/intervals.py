@@ -3,8 +3,8 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
-from scipy import stats
 
 from eigensieve.objective.objective import Objective
 
@@ -64,7 +64,9 @@ def expected_squared_error(
         offsets = sum(rows.totals(each) ** 2 @ (1 / rows.sizes) for each in errors.T / estimate.value**0.5)
         shared = max(float(offsets), 1 / rows.groups)  # so few groups may all be lucky
         freedom = min(freedom, 1 / (shared**2 / _freedom(rows.groups) + (1 - shared) ** 2 / freedom))
-    low, high = estimate.value * freedom / stats.chi2.ppf(stats.norm.cdf([_DEVIATIONS, -_DEVIATIONS]), freedom)
+    low, high = (
+        estimate.value * freedom / scipy.stats.chi2.ppf(scipy.stats.norm.cdf([_DEVIATIONS, -_DEVIATIONS]), freedom)
+    )
     return Estimate(estimate.value, min(estimate.low, float(low)), max(estimate.high, float(high)))
 
 
@@ -119,7 +121,7 @@ class Sample:
 
 def deviations_for(groups: int) -> float:
     """How far an interval reaches, in standard errors that were themselves estimated from so many groups."""
-    return max(_DEVIATIONS, float(stats.t.isf(_TAIL, _freedom(groups))))
+    return max(_DEVIATIONS, float(scipy.stats.t.isf(_TAIL, _freedom(groups))))
 
 
 def rows_worth(losses: Floats, groups: Codes | None, weights: Floats | None) -> int:
@@ -142,7 +144,7 @@ def skewed_mean(losses: Floats, groups: Codes | None, weights: Floats | None) ->
 
 
 def _gamma_quantile(level: float, mean: float, variance: float) -> float:
-    return float(stats.gamma.ppf(level, mean**2 / variance, scale=variance / mean)) if variance > 0 else mean
+    return float(scipy.stats.gamma.ppf(level, mean**2 / variance, scale=variance / mean)) if variance > 0 else mean
 
 
 def interval_half_width(residuals: Floats, coverage: float) -> float:
@@ -151,7 +153,7 @@ def interval_half_width(residuals: Floats, coverage: float) -> float:
     rank = coverage * (rows + 1)
     if rank <= rows:
         return float(np.interp(rank, np.arange(rows + 1), np.r_[0.0, sizes]))
-    return float(max(sizes[-1], stats.t.ppf((1 + coverage) / 2, _freedom(rows)) * np.sqrt(np.mean(sizes**2))))
+    return float(max(sizes[-1], scipy.stats.t.ppf((1 + coverage) / 2, _freedom(rows)) * np.sqrt(np.mean(sizes**2))))
 
 
 def _freedom(rows: int) -> int:

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+import scipy
 import torch
-from scipy import stats
 from torch import Tensor
 
 from eigensieve.posterior import beliefs
@@ -36,7 +36,7 @@ class Tail:
         if not sides:
             return cls(math.inf, _FREEDOMS[-1])
         ninth, median = max(tuple(np.quantile(side.cpu().numpy(), [0.9, 0.5]) + 1e-300) for side in sides)
-        ratios = stats.t.ppf(0.95, _FREEDOMS) / stats.t.ppf(0.75, _FREEDOMS)
+        ratios = scipy.stats.t.ppf(0.95, _FREEDOMS) / scipy.stats.t.ppf(0.75, _FREEDOMS)
         size = max(median, beliefs.LEAST_TAIL_SIZE * usual_range(labels), 1e-100)
         return cls(float(size), float(np.interp(ninth / median, ratios, _FREEDOMS)))
 
@@ -49,7 +49,7 @@ class Tail:
             residuals = residuals - residuals.median()  # a mistake drags the others' predictions along
             sizes = sizes.maximum(deviations * (residuals / deviations).abs().median())
             freedom = 1 / (1 / freedom + 1 / (_MEDIAN_S_EFFICIENCY * len(residuals) + 2))
-        z = residuals / sizes * float(stats.t.ppf(0.75, freedom))
+        z = residuals / sizes * float(scipy.stats.t.ppf(0.75, freedom))
         return -(freedom + 1) / 2 * (z.square() / freedom).log1p() - math.log(beliefs.MISTAKE_DENSITY)
 
 

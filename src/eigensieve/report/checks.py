@@ -6,8 +6,8 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
-from scipy import stats
 
 from eigensieve.posterior.intervals import Codes, Estimate, Floats, Sample, deviations_for
 from eigensieve.report.record import Bin, Histogram, Suspect
@@ -76,9 +76,12 @@ def share_of(values: NDArray[Any], rows: Scored) -> Estimate:
     share, count, groups = min(share, 1.0), 1 / float(rows.shares @ rows.shares), rows.sample.groups
     if groups < len(values):
         count = min(share * (1 - share) / error**2, count) if error > 1e-9 else groups
-        count = max(count * (stats.norm.isf(_TAIL) / stats.t.isf(_TAIL, max(groups - 1, 1))) ** 2, min(groups, count))
-    low = stats.beta.ppf(_TAIL, share * count, (1 - share) * count + 1) if share > 1e-9 else 0.0
-    high = stats.beta.isf(_TAIL, share * count + 1, (1 - share) * count) if share < 1 - 1e-9 else 1.0
+        count = max(
+            count * (scipy.stats.norm.isf(_TAIL) / scipy.stats.t.isf(_TAIL, max(groups - 1, 1))) ** 2,
+            min(groups, count),
+        )
+    low = scipy.stats.beta.ppf(_TAIL, share * count, (1 - share) * count + 1) if share > 1e-9 else 0.0
+    high = scipy.stats.beta.isf(_TAIL, share * count + 1, (1 - share) * count) if share < 1 - 1e-9 else 1.0
     return Estimate(share, min(float(low), share), max(float(high), share))
 
 
@@ -132,7 +135,7 @@ def suspects(
         return ()
     if classes is None:
         labels, predicted = rows.targets[:, 0], rows.predicted[:, 0]
-        typical = np.median(np.abs(labels - predicted)) / stats.norm.ppf(0.75)
+        typical = np.median(np.abs(labels - predicted)) / scipy.stats.norm.ppf(0.75)
         if typical <= 1e-9 * np.abs(labels[~discounted]).max(initial=0):
             return ()
         surprises = (labels - predicted) / typical
@@ -160,5 +163,5 @@ def _mean(values: Floats, sample: Sample) -> tuple[float, float]:
 
 def mean_of(values: Floats, sample: Sample) -> Estimate:
     mean, error = _mean(values, sample)
-    reach = error * float(stats.t.isf(_TAIL, max(sample.groups - 1, 1)))
+    reach = error * float(scipy.stats.t.isf(_TAIL, max(sample.groups - 1, 1)))
     return Estimate(mean, mean - reach, mean + reach)

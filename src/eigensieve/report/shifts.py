@@ -9,8 +9,8 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
-from scipy import special, stats
 
 from eigensieve.posterior.intervals import Floats
 from eigensieve.report.checks import FEWEST_SUMMARISED
@@ -83,7 +83,7 @@ def compare(training: Profile, trusted: Profile, independent: float = 1.0) -> Te
         before, after = (each.mean if each.present >= FEWEST_SUMMARISED else None for each in both)
         measure: Literal["mean", "mean date"] = "mean date" if training.holds == "dates" else "mean"
         shift = ColumnShift(training.name, size, False, measure, None, before, after)
-        candidates.append(Tested(shift, float(special.kolmogorov(size * count**0.5))))
+        candidates.append(Tested(shift, float(scipy.special.kolmogorov(size * count**0.5))))
     if training.counts[0] or trusted.counts[0]:
         gaps = [(each.present, each.counts[0]) for each in both]
         candidates.append(_compare_shares(training.name, gaps[0], gaps[1], [""], independent))
@@ -99,8 +99,7 @@ def _compare_shares(
     place = len(levels) - int(gaps[::-1].round(12).argmax())  # of two mirrored levels, the last: 1 or yes
     draws = max(round(sum(trusted) * independent), 1)
     hits = round(after[place] * draws)
-    table = (sum(training) + draws, training[place] + hits, draws)
-    tail = min(stats.hypergeom.cdf(hits, *table), stats.hypergeom.sf(hits - 1, *table))
+    tail = smaller_tail(hits, draws, training[place], sum(training))
     looks = np.count_nonzero(before + after)
     level = levels[place - 1] if place else None
     enough = min(sum(training), sum(trusted)) >= FEWEST_SUMMARISED
@@ -116,9 +115,18 @@ def _compare_shares(
     return Tested(shift, min(float(2 * tail * (looks if looks > 2 else 1)), 1.0))
 
 
+def smaller_tail(hits: int, rows: int, other_hits: int, other_rows: int) -> float:
+    """Of Fisher's exact test. `scipy.stats` has it, but `predict` would wait a second for that import."""
+    total = hits + other_hits
+    own = np.arange(max(total - other_rows, 0), min(total, rows) + 1)
+    cells = np.stack([own, rows - own, total - own, other_rows - total + own])
+    chances = scipy.special.softmax(-scipy.special.gammaln(cells + 1).sum(0))
+    return float(min(chances[own <= hits].sum(), chances[own >= hits].sum()))
+
+
 def rank_shifts(comparisons: Sequence[Tested]) -> tuple[ColumnShift, ...]:
     """Marks the clear ones, by Benjamini and Hochberg's rule, and puts them first."""
-    rates = stats.false_discovery_control([each.p_value for each in comparisons])
+    rates = scipy.stats.false_discovery_control([each.p_value for each in comparisons])
     shifts = [
         replace(each.shift, clear=bool(rate < _FALSE_DISCOVERIES))
         for each, rate in zip(comparisons, rates, strict=True)

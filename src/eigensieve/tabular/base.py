@@ -28,7 +28,6 @@ from eigensieve.reading.frames import source_of
 from eigensieve.report.report import Report
 from eigensieve.tabular.arguments import is_empty_share, seed_from, trusted_examples, usable_device
 from eigensieve.tabular.background import Background
-from eigensieve.tabular.few_rows import encoded_if_plain
 from eigensieve.tabular.fitting import Fitted, check_memory, correct, fit_network
 from eigensieve.tabular.inputs import (
     Examples,
@@ -247,14 +246,8 @@ class SieveEstimator(BaseEstimator, Generic[Labels]):
         tags.input_tags.allow_nan = tags.input_tags.string = True
         return tags
 
-    @own_defaults()
     def _outputs(self, X: Any, count: int | None = None) -> Tensor:
-        predictor = predictor_of(self)
-        if (x := encoded_if_plain(X, predictor.schema, predictor.encoding)) is None:
-            table = as_new_table(X, "X")
-            columns = used_columns(table, predictor.schema, "X", type(self).__name__)
-            x = predictor.encoding.encode(columns, source_of(table, "X"))
-        return predictor.outputs(x, usable_device(self.device), count)
+        return predictor_of(self).outputs_on(X, self.device, count, type(self).__name__)
 
 
 # These are functions, not methods, so that the package can use them without their becoming public.

@@ -3,18 +3,15 @@
 from typing import Any
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from sklearn.base import ClassifierMixin, RegressorMixin
 
 from eigensieve.errors import InputError
 from eigensieve.modes.gains import Filter
-from eigensieve.posterior.intervals import interval_half_width
 from eigensieve.reading.cells import Floats
 from eigensieve.tabular.base import SieveEstimator, predictor_of
 from eigensieve.tabular.labels import ClassLabels, NumberLabels
 from eigensieve.tabular.scales import TargetScale
-from eigensieve.tabular.spread import Spread
 
 
 class SieveRegressor(RegressorMixin, SieveEstimator[NumberLabels]):
@@ -64,16 +61,10 @@ class SieveRegressor(RegressorMixin, SieveEstimator[NumberLabels]):
 
 
 def with_bounds(model: SieveRegressor, X: Any, coverage: float = 0.9) -> Floats:
-    """Each row's prediction, lower bound and upper bound, from one pass."""
     if not 0 < coverage < 1:
         raise InputError(f"coverage is {coverage!r}. Make it a share between 0 and 1, such as 0.9.")
-    outputs, labels, spread = model._outputs(X), model._predictor.labels, model._predictor.spread
-    means = labels.scales.mean(outputs)
-    if isinstance(spread, Spread):
-        offsets = spread.offsets(labels.scales.level(means), outputs[:, -1], coverage)
-    else:
-        offsets = interval_half_width(np.asarray(spread), coverage) / labels.unit * means.new_tensor([-1, 1])
-    return labels.decode(torch.column_stack([means, means[:, None] + offsets]))
+    outputs = model._outputs(X)
+    return predictor_of(model).with_bounds(outputs, coverage)
 
 
 class SieveClassifier(ClassifierMixin, SieveEstimator[ClassLabels]):

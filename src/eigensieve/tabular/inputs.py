@@ -7,9 +7,8 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import scipy
 from numpy.typing import NDArray
-from scipy import sparse
-from sklearn.utils import check_array, column_or_1d
 
 from eigensieve.errors import InputError
 from eigensieve.parallel.group import processes
@@ -131,7 +130,7 @@ def as_new_table(X: Any, where: str) -> pd.DataFrame:
 
 
 def as_table(X: Any, where: str) -> pd.DataFrame:
-    if sparse.issparse(X):
+    if scipy.sparse.issparse(X):
         raise TypeError(f"{where} is sparse, and sparse input is not supported. Convert it with .toarray().")
     X = _as_frame(X, where)
     if X.empty:
@@ -172,6 +171,8 @@ def _as_frame(X: Any, where: str) -> pd.DataFrame:
     if isinstance(X, np.ndarray) and X.dtype.names:
         return pd.DataFrame({name: _as_series(X[name]) for name in X.dtype.names})
     array = _as_array(X)
+    from sklearn.utils import check_array  # not at the top, since the predict command should not wait for it
+
     return pd.DataFrame(check_array(array, dtype=None, ensure_all_finite=False)).rename_axis(columns=_BY_POSITION)
 
 
@@ -241,6 +242,8 @@ def as_examples(table: pd.DataFrame, y: Any, where: str) -> Examples:
         array = _as_array(y)
         if array.dtype.kind == "c":
             raise InputError(f"Complex data not supported, in the labels of {where}. Fit each part on its own.")
+        from sklearn.utils import column_or_1d
+
         y = pd.Series(column_or_1d(array, warn=True), name="y")
     if len(y) != len(table):
         raise InputError(f"{where} has {len(table)} rows but {len(y)} labels. Give one label per row.")

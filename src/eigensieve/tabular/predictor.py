@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Generic, Self, TypeVar
+from typing import Any, Generic, Self, TypeVar
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -12,11 +12,17 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.functional import pad
 
+from eigensieve.kernel.defaults import own_defaults
 from eigensieve.kernel.rows import Inputs, tensors_of
 from eigensieve.linearized import Fold, LinearizedModel
+from eigensieve.posterior.intervals import interval_half_width
+from eigensieve.reading.cells import Floats
+from eigensieve.reading.frames import source_of
+from eigensieve.tabular.arguments import usable_device
 from eigensieve.tabular.direct import DirectPass
 from eigensieve.tabular.encoding import Encoding
-from eigensieve.tabular.inputs import Examples, Schema
+from eigensieve.tabular.few_rows import encoded_if_plain
+from eigensieve.tabular.inputs import Examples, Schema, as_new_table, used_columns
 from eigensieve.tabular.labels import ClassLabels, NumberLabels
 from eigensieve.tabular.network import Architecture, TableNetwork
 from eigensieve.tabular.novelty import Reference
@@ -97,6 +103,28 @@ class Predictor(Generic[Labels]):
                 f"{absent:,} of the {earlier:,} trusted rows that the model had are not among these, and no longer "
                 "count. If they are from the same place, pass them too."
             )
+
+    @property
+    def has_classes(self) -> bool:
+        return isinstance(self.labels, ClassLabels)
+
+    @own_defaults()
+    def outputs_on(self, X: Any, device: str, count: int | None = None, caller: str = "The model") -> Tensor:
+        """On rows as a user gives them."""
+        if (x := encoded_if_plain(X, self.schema, self.encoding)) is None:
+            table = as_new_table(X, "X")
+            x = self.encoding.encode(used_columns(table, self.schema, "X", caller), source_of(table, "X"))
+        return self.outputs(x, usable_device(device), count)
+
+    def with_bounds(self: "Predictor[NumberLabels]", outputs: Tensor, coverage: float = 0.9) -> Floats:
+        """Each row's prediction, lower bound and upper bound."""
+        labels, spread = self.labels, self.spread
+        means = labels.scales.mean(outputs)
+        if isinstance(spread, Spread):
+            offsets = spread.offsets(labels.scales.level(means), outputs[:, -1], coverage)
+        else:
+            offsets = interval_half_width(np.asarray(spread), coverage) / labels.unit * means.new_tensor([-1, 1])
+        return labels.decode(torch.column_stack([means, means[:, None] + offsets]))
 
     def outputs(self, x: NDArray[np.float32], device: torch.device, count: int | None) -> Tensor:
         network = self.network if device.type == "cpu" else copy.deepcopy(self.network).to(device)

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+import scipy
 import torch
-from scipy import stats
 from torch import Tensor
 
 from eigensieve.linearized import Fold
@@ -64,7 +64,9 @@ class Spread:
         """From the mean to the (rows, 2) bounds."""
         low, high = np.interp([(1 - coverage) / 2, (1 + coverage) / 2], _LEVELS, self.quantiles)
         # The size is itself an estimate, as it is for Student's t.
-        widening = stats.t.ppf((1 + coverage) / 2, self.rows + _MORE_ROWS) / stats.norm.ppf((1 + coverage) / 2)
+        widening = scipy.special.stdtrit(self.rows + _MORE_ROWS, (1 + coverage) / 2) / scipy.special.ndtri(
+            (1 + coverage) / 2
+        )
         ends = (low + high) / 2 + widening * (high - low) / 2 * np.array([-1, 1])
         return self._deviations(levels, doubts)[:, None] * levels.new_tensor(ends)
 
