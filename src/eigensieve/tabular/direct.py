@@ -20,6 +20,11 @@ from eigensieve.weights import trainable_weights
 _CHUNK_ROWS = 2048
 
 
+def precision_for(rows: int) -> torch.dtype:
+    """Few rows are quick in float64, and give the same digits in any company."""
+    return torch.float32 if rows >= _CHUNK_ROWS else torch.float64
+
+
 class DirectPass:
     """Everything that does not depend on the rows is done here, once.
 

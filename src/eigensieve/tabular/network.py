@@ -58,14 +58,18 @@ class TableOutputs:
         return self._net.by_class(self._each.mean(0))
 
     @property
-    def probe(self) -> Tensor:
+    def kernel_probe(self) -> Tensor:
+        """The part of the probe that the modes come from."""
         net, x = self._net, self._x
-        untrained = net.untrained(x) + net.linear(x) + net.additive(x)
+        return (self._each * net.directions).sum((0, 2)) + (net.untrained(x) + net.linear(x) + net.additive(x))[:, 0]
+
+    @property
+    def probe(self) -> Tensor:
+        net, x, probe = self._net, self._x, self.kernel_probe
         if net.tilt is not None:
-            untrained = untrained + net.tilt(straightened(x))
+            probe = probe + net.tilt(straightened(x))[:, 0]
         if net.forest is not None:
-            untrained = untrained + net.from_forest(net.forest(x))
-        probe = (self._each * net.directions).sum((0, 2)) + untrained[:, 0]
+            probe = probe + net.from_forest(net.forest(x))[:, 0]
         return sum((member(x)[:, 0] for member in net.plain), probe)
 
 
@@ -212,6 +216,10 @@ def read_outputs(output: TableOutputs, columns: slice = slice(None)) -> Tensor:
 
 def read_probe(output: TableOutputs) -> Tensor:
     return output.probe
+
+
+def read_kernel_probe(output: TableOutputs) -> Tensor:
+    return output.kernel_probe
 
 
 def _blank_layer(inputs: int) -> nn.Linear:

@@ -19,7 +19,7 @@ from eigensieve.posterior.intervals import interval_half_width
 from eigensieve.reading.cells import Floats
 from eigensieve.reading.frames import source_of
 from eigensieve.tabular.arguments import usable_device
-from eigensieve.tabular.direct import DirectPass
+from eigensieve.tabular.direct import DirectPass, precision_for
 from eigensieve.tabular.encoding import Encoding
 from eigensieve.tabular.few_rows import encoded_if_plain
 from eigensieve.tabular.inputs import Examples, Schema, as_new_table, used_columns
@@ -30,8 +30,6 @@ from eigensieve.tabular.spread import Spread
 from eigensieve.weights import trainable_weights
 
 Labels = TypeVar("Labels", NumberLabels, ClassLabels)
-
-_SINGLE_FROM_ROWS = 2048  # fewer rows are quick in float64, and give the same digits in any company
 
 
 class FoldedNetwork(LinearizedModel):
@@ -74,7 +72,7 @@ class FoldedNetwork(LinearizedModel):
     def outputs(self, x: Inputs, count: int | None = None, *, is_difference: bool = False) -> Tensor:
         """The first `count` of them, or of two the second minus the first. The last may be the fold's alone."""
         (x,), passes = tensors_of(x), _PASSES.setdefault(self, {})
-        dtype = torch.float32 if len(x) >= _SINGLE_FROM_ROWS else torch.float64
+        dtype = precision_for(len(x))
         if (key := (count, is_difference, dtype, self.scale.device)) not in passes:
             mix = torch.eye(len(self.intercept)).to(self.intercept)[:, :count]
             passes[key] = DirectPass(self.net, self.fold, mix.diff() if is_difference else mix, dtype)

@@ -1,8 +1,8 @@
 """From a warmed-up network to its modes and the fit to the training rows."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 
 import torch
 from torch import Tensor
@@ -21,8 +21,8 @@ from eigensieve.parallel.shares import Shard
 from eigensieve.posterior.tails import Tail
 from eigensieve.posterior.terms import Learned, variation
 from eigensieve.progress import Progress
-from eigensieve.tabular.direct import DirectPass
-from eigensieve.tabular.network import KERNELS, TableNetwork, read_outputs, read_probe
+from eigensieve.tabular.direct import DirectPass, precision_for
+from eigensieve.tabular.network import KERNELS, TableNetwork, read_kernel_probe, read_outputs, read_probe
 
 ROUGH_FROM_ROWS = 1000  # with this many, sampling noise is far above single precision's
 _MOST_SUMMED_ROWS = 200_000  # some 200 for each mode; more would barely move the step
@@ -67,12 +67,12 @@ class TrainingFit(Learned):
         return _features(self.modes, self.probe, x)
 
     def at(self, x: Tensor) -> Tensor:
-        return self._direct(x)
+        return self._direct(precision_for(len(x)))(x)
 
     @cached_property
-    def _direct(self) -> DirectPass:
+    def _direct(self) -> Callable[[torch.dtype], DirectPass]:
         own = torch.eye(self.landmark_outputs.shape[1]).to(self.landmark_outputs)
-        return DirectPass(self.net, self.fold, own, torch.float64, self.columns)
+        return cache(partial(DirectPass, self.net, self.fold, own, columns=self.columns))
 
     def in_modes(self, fold: Fold, origin: Tensor | float = 0.0) -> Tensor:
         """The (modes, outputs) coefficients that give a fit's outputs at the landmarks, less `origin`."""
@@ -107,7 +107,8 @@ def fit_training_rows(
     weights = {name: weight / len(kernels) for kernel in kernels.values() for name, weight in kernel.items()}
 
     rough = (total := Shard.of(len(train)).total) >= ROUGH_FROM_ROWS
-    quick, quick_probe = (Linearization.unchecked(net, each, torch.float32) for each in (read_outputs, read_probe))
+    quick = Linearization.unchecked(net, read_outputs, torch.float32)
+    for_modes = Linearization.unchecked(net, read_kernel_probe, torch.float32 if rough else torch.float64)
     if total > _MOST_SUMMED_ROWS:
         train = _telling_rows(train, quick, objective, _MOST_SUMMED_ROWS / total)
 
@@ -118,12 +119,14 @@ def fit_training_rows(
             density = objective.log_density(
                 (quick if rough else network).outputs(chunk.x).double(), chunk.y, chunk.weights
             )
-            yield Chunk(
-                (quick_probe if rough else probe).jacobian(chunk.x), density.gradient, density.curvature[..., None]
-            )
+            yield Chunk(for_modes.jacobian(chunk.x), density.gradient, density.curvature[..., None])
 
     modes = landmark_modes(on_landmarks, weights, chunks(), train.y.shape[1], rough=rough)
-    features, outputs, at_landmarks = _features(modes, probe, unseen.x), network.outputs(unseen.x), network.outputs(x)
+    features, outputs, at_landmarks = (
+        _features(modes, for_modes, unseen.x),
+        network.outputs(unseen.x),
+        network.outputs(x),
+    )
     progress("Finding the modes", len(train), len(train))
 
     def fit(columns: slice) -> TrainingFit:

@@ -25,7 +25,7 @@ _WEIGHT_DECAY = 0.05
 _AVERAGING = 0.97
 _CHECKS, _LEAST_STEPS_PER_CHECK = 30, 20
 _PATIENCE = 6  # checks
-_BATCHES_AT_ONCE = 20
+_CELLS_AT_ONCE = 2**18
 
 
 @dataclass(frozen=True)
@@ -55,10 +55,13 @@ class _Batches:
         seed = int(torch.randint(2**62, (), generator=generator)) + rank()
         self._generator = torch.Generator(own.device).manual_seed(seed)
 
-    def __iter__(self) -> Iterator[Tensor]:
+    def of(self, x: Tensor, y: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+        """Small batches are gathered many at a time, and with their rows last in memory, as the layers want them."""
+        count = max(_CELLS_AT_ONCE // (math.prod(self._shape) * max(x.shape[1], y.shape[1])), 1)
         while True:
-            draws = self._cumulative.new_empty(_BATCHES_AT_ONCE, *self._shape).uniform_(generator=self._generator)
-            yield from torch.searchsorted(self._cumulative, (1 - draws) * self._cumulative[-1])
+            draws = self._cumulative.new_empty(count, *self._shape).uniform_(generator=self._generator)
+            rows = torch.searchsorted(self._cumulative, (1 - draws) * self._cumulative[-1])
+            yield from zip(functional.embedding(rows, x).mT.contiguous().mT, functional.embedding(rows, y), strict=True)
 
 
 @dataclass(frozen=True)
@@ -89,14 +92,14 @@ def warm_up(
     gradient = torch.empty_like(live)
     weights, gradients = stack.named(live), stack.named(gradient)
     batches = _Batches(train, len(members), budget.batch_rows, generator)
-    steps_per_check, y = max(steps // _CHECKS, _LEAST_STEPS_PER_CHECK), train.y.to(live)
+    steps_per_check = max(steps // _CHECKS, _LEAST_STEPS_PER_CHECK)
 
-    best, drawn = _Checkpoint(math.inf, 0, average), iter(batches)
+    best, drawn = _Checkpoint(math.inf, 0, average), batches.of(train.x, train.y.to(live))
     for step in range(1, steps + 1):
         if batches.row_weight:
-            rows = next(drawn)
-            outputs, backward = stack.run(weights, functional.embedding(rows, train.x))
-            pull = objective.gradient(outputs, functional.embedding(rows, y)).div_(objective.nat)
+            x, y = next(drawn)
+            outputs, backward = stack.run(weights, x)
+            pull = objective.gradient(outputs, y).div_(objective.nat)
             backward(pull.clamp_(-reach, reach).mul_(batches.row_weight), gradients)
         else:
             gradient.zero_()
