@@ -1,5 +1,6 @@
 """The two ways to add a parameter's share to a kernel. Both skip the lower triangle of a symmetric one."""
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Self
@@ -14,9 +15,10 @@ from eigensieve.kernel.rows import row_slices
 _STRIP = 128
 _THIN_STRIP = 64
 _TILE_COLUMNS = 4096
+_DEEP = 16  # times a product's width
 _DEAD_UNITS_FROM = 256  # rows and units; below this, looking costs more than it saves
 _MOSTLY_LIVE = 0.75
-TILE_ENTRIES = 2**20
+TILE_ENTRIES = 2**21
 """Per-row gradients are formed this many at a time, so that they are still in cache when they are multiplied."""
 
 
@@ -49,8 +51,15 @@ class Total:
         """Add the products of (rows, outputs, ...) per-row gradients."""
         matrix = self._matrix
         left, right = left.reshape(matrix.shape[0], -1), right.reshape(matrix.shape[1], -1)
-        for rows, columns in self._tiles(len(left), len(right), 1, 1, left.shape[1]):
-            matrix[rows, columns].addmm_(left[rows], right[columns].T, alpha=weight)
+        depth = left.shape[1]
+        # Threads share a small, deep product best if each sums a part of its depth.
+        parts = math.gcd(depth, torch.get_num_threads()) if left.is_cpu and depth >= _DEEP * max(matrix.shape) else 1
+        for rows, columns in self._tiles(len(left), len(right), 1, 1, depth):
+            if parts == 1:
+                matrix[rows, columns].addmm_(left[rows], right[columns].T, alpha=weight)
+                continue
+            mine, theirs = (each.unflatten(1, (parts, -1)).transpose(0, 1) for each in (left[rows], right[columns]))
+            matrix[rows, columns].add_((mine @ theirs.mT).sum(0), alpha=weight)
 
     def add_factored(self, left: Tensor, right: Tensor, inputs: Callable[[slice, slice], Tensor]) -> None:
         """Add `sum over positions of inputs * (left right^T)` for (rows, outputs, positions, out) output gradients.

@@ -104,16 +104,19 @@ def _backward_passes(
     """Rows are independent, so one pass gives an output's gradients for all of them."""
     calls = list(dict.fromkeys(call for own in uses.values() for call in own))
     kept: dict[str, list[Tensor]] = {name: [] for name in uses}
-    for unit in torch.eye(outputs.shape[1]).to(outputs) if calls else ():
-        gradients = _gradients(outputs, unit.expand_as(outputs), calls)
+    for number, unit in enumerate(torch.eye(outputs.shape[1]).to(outputs) if calls else (), 1):
+        # The last pass frees the activations as it goes, and its gradients take their room.
+        gradients = _gradients(outputs, unit.expand_as(outputs), calls, is_last=number == outputs.shape[1])
         gradients = {call: layouts[call].by_row(gradient) for call, gradient in gradients.items()}
         for name, own in uses.items():
             kept[name].append(keepers[name].keep(_joined([gradients[call] for call in own])).unsqueeze(1))
     return {name: _joined(kept.pop(name)) for name in uses}
 
 
-def _gradients(outputs: Tensor, cotangent: Tensor, calls: Sequence[Recorded]) -> dict[Recorded, Tensor]:
-    gradients = torch.autograd.grad(outputs, [call.output for call in calls], cotangent, retain_graph=True)
+def _gradients(
+    outputs: Tensor, cotangent: Tensor, calls: Sequence[Recorded], *, is_last: bool = False
+) -> dict[Recorded, Tensor]:
+    gradients = torch.autograd.grad(outputs, [call.output for call in calls], cotangent, retain_graph=not is_last)
     return {call: call.by_position(gradient) for call, gradient in zip(calls, gradients, strict=True)}
 
 
