@@ -20,6 +20,7 @@ from eigensieve.weights import flatten, unflatten
 _LEAST_FOR_CHOLESKY = 1e5  # epsilons; a fixed damping below it is as good as none, and takes the pseudo-inverse
 _MOST_BENDS = 4
 _WORTH_A_BEND = 0.25  # of the predicted progress
+_SHARP_TURN = 0.3  # of the step; further bends settle a gentler one, and stopping short would only slow the descent
 _SHARES = [tenths / 10 for tenths in range(10, 2, -1)]
 
 
@@ -82,7 +83,8 @@ class Search:
             return self.batch.whitening.apply(tried.outputs - self.outputs) - change
 
         turn = fit(first := beyond(tried, change))
-        share = self._best_share(tried.step, change, turn, first)
+        is_sharp = turn.norm() > _SHARP_TURN * tried.step.norm()
+        share = self._best_share(tried.step, change, turn, first) if is_sharp else 1.0
         straight, turn = share * tried.step, share**2 * turn
         while True:
             yield (tried := self._tried(straight - turn))
