@@ -95,13 +95,20 @@ def measure(case: str, method: str, peers: str) -> dict[str, float]:
     return result
 
 
-def best_of_processes(case: str, method: str, peers: str) -> dict[str, float]:
-    """How the allocator happens to settle moves a process's times by tens of percent, so quick methods get three."""
-    results = []
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
-        while len(results) < 3 and (not results or (results[0]["seconds"] < 0.6 and results[0]["error"] < 1e-9)):
-            results.append(pool.submit(measure, case, method, peers).result())
-    return min(results, key=lambda result: result["seconds"])
+def best_of_processes(case: str, methods: list[str], peers: str) -> dict[str, dict[str, float] | Exception]:
+    """Times move by tens of percent with the allocator and the machine, so quick methods take three turns."""
+    best: dict[str, dict[str, float] | Exception] = {}
+    for method in methods * 3:
+        earlier = best.get(method)
+        if isinstance(earlier, Exception) or (earlier and (earlier["seconds"] > 3 or earlier["error"] > 1e-9)):
+            continue
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+            try:
+                latest = pool.submit(measure, case, method, peers).result()
+                best[method] = min(latest, earlier or latest, key=lambda result: result["seconds"])
+            except Exception as error:  # a peer that cannot run a case is a result too
+                best[method] = error
+    return best
 
 
 def main() -> None:
@@ -114,11 +121,9 @@ def main() -> None:
     print(f"{torch.get_num_threads()} threads\n\n| Case | Library | ms | Peak MB | Error | Note |\n{'|---' * 6}|")
     for case in arguments.cases:
         ours = None
-        for method in arguments.methods:
-            try:
-                result = best_of_processes(case, method, arguments.peers)
-            except Exception as error:  # a peer that cannot run a case is a result too
-                print(f"| {case} | {method} | | | | fails: {type(error).__name__} {str(error)[:60]!r} |")
+        for method, result in best_of_processes(case, arguments.methods, arguments.peers).items():
+            if isinstance(result, Exception):
+                print(f"| {case} | {method} | | | | fails: {type(result).__name__} {str(result)[:60]!r} |")
                 continue
             ours = ours or result["seconds"]
             note = f"{result['share']:.0%} of the matrix-multiply rate" if "share" in result else None
