@@ -86,9 +86,14 @@ class Search:
         is_sharp = turn.norm() > _SHARP_TURN * tried.step.norm()
         share = self._best_share(tried.step, change, turn, first) if is_sharp else 1.0
         straight, turn = share * tried.step, share**2 * turn
+        step, move = straight - turn, -turn
         while True:
-            yield (tried := self._tried(straight - turn))
-            turn = fit(beyond(tried, self.batch.push(tried.step)))
+            yield (tried := self._tried(step))
+            last_turn, turn = turn, fit(beyond(tried, self.batch.push(step)))
+            last_move, move = move, straight - turn - step
+            # Anderson's rule: the mix of the last two turns that would have left the least to move.
+            mix = float(move @ (move - last_move) / (move - last_move).square().sum())
+            step = straight - turn.lerp(last_turn, mix if math.isfinite(mix) else 0)
 
     def _best_share(self, step: Tensor, change: Tensor, turn: Tensor, beyond: Tensor) -> float:
         """How far to go along the curve `share * step - share^2 * turn`, which rescues a step that was too bold.
