@@ -1,5 +1,6 @@
 """Writing a file so that it is either whole or untouched, and a table so that its text stays text."""
 
+import io
 import os
 import secrets
 import shutil
@@ -73,8 +74,13 @@ def make_folder(folder: Path) -> None:
 def to_csv(table: "pd.DataFrame", header: bool = True) -> str:
     """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
     import pyarrow as pa
+    from pyarrow import csv
 
     safe = table.rename(columns=_defused)
+    if safe.shape[1] > 1 and (safe.dtypes == "float64").all():  # Arrow would quote all text, but is far quicker
+        numbers = pa.table({str(place): column for place, (_, column) in enumerate(safe.items())})
+        csv.write_csv(numbers, lines := io.BytesIO(), csv.WriteOptions(include_header=False))
+        return safe[:0].to_csv(index=False, header=header, lineterminator="\n") + lines.getvalue().decode()
     for position, dtype in enumerate(safe.dtypes):
         if dtype == "float64":  # Arrow spells them exactly too, and five times as fast
             safe.isetitem(position, pa.array(safe.iloc[:, position]).cast(pa.string()).to_numpy(zero_copy_only=False))

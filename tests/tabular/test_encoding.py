@@ -84,3 +84,11 @@ def test_the_task_is_inferred(labels, task):
 def test_written_text_is_not_a_formula():
     table = pd.DataFrame({"=name": ["=1+1", "-1", "@x", "-", "plain"], "number": -1.5})
     assert to_csv(table).split() == ["'=name,number", "'=1+1,-1.5", "-1,-1.5", "'@x,-1.5", "-,-1.5", "plain,-1.5"]
+
+
+@pytest.mark.parametrize("header", [True, False])
+def test_numbers_are_written_alike_with_and_without_text_beside_them(header):
+    numbers = pd.DataFrame({"=a,b": [0.1, np.nan, -1e-300, 3.0], "c": [np.inf, np.nan, 1 / 3, 1e22]})
+    beside = to_csv(numbers.assign(text="text"), header).replace(",text", "")
+    assert to_csv(numbers, header) == beside
+    assert "0.3333333333333333\n" in beside

@@ -1,6 +1,8 @@
 """`eigensieve predict`."""
 
-from collections.abc import Callable
+import gc
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from eigensieve.cli.options import NO_HINTS, Columns, Reading, check_csv_output
@@ -32,11 +34,12 @@ def predict(
         threshold: Of two classes, name the positive one wherever its probability is at least this.
         device: Where to compute, such as cuda.
     """
-    check_csv_output(out, [model, file])
+    with _without_collecting():
+        check_csv_output(out, [model, file])
 
-    from eigensieve.cli.model_inputs import ModelInputs, check_threshold, predictions
-    from eigensieve.reading.columns import require_columns
-    from eigensieve.tabular.predictor_parts import opened, predictor_from
+        from eigensieve.cli.model_inputs import ModelInputs, check_threshold, predictions
+        from eigensieve.reading.columns import require_columns
+        from eigensieve.tabular.predictor_parts import opened, predictor_from
 
     with opened(model) as parts:
         predictor = predictor_from(parts)
@@ -61,3 +64,14 @@ def predict(
     with replacing(out) as stream:
         rows = write_all(lambda text: stream.write(text.encode()))
     notify(f"Wrote {rows:,} predictions to {out}.")
+
+
+@contextmanager
+def _without_collecting() -> Iterator[None]:
+    """Imports make no garbage, and looking for it takes a tenth of their time."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()

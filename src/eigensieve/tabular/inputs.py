@@ -130,7 +130,7 @@ def as_new_table(X: Any, where: str) -> pd.DataFrame:
 
 
 def as_table(X: Any, where: str) -> pd.DataFrame:
-    if scipy.sparse.issparse(X):
+    if not isinstance(X, pd.DataFrame) and scipy.sparse.issparse(X):
         raise TypeError(f"{where} is sparse, and sparse input is not supported. Convert it with .toarray().")
     X = _as_frame(X, where)
     if X.empty:
