@@ -54,14 +54,13 @@ def test_a_step_that_overshoots_is_cut_short_and_not_solved_for_again(weight_dec
         net = nn.Sequential(nn.Linear(1, 1, bias=False), nn.Linear(1, 1, bias=False)).double()
         for layer in net:
             nn.init.ones_(layer.weight)
-        info = es.NaturalGradient(net, "mse", weight_decay=weight_decay).step(torch.ones(1, 1), torch.full((1, 1), 6.0))
+        info = es.NaturalGradient(net, "mse", weight_decay=weight_decay).step(torch.ones(1, 1), torch.tensor([[12.0]]))
         return info.damping, net(torch.ones(1, 1).double()).item()
 
-    monkeypatch.setattr(search, "_MOST_BENDS", 1)  # further ones would rescue it too
     damping, output = first_step()
     monkeypatch.setattr(search, "_SHARES", [1.0])
     assert damping == 0.02 < first_step()[0]
-    assert abs(output - 6) < 4
+    assert abs(output - 12) < 0.8 * (12 - 1)
 
 
 @pytest.mark.parametrize("loss", MEAN_LOSS)
