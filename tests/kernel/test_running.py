@@ -103,6 +103,26 @@ def test_a_default_device_does_not_reach_the_library_s_own_numbers():
     assert found.equal(expected)
 
 
+@pytest.mark.parametrize("case", ["convolution", "lstm"])
+def test_float32_keeps_its_digits_under_autocast(case):
+    net, x = CASES[case].build(), CASES[case].draw(9)
+    with torch.autocast("cpu"):
+        found = es.tangent_kernel(net, x, dtype=torch.float32)
+        assert torch.is_autocast_enabled("cpu")
+    assert_close(found, es.tangent_kernel(net, x), 1e-5)
+
+
+def test_products_are_exact_for_the_length_of_a_call():
+    net, seen = mlp(), set()
+    net.register_forward_hook(lambda *_: seen.add(torch.get_float32_matmul_precision()))
+    torch.set_float32_matmul_precision("medium")
+    try:
+        es.tangent_kernel(net, torch.randn(3, 4))
+        assert (seen, torch.get_float32_matmul_precision()) == ({"highest"}, "medium")
+    finally:
+        torch.set_float32_matmul_precision("highest")
+
+
 class Halving(DataLoader):
     def __iter__(self):
         return ((x / 2, y) for x, y in super().__iter__())

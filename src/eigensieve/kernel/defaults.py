@@ -1,31 +1,32 @@
 """torch's global settings, which a caller may have changed and the library's own arithmetic must not follow."""
 
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from contextvars import ContextVar
 from functools import cache
 from typing import Any
 
 import torch
 
+from eigensieve.kernel.rounding import without_rounded_products
+
 _CALLERS_DEVICE: ContextVar[torch.device | None] = ContextVar("default device", default=None)
 
 
 @contextmanager
 def own_defaults() -> Iterator[None]:
-    """For every public call. Indices and random numbers are made on the CPU, whatever `set_default_device` says."""
+    """For every public call. Float32 keeps all its digits, and indices and random numbers are made on the CPU."""
     _reuse_freed_memory()
-    device = torch.get_default_device()
-    with torch.inference_mode(False) if torch.is_inference_mode_enabled() else nullcontext():
-        if device.type == "cpu":
-            yield
-            return
-        token = _CALLERS_DEVICE.set(device)
-        try:
-            with torch.device("cpu"):
-                yield
-        finally:
-            _CALLERS_DEVICE.reset(token)
+    with ExitStack() as stack:
+        if torch.is_inference_mode_enabled():
+            stack.enter_context(torch.inference_mode(False))
+        for kind in filter(torch.is_autocast_enabled, ("cpu", "cuda")):
+            stack.enter_context(torch.autocast(kind, enabled=False))
+        if (device := torch.get_default_device()).type != "cpu":
+            stack.callback(_CALLERS_DEVICE.reset, _CALLERS_DEVICE.set(device))
+            stack.enter_context(torch.device("cpu"))
+        without_rounded_products(stack)
+        yield
 
 
 @cache

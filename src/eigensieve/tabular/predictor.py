@@ -69,13 +69,16 @@ class FoldedNetwork(LinearizedModel):
     def forward(self, *inputs: Inputs, **named: Tensor) -> Tensor:
         return self.outputs(*inputs)  # type: ignore[arg-type]
 
-    def outputs(self, x: Inputs, count: int | None = None, *, is_difference: bool = False) -> Tensor:
+    def outputs(
+        self, x: Inputs, count: int | None = None, device: torch.device | None = None, *, is_difference: bool = False
+    ) -> Tensor:
         """The first `count` of them, or of two the second minus the first. The last may be the fold's alone."""
         (x,), passes = tensors_of(x), _PASSES.setdefault(self, {})
-        dtype = precision_for(len(x))
-        if (key := (count, is_difference, dtype, self.scale.device)) not in passes:
-            mix = torch.eye(len(self.intercept)).to(self.intercept)[:, :count]
-            passes[key] = DirectPass(self.net, self.fold, mix.diff() if is_difference else mix, dtype)
+        dtype, device = precision_for(len(x)), device or self.scale.device
+        if (key := (count, is_difference, dtype, device)) not in passes:
+            there = self if device == self.scale.device else copy.deepcopy(self).to(device)
+            mix = torch.eye(len(self.intercept)).to(there.intercept)[:, :count]
+            passes[key] = DirectPass(there.net, there.fold, mix.diff() if is_difference else mix, dtype)
         return passes[key](x)
 
 
@@ -125,7 +128,6 @@ class Predictor(Generic[Labels]):
         return labels.decode(torch.column_stack([means, means[:, None] + offsets]))
 
     def outputs(self, x: NDArray[np.float32], device: torch.device, count: int | None) -> Tensor:
-        network = self.network if device.type == "cpu" else copy.deepcopy(self.network).to(device)
         if isinstance(self.labels, ClassLabels) and len(self.labels.classes) == 2:  # which halves the work
-            return pad(network.outputs(torch.from_numpy(x), is_difference=True).cpu(), (1, 0))
-        return network.outputs(torch.from_numpy(x), count).cpu()
+            return pad(self.network.outputs(torch.from_numpy(x), None, device, is_difference=True).cpu(), (1, 0))
+        return self.network.outputs(torch.from_numpy(x), count, device).cpu()
