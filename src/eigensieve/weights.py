@@ -22,8 +22,8 @@ def flatten(tangent: Tangent, shapes: Sizes) -> Tensor:
 
 
 def unflatten(vector: Tensor, shapes: Sizes) -> Tangent:
-    parts = vector.split([shape.numel() for shape in shapes.values()], dim=-1)
-    return {name: part.reshape(part.shape[:-1] + shapes[name]) for name, part in zip(shapes, parts, strict=True)}
+    parts, leading = vector.split_with_sizes([shape.numel() for shape in shapes.values()], -1), vector.shape[:-1]
+    return {name: part.reshape(leading + shapes[name]) for name, part in zip(shapes, parts, strict=True)}
 
 
 def copy_weights(net: nn.Module) -> Tangent:

@@ -81,7 +81,7 @@ class Total:
         matrix = self._matrix
         for rows in row_slices(len(matrix) if self.symmetric else 0, _STRIP):
             corner = matrix[rows, rows]
-            corner.copy_(corner.triu() + corner.triu(1).T)
+            corner.copy_(corner.where(torch.ones_like(corner, dtype=torch.bool).triu_(), corner.T))
             matrix[rows.stop :, rows] = matrix[rows, rows.stop :].T
         return matrix
 

@@ -110,8 +110,8 @@ class Search:
 
     def moved(self, step: Tensor) -> Tangent:
         """The weights after it, in the module's own types."""
-        parts = unflatten(step, self.batch.jacobian.shapes)
-        return {name: (each + parts[name]).to(each) for name, each in self.weights.items()}
+        parts = unflatten((self._flat + step).to(self._flat.dtype), self.batch.jacobian.shapes)
+        return {name: parts[name].to(each.dtype) for name, each in self.weights.items()}
 
     def _fit(self, damping: float) -> Fit | None:
         if self.gains_at is not None or self.batch.has_modes:
@@ -164,8 +164,12 @@ class Search:
         return self.weight_decay and self.weight_decay / 2 * float((self._start + step).square().sum())
 
     @cached_property
+    def _flat(self) -> Tensor:
+        return flatten(self.weights, self.batch.jacobian.shapes)
+
+    @cached_property
     def _start(self) -> Tensor:
-        return flatten(self.weights, self.batch.jacobian.shapes).to(self.outputs)
+        return self._flat.to(self.outputs)
 
     @cached_property
     def _residual(self) -> Tensor:
