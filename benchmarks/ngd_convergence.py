@@ -9,7 +9,7 @@ import math
 import time
 from collections.abc import Callable
 from functools import partial
-from statistics import median
+from statistics import geometric_mean, median
 
 import torch
 from torch import Tensor, nn
@@ -107,12 +107,17 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=256)
     parser.add_argument("--seconds", type=float, default=2.0)
-    timed = partial(race, **vars(parser.parse_args()))
+    given = parser.parse_args()
+    timed = partial(race, **vars(given))
     for variants in METHODS.values():
         race(variants[0], TUNING_SEED, 32, 0.1)  # the first call of each loads code
 
+    def slowness(method: partial[Step]) -> float:
+        """A target that is not reached counts as twice the time allowed."""
+        return geometric_mean(min(when, 2 * given.seconds) for when in timed(method, TUNING_SEED)[: len(TARGETS)])
+
     def tuned(variants: list[partial[Step]]) -> partial[Step]:
-        return variants[0] if len(variants) == 1 else min(variants, key=lambda each: timed(each, TUNING_SEED)[-2])
+        return variants[0] if len(variants) == 1 else min(variants, key=slowness)
 
     chosen = {name: tuned(variants) for name, variants in METHODS.items()}
     runs = [{name: timed(method, seed) for name, method in chosen.items()} for seed in SEEDS]
