@@ -112,6 +112,27 @@ def test_float32_keeps_its_digits_under_autocast(case):
     assert_close(found, es.tangent_kernel(net, x), 1e-5)
 
 
+def test_a_module_that_turns_autocast_on_keeps_its_digits():
+    plain, x = mlp(2), torch.randn(30, 4)
+    net = Custom(torch.autocast("cpu")(lambda net, x: net.inner(x).float()), inner=plain)
+    found, expected = (es.adapt(each, None, (x, x[:, :2]), "mse", dtype=torch.float32)(x) for each in (net, plain))
+    assert_close(found, expected, 1e-5)
+
+
+@pytest.mark.parametrize("decorate", [torch.no_grad(), lambda forward: lambda x: 2 * forward(x)], ids=["wraps", "bare"])
+def test_a_layer_whose_copy_would_call_the_original_is_named(decorate):
+    net, x = mlp(2), torch.randn(9, 4)
+    net[0].forward = decorate(net[0].forward)
+    with pytest.warns(UserWarning, match="forward of '0' was replaced"):
+        es.adapt(net, None, (x, x[:, :2]), "mse")
+
+
+def test_adapt_says_when_no_free_weight_reaches_the_outputs():
+    net, x = Custom(lambda net, x: net.used(x), used=mlp(2).requires_grad_(False), spare=mlp()), torch.randn(9, 4)
+    with pytest.raises(es.InputError, match="no parameter that may move, such as 'spare"):
+        es.adapt(net, None, (x, x[:, :2]), "mse")
+
+
 def test_products_are_exact_for_the_length_of_a_call():
     net, seen = mlp(), set()
     net.register_forward_hook(lambda *_: seen.add(torch.get_float32_matmul_precision()))

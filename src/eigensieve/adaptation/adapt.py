@@ -66,7 +66,8 @@ def adapt(
     net, generator = copy_module(net), torch.Generator().manual_seed(int(seed))
     network = Chunked(net, readout, dtype)
     own, rows = own and given.counted(own, network), given.counted(rows, network)
-    head = head_names(net, network, without_picks(take_rows(rows.x, slice(2))))
+    _check_free_weights(network, sample := without_picks(take_rows(rows.x, slice(2))))
+    head = head_names(net, network, sample)
     _check_size(len(rows), network.measure(rows.x).outputs)
 
     with frozen_parts_remembered(net, names):
@@ -90,6 +91,15 @@ def _precision_for(net: nn.Module) -> torch.dtype:
     weights = list(net.parameters())
     is_large = sum(each.numel() for each in weights) >= _LARGE_FROM
     return torch.float32 if is_large and all(each.dtype != torch.float64 for each in weights) else torch.float64
+
+
+@torch.enable_grad()
+def _check_free_weights(network: Chunked, x: Inputs) -> None:
+    if not network.function(x, network.function.live_parameters()).requires_grad:
+        raise InputError(
+            f"The outputs depend on no parameter that may move, such as {next(iter(network.function.parameters))!r}. "
+            "Unfreeze a layer that the module uses, and do not detach its outputs."
+        )
 
 
 def _check_size(rows: int, outputs: int) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from eigensieve.kernel.rounding import without_rounded_products
+from eigensieve.kernel.rounding import without_autocast, without_rounded_products
 
 _CALLERS_DEVICE: ContextVar[torch.device | None] = ContextVar("default device", default=None)
 
@@ -20,11 +20,10 @@ def own_defaults() -> Iterator[None]:
     with ExitStack() as stack:
         if torch.is_inference_mode_enabled():
             stack.enter_context(torch.inference_mode(False))
-        for kind in filter(torch.is_autocast_enabled, ("cpu", "cuda")):
-            stack.enter_context(torch.autocast(kind, enabled=False))
         if (device := torch.get_default_device()).type != "cpu":
             stack.callback(_CALLERS_DEVICE.reset, _CALLERS_DEVICE.set(device))
             stack.enter_context(torch.device("cpu"))
+        without_autocast(stack)
         without_rounded_products(stack)
         yield
 

@@ -46,7 +46,7 @@ class RowFunction:
             if vars(module).get("max_norm") is not None:  # such an Embedding rewrites its weight as it runs
                 self._own_copy(next(name for name, tensor in named.items() if tensor is module.weight))
         self.row_shape = torch.Size()  # of the latest output
-        self.needs_widening = not self.dtype == self.module_dtype != torch.float64
+        self.may_round = True
         self._tracks_inputs = False
 
     def __call__(self, x: Inputs, replaced: Mapping[str, Tensor] | None = None) -> Tensor:
@@ -65,7 +65,7 @@ class RowFunction:
 
     def _run(self, x: Inputs, replaced: Mapping[str, Tensor]) -> Tensor:
         rows, wanted = count_rows(x), torch.is_grad_enabled()
-        precision = InPrecision(self.dtype, self.module_dtype) if self.needs_widening else nullcontext()
+        precision = InPrecision(self.dtype, self.module_dtype) if self.may_round else nullcontext()
         tensors = {**self._constants, **self.parameters, **replaced}
         # Gradients stay on for a module that takes derivatives itself. In any other, nothing here requires them.
         with torch.enable_grad(), self._runner.holding(tensors), callers_defaults():

@@ -38,7 +38,7 @@ class Linearization:
     def unchecked(cls, net: nn.Module, readout: Readout, dtype: torch.dtype = torch.float64) -> Self:
         """Of a module of our own, whose tests show that the rules cover it and that it keeps its inputs' precision."""
         own = cls(net, readout, dtype, guard=lambda *_: set())
-        own.function.needs_widening = False
+        own.function.may_round = False
         return own
 
     def at(self, weights: Tangent) -> Self:

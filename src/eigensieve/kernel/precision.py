@@ -1,12 +1,15 @@
-"""Runs a module in a wider precision than it was written for."""
+"""Runs a module in the precision that is asked for, whatever it was written for."""
 
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
+
+from eigensieve.kernel.rounding import is_autocasting, without_autocast
 
 _CASTS = {Tensor.float: torch.float32, Tensor.half: torch.float16, Tensor.bfloat16: torch.bfloat16}
 
@@ -25,6 +28,10 @@ class InPrecision(TorchFunctionMode):
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
+        if is_autocasting():  # the module has turned it on itself, as one that Accelerate prepared does
+            with ExitStack() as stack:
+                without_autocast(stack)
+                return self.__torch_function__(func, types, args, kwargs)
         kwargs = {name: self._widened(each) for name, each in kwargs.items()} if kwargs else {}
         if _CASTS.get(func) in self._wider:
             return args[0].to(self._dtype)

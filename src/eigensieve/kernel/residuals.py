@@ -1,7 +1,7 @@
 """Blocks of residuals, each a user's function of some points through a module, as one column of numbers."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -46,7 +46,7 @@ class ResidualFunction:
         first = next(iter(self._live.values()))
         check_precision(first.device, dtype)
         self._runner, self._dtype, self._device = Runner(net), dtype, first.device
-        self._precision = nullcontext() if dtype == first.dtype == torch.float32 else InPrecision(dtype, first.dtype)
+        self._precision = InPrecision(dtype, first.dtype)
         fixed = {name: each for name, each in (*net.named_parameters(), *net.named_buffers()) if name not in self._live}
         self._tensors = {name: self._cast(each) for name, each in fixed.items()} | self._live
         for number, (_, x) in enumerate(blocks):

@@ -1,4 +1,4 @@
-"""torch's switches that let float32 products keep three digits or fewer, as TF32 or bfloat16."""
+"""torch's switches that let float32 products keep three digits or fewer: autocast, TF32 and bfloat16."""
 
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import torch
 
 _INHERITED = "none"
+_DEVICE_TYPES = ("cpu", "cuda")
 
 
 class _Switch(NamedTuple):
@@ -22,6 +23,16 @@ class _Switch(NamedTuple):
             if self.get() == value:
                 return
         self.set(value)
+
+
+def is_autocasting() -> bool:
+    return any(map(torch.is_autocast_enabled, _DEVICE_TYPES))
+
+
+def without_autocast(stack: ExitStack) -> None:
+    """Until the stack closes."""
+    for kind in filter(torch.is_autocast_enabled, _DEVICE_TYPES):
+        stack.enter_context(torch.autocast(kind, enabled=False))
 
 
 def without_rounded_products(stack: ExitStack) -> None:

@@ -1,8 +1,10 @@
 """How a user's module is run: on other tensors, in evaluation mode, without its wrappers, and left as it was."""
 
 import copy
+import inspect
 import sys
 import threading
+import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from types import SimpleNamespace
@@ -153,6 +155,13 @@ class _Undistributed(nn.Module):
 def copy_module(net: nn.Module) -> nn.Module:
     """A deep copy without gradients, also of modules that `copy.deepcopy` refuses."""
     with SWAP_LOCK:
+        for name, module in net.named_modules():
+            if _is_tied_to_its_forward(module):
+                warnings.warn(
+                    f"The forward of {repr(name) if name else 'the module'} was replaced by a function that calls that "
+                    "very module, so its weights cannot move in a copy. Remove it with `del module.forward`.",
+                    stacklevel=4,
+                )
         computed = [each for module in net.modules() for each in vars(module).values() if isinstance(each, Tensor)]
         copies: dict[int, Any] = {id(each): each.detach().clone() for each in computed if not each.is_leaf}
         for module in reversed(list(net.modules())):
@@ -163,6 +172,16 @@ def copy_module(net: nn.Module) -> nn.Module:
         for own, copied in zip(net.parameters(), twin.parameters(), strict=True):
             copied.requires_grad_(own.requires_grad)
         return twin
+
+
+def _is_tied_to_its_forward(module: nn.Module) -> bool:
+    """As after `module.forward = decorator(module.forward)`, since functions are never copied."""
+    forward = vars(module).get("forward")
+    if not inspect.isfunction(forward) or not any(each.requires_grad for each in module.parameters()):
+        return False
+    scopes = inspect.getclosurevars(forward)
+    held = [inspect.unwrap(forward), *scopes.nonlocals.values(), *scopes.globals.values()]
+    return any(each is module or (inspect.ismethod(each) and each.__self__ is module) for each in held)
 
 
 def check_module(net: object) -> None:
