@@ -4,7 +4,7 @@ import copy
 
 import pytest
 import torch
-from torch import nn
+from torch import Tensor, nn
 from torch.nn.utils import prune
 from torch.utils.checkpoint import checkpoint
 from torch.utils.data import DataLoader, RandomSampler, SubsetRandomSampler, TensorDataset
@@ -88,6 +88,23 @@ def test_it_is_adapted_exported_and_left_as_it_was(name):
 def test_what_cannot_be_right_is_refused_with_the_reason(net, message, call):
     with pytest.raises(es.InputError, match=message):
         call(net, torch.randn(9, 4), torch.randn(9, 2))
+
+
+@pytest.mark.parametrize("place", ["hook", "pre-hook", "global hook", "global pre-hook", "forward", "readout"])
+def test_code_added_to_torch_s_own_layers_still_runs_in_float64(place, request):
+    net, x, hooks = nn.Sequential(nn.Linear(4, 8), nn.Tanh(), nn.Linear(8, 2)), torch.randn(9, 4), nn.modules.module
+    expected = es.tangent_kernel(net, x)
+    before, after = (lambda _, given: given[0].float()), (lambda *given: given[-1].float())
+    add = {
+        "hook": lambda: net[2].register_forward_hook(after),
+        "pre-hook": lambda: net[2].register_forward_pre_hook(before),
+        "global hook": lambda: request.addfinalizer(hooks.register_module_forward_hook(after).remove),
+        "global pre-hook": lambda: request.addfinalizer(hooks.register_module_forward_pre_hook(before).remove),
+        "forward": lambda: setattr(net[1], "forward", lambda x: x.float().tanh()),
+        "readout": lambda: None,
+    }
+    add[place]()
+    assert_close(es.tangent_kernel(net, x, readout=Tensor.float if place == "readout" else None), expected, 1e-12)
 
 
 def test_rms_norm_keeps_the_epsilon_of_its_own_precision():
