@@ -17,13 +17,16 @@ def trainable_weights(net: nn.Module) -> Tangent:
 
 def flatten(tangent: Tangent, shapes: Sizes) -> Tensor:
     """A vector of shape (..., parameters), keeping any leading dimensions."""
-    parts = [(tangent[name], shape) for name, shape in shapes.items()]
-    return torch.cat([part.reshape(*part.shape[: part.dim() - len(shape)], shape.numel()) for part, shape in parts], -1)
+    parts = [(tangent[name], len(shape)) for name, shape in shapes.items()]
+    return torch.cat([part.flatten(-axes) if axes else part.unsqueeze(-1) for part, axes in parts], -1)
 
 
 def unflatten(vector: Tensor, shapes: Sizes) -> Tangent:
     parts, leading = vector.split_with_sizes([shape.numel() for shape in shapes.values()], -1), vector.shape[:-1]
-    return {name: part.reshape(leading + shapes[name]) for name, part in zip(shapes, parts, strict=True)}
+    return {
+        name: part if len(shape) == 1 else part.reshape((*leading, *shape))
+        for (name, shape), part in zip(shapes.items(), parts, strict=True)
+    }
 
 
 def copy_weights(net: nn.Module) -> Tangent:

@@ -17,6 +17,8 @@ class Layout:
     def by_row(self, tensor: Tensor) -> Tensor:
         """(*positions, features) as (rows, positions, features)."""
         features = tensor.shape[-1]
+        if self.before == 1:
+            return tensor.reshape(self.rows, -1, features)
         return tensor.reshape(self.before, self.rows, -1, features).transpose(0, 1).reshape(self.rows, -1, features)
 
 

@@ -1,5 +1,6 @@
 """A module's inputs as rows: a tensor, or a tuple or dict of tensors that share their first dimension."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import torch
@@ -15,6 +16,8 @@ _PICKS, _POSITIONAL = "<picks>", "<{}>"
 
 
 def tensors_of(x: Inputs) -> list[Tensor]:
+    if isinstance(x, Tensor) and x.dim():
+        return [x]
     tensors = list(x.values()) if isinstance(x, Mapping) else list(x) if isinstance(x, tuple | list) else [x]
     if isinstance(x, Mapping) and (others := [name for name, each in x.items() if not isinstance(each, Tensor)]):
         raise InputError(f"The input {others[0]!r} is not a tensor. Convert it with torch.as_tensor, or leave it out.")
@@ -81,9 +84,13 @@ def in_chunks(evaluate: Callable[[Inputs], Tensor], x: Inputs, size: int) -> Ten
     return torch.cat([evaluate(take_rows(x, rows)) for rows in row_slices(count_rows(x), size)])
 
 
+def is_finite(tensor: Tensor) -> bool:
+    """A finite sum proves every entry finite, and is far cheaper than a mask."""
+    return math.isfinite(tensor.sum().item()) or bool(tensor.isfinite().all())
+
+
 def check_finite(x: Inputs, what: str) -> None:
     for tensor in tensors_of(x):
-        # A finite sum proves every entry finite, and is far cheaper than a mask.
-        if tensor.is_floating_point() and not tensor.detach().sum().isfinite() and not tensor.isfinite().all():
+        if tensor.is_floating_point() and not is_finite(tensor):
             bad = int(torch.count_nonzero(~tensor.isfinite()))
             raise InputError(f"{what} hold {bad} NaN or infinite values. Remove or fill them first.")

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from eigensieve.errors import InputError
 from eigensieve.kernel.jacobian import Jacobian
+from eigensieve.kernel.rows import is_finite
 from eigensieve.modes.leverage import Influence
 from eigensieve.modes.modes import ParameterModes, RowModes, decompose
 from eigensieve.objective.whitening import Whitening
@@ -34,7 +35,7 @@ def kernel_modes(jacobian: Jacobian, kernel: Tensor, whitening: Whitening, gradi
 
 
 def check_trace(matrix: Tensor) -> Tensor:
-    if not matrix.trace().isfinite():
+    if not is_finite(matrix.trace()):
         raise InputError("The module's gradients are NaN or overflow on these rows. Scale the inputs or weights.")
     return matrix
 

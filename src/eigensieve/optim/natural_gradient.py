@@ -125,7 +125,7 @@ class NaturalGradient(torch.optim.Optimizer):
             search = Search(source, batch, weights, outputs, lr, decay, None if gains is None else lambda _: gains)
             trial = self._trial(search, state.damping, bends=False)
 
-        set_weights(self._net, {name: agreed(tensor) for name, tensor in search.moved(trial.step).items()})
+        set_weights(self._net, {name: agreed(tensor) for name, tensor in trial.weights.items()})
         self._state = replace(state, steps=state.steps + 1, anchor=None)
         if options.refresh != 1:
             self._kept = source, batch, trial.gains
@@ -139,7 +139,7 @@ class NaturalGradient(torch.optim.Optimizer):
             return state, self._trial(search, state.damping, bends=False)
         sums, is_quick = column_sums(search.source), state.accelerated and search.gains_at is None
         last = sums if state.row_sums is None else state.row_sums.to(sums)
-        is_sample = last.shape != sums.shape or not torch.allclose(last, sums, rtol=1e-9)
+        is_sample = last.shape != sums.shape or not (last.equal(sums) or last.allclose(sums, rtol=1e-9))
         if is_sample and not (is_quick and isinstance(search.source, BlockSource)):  # an equation has no noise
             state = _guarded_against_noise(state, search.batch, search.lr, is_quick)
         if is_sample and is_quick and state.step is not None and len(state.step) == search.batch.parameters:
@@ -158,7 +158,7 @@ class NaturalGradient(torch.optim.Optimizer):
             batch.eigenvalues.clone if batch.has_modes else partial(resolved_eigenvalues, batch.ridge.matrix)
         )
         given = (lambda: torch.ones_like(eigenvalues())) if gains is None else gains.clone()
-        info = StepInfo(batch.scoring.loss(search.outputs), eigenvalues, given, trial.damping, refreshed)
+        info = StepInfo(search.loss, eigenvalues, given, trial.damping, refreshed)
         # A loop still holds the last step's info. One that is held for longer must not keep its matrix alive.
         self._infos.append(weakref.ref(info))
         if len(self._infos) > 2 and (kept := self._infos.pop(0)()) is not None:

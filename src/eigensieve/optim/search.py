@@ -11,6 +11,7 @@ from torch import Tensor
 
 from eigensieve.errors import InputError
 from eigensieve.kernel.block import Tangent
+from eigensieve.kernel.rows import is_finite
 from eigensieve.optim.batch import Batch
 from eigensieve.optim.damping import next_damping, rising, shortfall
 from eigensieve.optim.ridge import Fit
@@ -27,6 +28,7 @@ _SHARES = [tenths / 10 for tenths in range(10, 2, -1)]
 @dataclass(frozen=True)
 class Trial:
     step: Tensor  # as a vector of parameters; zero if no step helps
+    weights: Tangent  # after it
     gains: Tensor | None
     damping: float
     next_damping: float
@@ -34,6 +36,7 @@ class Trial:
 
 class _Tried(NamedTuple):
     step: Tensor
+    weights: Tangent
     outputs: Tensor
     objective: float
 
@@ -58,13 +61,13 @@ class Search:
     def automatic(self, first: float, *, bends: bool) -> Trial:
         """The damping rises from `first` until the step does what was predicted."""
         nothing = torch.zeros_like(self._start)
-        before, trial = self._objective(nothing, self.outputs), Trial(nothing, None, first, first)
+        before, trial = self.loss + self._penalty(nothing), Trial(nothing, self.weights, None, first, first)
         for damping in rising(first):
             if (fit := self._fit(damping)) is None:
                 continue
             trial = self._trial(damping, fit)
-            change = self.batch.push(trial.step)
-            missed, tried = partial(shortfall, *self._predicted(trial.step, change), before), self._tried(trial.step)
+            change, tried = self.batch.push(trial.step), self._tried(trial.step, trial.weights)
+            missed = partial(shortfall, *self._predicted(trial.step, change), before)
             bent = self._bent(tried, change, fit)
             for _ in range(_MOST_BENDS if bends else 0):
                 if not _WORTH_A_BEND < missed(tried.objective, forgiving=False) < math.inf:
@@ -73,8 +76,13 @@ class Search:
                     break
                 tried = better
             if (following := next_damping(damping, missed(tried.objective))) is not None:
-                return replace(trial, step=tried.step, next_damping=following)
-        return replace(trial, step=nothing, next_damping=first)
+                return replace(trial, step=tried.step, weights=tried.weights, next_damping=following)
+        return replace(trial, step=nothing, weights=self.weights, next_damping=first)
+
+    @cached_property
+    def loss(self) -> float:
+        """Before the step."""
+        return self.batch.scoring.loss(self.outputs)
 
     def _bent(self, tried: _Tried, change: Tensor, fit: Fit) -> Iterator[_Tried]:
         """Geodesic acceleration: what a step did beyond its linear part is fitted, and taken off it."""
@@ -88,7 +96,7 @@ class Search:
         straight, turn = share * tried.step, share**2 * turn
         step, move = straight - turn, -turn
         while True:
-            yield (tried := self._tried(step))
+            yield (tried := self._tried(step, self._moved(step)))
             last_turn, turn = turn, fit(beyond(tried, self.batch.push(step)))
             last_move, move = move, straight - turn - step
             # Anderson's rule: the mix of the last two turns that would have left the least to move.
@@ -108,10 +116,11 @@ class Search:
             losses += losses.new_tensor([self._penalty(share * step - share**2 * turn) for share in _SHARES])
         return _SHARES[int(losses.argmin())]
 
-    def moved(self, step: Tensor) -> Tangent:
-        """The weights after it, in the module's own types."""
-        parts = unflatten((self._flat + step).to(self._flat.dtype), self.batch.jacobian.shapes)
-        return {name: parts[name].to(each.dtype) for name, each in self.weights.items()}
+    def _moved(self, step: Tensor) -> Tangent:
+        """The weights after it, rounded as the module will hold them."""
+        exact, widest = self._flat + step, self._flat.dtype
+        parts = unflatten(exact.to(widest).to(exact.dtype), self.batch.jacobian.shapes)
+        return parts | {name: parts[name].to(each.dtype) for name, each in self.weights.items() if each.dtype != widest}
 
     def _fit(self, damping: float) -> Fit | None:
         if self.gains_at is not None or self.batch.has_modes:
@@ -126,13 +135,13 @@ class Search:
             step -= decay / (damping + decay) * (self._start - fit(batch.push(self._start)))
         if self.last is not None:
             step += self._carried(self.last, fit)
-        weights, loss = self.moved(self.lr * step), batch.scoring.loss(self.outputs)
-        if not math.isfinite(loss) or not torch.cat([each.flatten() for each in weights.values()]).isfinite().all():
+        weights = self._moved(step := self.lr * step)
+        if not math.isfinite(self.loss) or not is_finite(flatten(weights, batch.jacobian.shapes)):
             raise InputError(
-                f"The step would not be finite (the loss is {loss:.3g}), so no weight was changed. Training has "
+                f"The step would not be finite (the loss is {self.loss:.3g}), so no weight was changed. Training has "
                 'diverged or the labels are huge: lower lr, raise damping or set it to "auto", or scale y.'
             )
-        return Trial(self.lr * step, gains, damping, damping)
+        return Trial(step, weights, gains, damping, damping)
 
     def _carried(self, last: Tensor, fit: Fit) -> Tensor:
         """The part of the last step that these rows cannot fit themselves, as far as it helps them.
@@ -147,18 +156,16 @@ class Search:
 
     def _predicted(self, step: Tensor, change: Tensor) -> tuple[float, float]:
         """The change in the objective, and the part of it that is quadratic in the step. `change` is `A step`."""
-        length = self._half_nat * float(change.square().sum()) + self.weight_decay / 2 * float(step @ step)
-        slope = 2 * self._half_nat * float((change * self._residual).sum()) + self.weight_decay * float(
-            step @ self._start
-        )
+        length = self._half_nat * float(change.square().sum())
+        slope = 2 * self._half_nat * float((change * self._residual).sum())
+        if self.weight_decay:
+            length += self.weight_decay / 2 * float(step @ step)
+            slope += self.weight_decay * float(step @ self._start)
         return length + slope, length
 
-    def _tried(self, step: Tensor) -> _Tried:
-        outputs = self.source.outputs_at(self.moved(step))
-        return _Tried(step, outputs, self._objective(step, outputs))
-
-    def _objective(self, step: Tensor, outputs: Tensor) -> float:
-        return self.batch.scoring.loss(outputs) + self._penalty(step)
+    def _tried(self, step: Tensor, weights: Tangent) -> _Tried:
+        outputs = self.source.outputs_at(weights)
+        return _Tried(step, weights, outputs, self.batch.scoring.loss(outputs) + self._penalty(step))
 
     def _penalty(self, step: Tensor) -> float:
         return self.weight_decay and self.weight_decay / 2 * float((self._start + step).square().sum())

@@ -4,10 +4,12 @@ On a sequence that is summed over every pair of positions. Forming each row's gr
 """
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from eigensieve.kernel.affine import affine
 from eigensieve.kernel.block import Tangent, Weights
@@ -82,6 +84,9 @@ class LinearBlock:
             total.add_dense(mine, mine if other is self else other._per_row(units), on_weight)
 
     def matvec(self, tangent: Tangent) -> Tensor:
+        if self._matrices is not None and tangent[self.weight].dim() == 2:
+            (inputs, gradients), bias = self._matrices, None if self.bias is None else tangent[self.bias]
+            return functional.linear(inputs, tangent[self.weight], bias).mul_(gradients).sum(1, keepdim=True)
         change = self.inputs.flatten(0, 1) @ tangent[self.weight].flatten(1 - len(self.shape)).mT
         if self.bias is not None:
             change += tangent[self.bias].unsqueeze(-2)
@@ -90,18 +95,18 @@ class LinearBlock:
         return torch.einsum("...nto,ncto->...nc", change.unflatten(-2, self.inputs.shape[:2]), self.gradients)
 
     def rmatvec(self, cotangent: Tensor) -> Tangent:
-        if cotangent.dim() == 2 and self.gradients.shape[1:3] == (1, 1):  # the usual case, in the fewest calls
-            pulled = cotangent * self.gradients.flatten(1)
-            on_weight, on_bias = pulled.T @ self.inputs.flatten(1), pulled.sum(0)
-        elif self.gradients.shape[1] == 1 and self.inputs.shape[2] < self.shape[0]:  # scale the narrower factor
+        if self._matrices is not None and cotangent.dim() == 2:
+            inputs, gradients = self._matrices
+            pulled = cotangent * gradients
+            return self._named(pulled.T @ inputs, pulled.sum(0))
+        if self.gradients.shape[1] == 1 and self.inputs.shape[2] < self.shape[0]:  # scale the narrower factor
             gradients, scales = self.gradients.flatten(0, 2), cotangent.expand(*cotangent.shape[:-1], self._positions)
             on_weight = ((scales[..., None] * self.inputs).flatten(-3, -2).mT @ gradients).mT.contiguous()
             on_bias = scales.flatten(-2) @ gradients
         else:
             pulled = torch.einsum("...nc,ncto->...nto", cotangent, self.gradients).flatten(-3, -2)
             on_weight, on_bias = pulled.mT @ self.inputs.flatten(0, 1), pulled.sum(-2)
-        tangent = {self.weight: on_weight.unflatten(-1, self.shape[1:])}
-        return tangent if self.bias is None else tangent | {self.bias: on_bias}
+        return self._named(on_weight.unflatten(-1, self.shape[1:]), on_bias)
 
     def squared_norms(self) -> dict[str, Tensor]:
         gradients = self.gradients @ self.gradients.mT
@@ -112,6 +117,15 @@ class LinearBlock:
         return (
             self._per_row(slice(None)).unflatten(-1, self.shape[1:]) if name == self.weight else self.gradients.sum(2)
         )
+
+    def _named(self, on_weight: Tensor, on_bias: Tensor) -> Tangent:
+        return {self.weight: on_weight} if self.bias is None else {self.weight: on_weight, self.bias: on_bias}
+
+    @cached_property
+    def _matrices(self) -> tuple[Tensor, Tensor] | None:
+        """Both factors, if there is one output and one position. That is the usual case, and takes the fewest calls."""
+        is_usual = self.gradients.shape[1:3] == (1, 1) and len(self.shape) == 2
+        return (self.inputs.flatten(1), self.gradients.flatten(1)) if is_usual else None
 
     @property
     def _positions(self) -> int:
