@@ -1,10 +1,10 @@
-"""Jobs that run on one process or on several. As a script, each process saves its results for every way to split."""
+"""Jobs that run on one process or on several. As a script, it runs a command line, and perhaps every job after it."""
 
 import os
 import sys
 import time
 import weakref
-from importlib import import_module
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -17,7 +17,6 @@ import eigensieve as es
 from eigensieve.cli import main
 from eigensieve.kernel.linearization import Linearization
 from eigensieve.modes.landmarks import Chunk, landmark_modes
-from eigensieve.parallel.group import process_group
 from samples import classifier, graded, regressor, shrink_defaults, table
 
 SPLITS = {
@@ -125,7 +124,7 @@ def whole(rows):
     return slice(None)
 
 
-def save_results():
+def shared_results():
     rank, results = distributed.get_rank(), {}
     if rank == 0:
         with es.alone():
@@ -134,7 +133,7 @@ def save_results():
         for name, job in (EXACT | {"fits": fits, "mistake": mistake}).items():
             if (name, split) != ("sums", "all alike"):  # only the public functions look for shares that are alike
                 results[name, split] = job(lambda rows, choose=choose: choose(rows, rank))
-    torch.save(results, f"{rank}.pt")
+    return results
 
 
 def fit_and_die(arguments):
@@ -143,31 +142,43 @@ def fit_and_die(arguments):
 
     if os.environ["RANK"] == "1":
         warm_up._AdamW.step = lambda *_: os._exit(9)
-    sys.exit(main(arguments))
+    return main(arguments)
 
 
 def fit_and_leave(arguments):
     """The command line on a slow disk, and what it leaves behind in each process."""
     groups, destroy, sync = [], distributed.destroy_process_group, os.fsync
-    distributed.destroy_process_group = lambda: (groups.append(weakref.ref(distributed.group.WORLD)), destroy())
-    os.fsync = lambda file: (time.sleep(0.5), sync(file))
-    assert main(arguments) == 0
-    assert Path("model.safetensors").exists(), "a process left before the model was saved"
-    assert [group() for group in groups] == [None], "the group's threads are still running"
+
+    def watched():
+        groups.append(weakref.ref(distributed.group.WORLD))
+        destroy()
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(distributed, "destroy_process_group", watched)
+        patch.setattr(os, "fsync", lambda file: (time.sleep(0.5), sync(file)))
+        status = main(arguments)
+    return {"status": status, "saved": Path("model.safetensors").exists(), "ended": [not each() for each in groups]}
+
+
+@contextmanager
+def group(backend, name):
+    """Through a file, since torchrun's store still holds the keys of the command's group."""
+    place = {"rank": int(os.environ["RANK"]), "world_size": int(os.environ["WORLD_SIZE"])}
+    distributed.init_process_group(backend, Path(name).absolute().as_uri(), **place)
+    yield
+    distributed.destroy_process_group()
+
+
+def everything(arguments):
+    """One start for all the jobs that end well, as a start takes longer than any of them."""
+    results = {"left": fit_and_leave(arguments)}  # first, as it shows what the command's own imports leave behind
+    with group("gloo", "plain-group"):
+        results |= shared_results()
+    with group("cuda:gloo", "gpu-host-group"):  # like the default on a GPU host, it cannot send CPU tensors
+        results["gpu host"] = gap(lambda rows: SPLITS["uneven"](rows, distributed.get_rank()))
+    torch.save(results, f"{os.environ['RANK']}.pt")
 
 
 if __name__ == "__main__":
-    if sys.argv[1:]:
-        shrink_defaults(pytest.MonkeyPatch(), max_steps=150)
-        commands = {"die": fit_and_die, "leave": fit_and_leave, "eigensieve": lambda given: sys.exit(main(given))}
-        commands[sys.argv[1]](sys.argv[2:])
-    elif not Path("gpu-host").exists():
-        with process_group("cpu"):
-            save_results()
-    else:
-        import_module("torch.distributed.nn")  # as process_group does, for a clean end
-        distributed.init_process_group("cuda:gloo")  # like the default on a GPU host, it cannot send CPU tensors
-        torch.save(
-            gap(lambda rows: SPLITS["uneven"](rows, distributed.get_rank())), f"gpu-host-{os.environ['RANK']}.pt"
-        )
-        distributed.destroy_process_group()
+    shrink_defaults(pytest.MonkeyPatch(), max_steps=150)
+    sys.exit({"everything": everything, "die": fit_and_die, "eigensieve": main}[sys.argv[1]](sys.argv[2:]))

@@ -2,6 +2,7 @@
 
 import json
 import re
+from functools import cache
 
 import numpy as np
 import pytest
@@ -13,48 +14,58 @@ from cluster import torchrun
 from oracle import assert_close
 from samples import mse, table
 
-pytestmark = pytest.mark.whole_forest  # as in the processes that it starts
-
 FIT = ("fit", "part-*.csv", "--trusted", "trusted.csv", "--target", "y", "--out", "model.safetensors", "--json")
 CASES = [(name, split) for name in sharded_jobs.EXACT for split in sharded_jobs.SPLITS]
 CASES.remove(("sums", "all alike"))
 
 
-@pytest.fixture(scope="module")
-def ranks(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("ranks")
-    result = torchrun(2, "-m", "sharded_jobs", folder=folder)
-    assert result.returncode == 0, result.stderr
-    return [torch.load(folder / f"{rank}.pt", weights_only=False) for rank in range(2)]
+def with_parts(folder):
+    for seed, rows in enumerate((150, 60, 90)):
+        X, y = table(rows, seed)
+        X["code"] = np.resize(["1", "2"] if seed == 1 else ["1", "2", "x", "y", "z"], rows)
+        X.assign(y=y).iloc[:, :: -1 if seed else 1].to_csv(folder / f"part-{seed}.csv", index=False)
+    X, y = table(30, 5, shift=1)
+    X.assign(code="x", y=y).to_csv(folder / "trusted.csv", index=False)
+    return folder
 
 
 @pytest.fixture
 def parts(tmp_path):
-    for seed, rows in enumerate((150, 60, 90)):
-        X, y = table(rows, seed)
-        X["code"] = np.resize(["1", "2"] if seed == 1 else ["1", "2", "x", "y", "z"], rows)
-        X.assign(y=y).iloc[:, :: -1 if seed else 1].to_csv(tmp_path / f"part-{seed}.csv", index=False)
-    X, y = table(30, 5, shift=1)
-    X.assign(code="x", y=y).to_csv(tmp_path / "trusted.csv", index=False)
-    return tmp_path
+    return with_parts(tmp_path)
+
+
+@pytest.fixture(scope="module")
+def job(tmp_path_factory):
+    """Its folder, and what it printed."""
+    folder = with_parts(tmp_path_factory.mktemp("job"))
+    result = torchrun(2, "-m", "sharded_jobs", "everything", *FIT, folder=folder)
+    assert result.returncode == 0, result.stderr
+    return folder, result.stdout
+
+
+@pytest.fixture(scope="module")
+def ranks(job):
+    return [torch.load(job[0] / f"{rank}.pt", weights_only=False) for rank in range(2)]
+
+
+@cache
+def on_one_process(run):
+    return run(sharded_jobs.whole)
 
 
 @pytest.mark.parametrize(("name", "split"), CASES)
 def test_two_processes_agree_with_one(ranks, name, split):
-    expected = sharded_jobs.EXACT[name](sharded_jobs.whole)
+    expected = on_one_process(sharded_jobs.EXACT[name])
     for results in ranks:
         assert_close(results[name, split], expected, 1e-9)
 
 
-def test_a_group_without_a_cpu_backend_gets_one(tmp_path):
-    (tmp_path / "gpu-host").touch()
-    result = torchrun(2, "-m", "sharded_jobs", folder=tmp_path)
-    assert result.returncode == 0, result.stderr
-    assert_close(torch.load(tmp_path / "gpu-host-1.pt"), sharded_jobs.gap(sharded_jobs.whole), 1e-9)
+def test_a_group_without_a_cpu_backend_gets_one(ranks):
+    assert_close(ranks[1]["gpu host"], on_one_process(sharded_jobs.gap), 1e-9)
 
 
 def test_a_process_can_work_alone(ranks):
-    assert_close(ranks[0]["alone"], sharded_jobs.gap(sharded_jobs.whole), 1e-9)
+    assert_close(ranks[0]["alone"], on_one_process(sharded_jobs.gap), 1e-9)
 
 
 @pytest.mark.parametrize("split", sharded_jobs.SPLITS)
@@ -63,7 +74,7 @@ def test_estimators_count_every_row_once_and_fit_as_well(ranks, split):
     np.testing.assert_allclose(first, second, atol=1e-6)
     assert (rows, classes) == (600, ["high", "low", "middle", "rare"])
     y = table(400, 2, shift=1)[1]
-    alone = sharded_jobs.fits(sharded_jobs.whole)[0]
+    alone = on_one_process(sharded_jobs.fits)[0]
     assert ((first - y) ** 2).mean() == pytest.approx(((alone - y) ** 2).mean(), rel=0.2)
 
 
@@ -72,12 +83,12 @@ def test_one_process_s_mistake_is_raised_in_all(ranks, split):
     assert all("infinite" in results["mistake", split] for results in ranks)
 
 
-def test_the_command_shares_out_the_files_and_all_leave_cleanly_once_one_has_written(parts):
-    result = torchrun(2, "-m", "sharded_jobs", "leave", *FIT, folder=parts)
-    assert result.returncode == 0, result.stderr
-    assert json.loads(result.stdout)["training_rows"] == 300
+def test_the_command_shares_out_the_files_and_all_leave_cleanly_once_one_has_written(job, ranks):
+    folder, printed = job
+    assert [results["left"] for results in ranks] == [{"status": 0, "saved": True, "ended": [True]}] * 2
+    assert json.loads(printed)["training_rows"] == 300
     X, y = table(300, 6, shift=1)
-    assert mse(es.load(parts / "model.safetensors"), X.assign(code="x"), y) < 0.3
+    assert mse(es.load(folder / "model.safetensors"), X.assign(code="x"), y) < 0.3
 
 
 def test_a_bad_file_ends_the_job_with_one_message_and_no_model(parts):
