@@ -17,7 +17,7 @@ from eigensieve.kernel.contraction import TILE_ENTRIES, Total, without_dead_unit
 from eigensieve.kernel.rows import Rows, row_slices
 from eigensieve.kernel.rules.call import Call, Keeper, Weight, dense_keeper
 
-_UNUSED_POSITIONS_FROM, _MOSTLY_USED = 8, 0.8
+_UNUSED_POSITIONS_FROM, _MOSTLY_USED, _FIRST_LOOK = 8, 0.8, 4
 
 
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Call | None:
@@ -41,9 +41,10 @@ def _used(weight: Weight, gradients: Tensor) -> tuple[Tensor, Tensor]:
     """Both factors without positions that reach no output. Of a text model's last block, only one token may."""
     if weight.inputs.shape[1] < _UNUSED_POSITIONS_FROM:
         return weight.inputs, gradients
-    used = torch.linalg.vector_norm(gradients, ord=1, dim=(1, 3)) != 0
-    if (count := max(int(used.sum(1).max()), 1)) > _MOSTLY_USED * used.shape[1]:
-        return weight.inputs, gradients
+    for rows in (gradients[:_FIRST_LOOK], gradients):  # one full row settles it, and the first few often have one
+        used = torch.linalg.vector_norm(rows, ord=1, dim=(1, 3)) != 0
+        if (count := max(int(used.sum(1).max()), 1)) > _MOSTLY_USED * used.shape[1]:
+            return weight.inputs, gradients
     places = used.argsort(dim=1, descending=True, stable=True)[:, :count, None]
     return weight.inputs.take_along_dim(places, 1), gradients.take_along_dim(places[:, None], 2)
 
