@@ -7,7 +7,7 @@ from hypothesis import settings
 
 from samples import FEW_TREES, shrink_defaults
 
-gc.set_threshold(50_000)  # the default spends a twentieth of the time on collections
+gc.set_threshold(50_000)  # by default, the many small objects of a fit set off collections that find little
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
 
