@@ -1,6 +1,6 @@
 """The Jacobian on a batch of rows, held as blocks and never multiplied out."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -42,7 +42,9 @@ class Jacobian:
 
     def add_gram(self, other: Self, weights: Weights | None, total: Total) -> None:
         weights = dict.fromkeys(self.shapes, 1.0) if weights is None else weights
-        for mine, theirs in _paired(self.blocks, other.blocks, weights):
+        # Linear layers may use NumPy's threads. Each switch between those and torch's loses some milliseconds.
+        blocks = sorted(self.blocks, key=lambda block: isinstance(block, LinearBlock))
+        for mine, theirs in _paired(blocks, other.blocks, weights):
             mine.add_gram(theirs, weights, total)
 
     def matvec(self, tangent: Tangent) -> Tensor:
@@ -86,7 +88,7 @@ class Jacobian:
         return {name: norms for block in self.blocks for name, norms in block.squared_norms().items()}
 
 
-def _paired(left: tuple[Block, ...], right: tuple[Block, ...], weights: Weights) -> Iterator[tuple[Block, Block]]:
+def _paired(left: Sequence[Block], right: Sequence[Block], weights: Weights) -> Iterator[tuple[Block, Block]]:
     """Match blocks by parameter. Two batches may have taken different rules; those meet as dense gradients."""
     owners = {name: block for block in right for name in block.names}
     for block in left:

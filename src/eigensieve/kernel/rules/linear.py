@@ -3,11 +3,14 @@
 On a sequence that is summed over every pair of positions. Forming each row's gradient `G^T A` may then be cheaper.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import Self, TypeVar
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
@@ -16,8 +19,11 @@ from eigensieve.kernel.block import Tangent, Weights
 from eigensieve.kernel.contraction import TILE_ENTRIES, Total, without_dead_units
 from eigensieve.kernel.rows import Rows, row_slices
 from eigensieve.kernel.rules.call import Call, Keeper, Weight, dense_keeper
+from eigensieve.kernel.threaded import add_products, threads_for
 
 _UNUSED_POSITIONS_FROM, _MOSTLY_USED, _FIRST_LOOK = 8, 0.8, 4
+_LEAST_UNITS = 8
+_Array = TypeVar("_Array", Tensor, NDArray[np.floating])
 
 
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Call | None:
@@ -78,11 +84,8 @@ class LinearBlock:
                 return affine(mine, theirs, mine.new_full((), on_bias), on_weight)
 
             total.add_factored(*without_dead_units(self.gradients, other.gradients), inputs)
-            return
-        per_unit = max(len(self.inputs), len(other.inputs)) * self.gradients.shape[1] * self.inputs.shape[2]
-        for units in row_slices(self.shape[0], max(TILE_ENTRIES // per_unit, 8)):
-            mine = self._per_row(units)
-            total.add_dense(mine, mine if other is self else other._per_row(units), on_weight)
+        else:
+            _add_formed((self,) if other is self else (self, other), on_weight, total)
 
     def matvec(self, tangent: Tangent) -> Tensor:
         if self._matrices is not None and tangent[self.weight].dim() == 2:
@@ -115,9 +118,9 @@ class LinearBlock:
         return on_weight if self.bias is None else on_weight | {self.bias: gradients.sum((2, 3))}
 
     def dense(self, name: str) -> Tensor:
-        return (
-            self._per_row(slice(None)).unflatten(-1, self.shape[1:]) if name == self.weight else self.gradients.sum(2)
-        )
+        if name != self.weight:
+            return self.gradients.sum(2)
+        return _per_row(self.inputs, self.gradients).view(self.gradients.shape[:2] + self.shape)
 
     def _named(self, on_weight: Tensor, on_bias: Tensor) -> Tangent:
         return {self.weight: on_weight} if self.bias is None else {self.weight: on_weight, self.bias: on_bias}
@@ -132,12 +135,34 @@ class LinearBlock:
     def _positions(self) -> int:
         return self.inputs.shape[1]
 
-    def _per_row(self, units: slice) -> Tensor:
-        return self.gradients[..., units].mT @ self.inputs.unsqueeze(1)
-
     def _factors_are_cheaper(self, other: Self) -> bool:
         """Multiplications per entry of the kernel; dense gradients must also be formed, once per row."""
         (rows, outputs, positions, out), features = self.gradients.shape, self.inputs.shape[2]
         pairs = positions * other._positions
         forming = (positions / len(other.inputs) + other.inputs.shape[1] / rows) / outputs
         return pairs == 1 or pairs * (out + features / outputs**2) <= out * features * (1 + forming)
+
+
+def _add_formed(sides: Sequence[LinearBlock], weight: float, total: Total) -> None:
+    """Add the products of per-row gradients, formed some units at a time. A symmetric product has one side."""
+    (_, outputs, _, units), features = sides[0].gradients.shape, sides[0].inputs.shape[2]
+    tile = max(TILE_ENTRIES // (max(len(side.inputs) for side in sides) * outputs * features), _LEAST_UNITS)
+    if threads := threads_for(total.kernel, units * features):
+        factors = [(side.inputs.numpy(), side.gradients.numpy()) for side in sides]
+
+        def product(some: slice) -> NDArray[np.floating]:
+            formed = [_per_row(inputs, gradients[..., some]) for inputs, gradients in factors]
+            return formed[0] @ formed[-1].T
+
+        add_products(total.kernel, product, row_slices(units, min(tile, -(-units // threads))), weight, threads)
+        return
+    for some in row_slices(units, tile):
+        formed = [_per_row(side.inputs, side.gradients[..., some]) for side in sides]
+        total.add_dense(formed[0], formed[-1], weight)
+
+
+def _per_row(inputs: _Array, gradients: _Array) -> _Array:
+    """Of shape (rows * outputs, units * features). One product serves all outputs, so no input is copied."""
+    rows, outputs, positions, units = gradients.shape
+    formed = gradients.swapaxes(2, 3).reshape(rows, outputs * units, positions) @ inputs
+    return formed.reshape(rows * outputs, units * inputs.shape[2])
