@@ -18,7 +18,6 @@ import torch
 from kernel_peers import METHODS
 from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
-from torch.utils.flop_counter import FlopCounterMode
 
 SECONDS_PER_METHOD = 1.5
 
@@ -60,15 +59,6 @@ def relative_error(kernel: Tensor, net: nn.Module, x: Tensor) -> float:
     return float((kernel.detach() @ v.detach() - expected).norm() / expected.norm())
 
 
-def matrix_multiply_rate() -> float:
-    matrix, seconds = torch.randn(2048, 2048, dtype=torch.float64), []
-    for _ in range(5):
-        start = time.perf_counter()
-        matrix @ matrix
-        seconds.append(time.perf_counter() - start)
-    return 2 * 2048**3 / min(seconds)
-
-
 def measure(case: str, method: str, peers: str) -> dict[str, float]:
     sys.path.append(peers)
     warnings.simplefilter("ignore")
@@ -86,13 +76,7 @@ def measure(case: str, method: str, peers: str) -> dict[str, float]:
         seconds.append(time.perf_counter() - start)
         if len(seconds) == 1:
             peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before
-    result = {"seconds": min(seconds), "megabytes": peak / 1024, "error": relative_error(kernel, reference, x)}
-    if method == "eigensieve":
-        in_place = {torch.ops.aten.addmm_: lambda _, left, right, **__: 2 * left.numel() * right[1]}
-        with FlopCounterMode(display=False, custom_mapping=in_place) as counter:
-            run(net, x)
-        result["share"] = counter.get_total_flops() / min(seconds) / matrix_multiply_rate()
-    return result
+    return {"seconds": min(seconds), "megabytes": peak / 1024, "error": relative_error(kernel, reference, x)}
 
 
 def best_of_processes(case: str, methods: list[str], peers: str) -> dict[str, dict[str, float] | Exception]:
@@ -126,8 +110,7 @@ def main() -> None:
                 print(f"| {case} | {method} | | | | fails: {type(result).__name__} {str(result)[:60]!r} |")
                 continue
             ours = ours or result["seconds"]
-            note = f"{result['share']:.0%} of the matrix-multiply rate" if "share" in result else None
-            note = "wrong" if result["error"] > 1e-9 else note or f"{result['seconds'] / ours:.2f}x our time"
+            note = "wrong" if result["error"] > 1e-9 else f"{result['seconds'] / ours:.2f}x our time"
             figures = f"{1000 * result['seconds']:.0f} | {result['megabytes']:.0f} | {result['error']:.0e}"
             print(f"| {case} | {method} | {figures} | {note} |", flush=True)
 
