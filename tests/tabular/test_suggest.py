@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import eigensieve as es
-from eigensieve.tabular.strata import strata
+from eigensieve.tabular.strata import strata, tightened
 from eigensieve.tabular.suggestion import Lottery
 from samples import classifier, regressor, table
 
@@ -84,3 +84,42 @@ def test_strata_are_equal_groups_of_neighbours():
     values = torch.randperm(23).double()
     groups = values[strata(torch.column_stack([values, -2 * values]), 7)].sort().values
     assert torch.equal(groups[groups[:, 0].argsort()].flatten(), values[:21].sort().values)
+
+
+def test_tightening_finds_clusters_that_straight_cuts_divide():
+    generator = torch.Generator().manual_seed(0)
+    cluster = torch.arange(7 * 20) % 7
+    points = 3 * torch.randn(7, 10, generator=generator)[cluster] + torch.randn(140, 10, generator=generator)
+    cut = strata(points, 7)
+    assert cluster[cut].diff().any()
+    assert not cluster[tightened(points, cut)].diff().any()
+
+
+def test_tightening_keeps_every_row_and_never_loosens():
+    points = torch.randn(4500, 4, generator=torch.Generator().manual_seed(0)).round()
+    cut = strata(points, 1100)
+    tight = tightened(points, cut)
+    assert torch.equal(tight.flatten().sort().values, cut.flatten().sort().values)
+    assert points[tight].var(1).sum() < points[cut].var(1).sum()
+
+
+def test_among_many_classes_each_cluster_gets_its_share_of_typical_rows():
+    rng = np.random.default_rng(0)
+    centres, cluster = 2 * rng.normal(size=(8, 6)), np.arange(320) % 8
+    offsets = rng.normal(size=(2, 320, 6)) * rng.uniform(0.2, 1, size=(2, 320, 1))
+    X, pool = centres[cluster] + offsets
+    model = classifier().fit(X, cluster)
+    assert sorted(cluster[model.suggest(pool, 8)]) == list(range(8))
+    chosen = np.array([model.suggest(pool, 32, random_state=seed) for seed in range(3)])
+    from_centre = np.linalg.norm(offsets[1], axis=1)
+    assert from_centre[chosen].mean() < np.quantile(from_centre, 0.38)
+
+
+def test_three_classes_get_their_shares_though_one_is_rare():
+    (X, y), (pool, labels) = table(600, noise=0.1), table(1000, seed=1, noise=0.1)
+    cuts = [0.3, 2.4]
+    model, classes = classifier(max_steps=200).fit(X, np.digitize(y, cuts)), np.eye(3)[np.digitize(labels, cuts)]
+    with pytest.warns(UserWarning, match="Class '2' is rare"):
+        suggested = np.array([classes[model.suggest(pool, 40, random_state=seed)].sum(0) for seed in range(5)])
+    due = 40 * classes.mean(0)
+    assert (np.square(suggested - due).mean(0) < 0.5 * due * (1 - due / 40)).all()  # random rows' variance, halved

@@ -3,6 +3,9 @@
 They should be the pool in miniature, so that the expected loss needs no weights. The pool is split into as many equal
 groups of similar rows as there are labels to spend, and one row is drawn from each. Each is then swapped for the one in
 its group that brings the whole sample nearest to the pool, by energy distance.
+
+Among three classes or more, a label teaches its neighbours their class and says little of other rows. There the groups
+follow the prior's kernel alone, and the swap leans to a row that is typical of its group.
 """
 
 from collections.abc import Iterator
@@ -25,7 +28,7 @@ from eigensieve.tabular.kept import Kept
 from eigensieve.tabular.labels import ClassLabels
 from eigensieve.tabular.predictor import Predictor
 from eigensieve.tabular.preparation import MOST_TRUSTED_ROWS
-from eigensieve.tabular.strata import strata
+from eigensieve.tabular.strata import strata, tightened
 from eigensieve.tabular.terms import table_terms
 from eigensieve.tabular.training_fit import TrainingFit
 
@@ -33,6 +36,7 @@ _CANDIDATES, _CANDIDATES_A_LABEL = 2000, 4
 _ANCHORS, _CHUNK_ROWS, _SWEEPS = 300, 1024, 3
 # How much each way in which rows differ counts, beside the prior's kernel.
 _TRENDS, _PREDICTION, _FORESEEN_LOSS = 0.5, 0.7, 0.7
+_LEAN_TO_TYPICAL = 0.15
 _FEW_OF_A_CLASS, _ENOUGH_OF_A_CLASS = 5, 10
 
 
@@ -70,7 +74,11 @@ def suggest(
         raise InputError(f"{where} has {rows}, and {count:,} were asked for. Ask for fewer, or give a larger pool.")
     x = torch.from_numpy(extended(kept.encoding, table, where)[0].encode(table, where)[order]).to(device)
     fit = kept.trained(predictor.network.net, kept.labels, x[:_ANCHORS]).fits[0]
-    chosen = np.sort(order[miniature(_features(fit, x).cpu(), count, rng).numpy()])
+    parts = _features(fit, x)
+    features = torch.cat(parts, dim=1)
+    many_classes = isinstance(predictor.labels, ClassLabels) and len(predictor.labels.names) > 2
+    groups, handicaps = _clusters(parts[0], count) if many_classes else (strata(features, count), torch.zeros(count))
+    chosen = np.sort(order[_miniature(features, groups, handicaps, rng).numpy()])
     if not isinstance(predictor.labels, ClassLabels):
         return chosen, []
     shares, trusted = (
@@ -83,20 +91,27 @@ def suggest(
     return chosen, list(_rare_class_notices(predictor.labels.names, shares.tolist(), count + len(trusted)))
 
 
-def miniature(features: Tensor, count: int, rng: np.random.Generator) -> Tensor:
-    """Places among rows that are in random order."""
-    groups = strata(features, count)
+def _clusters(features: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """Tight groups, and a handicap for each of their rows that grows with its distance from the rest."""
+    groups = tightened(features, strata(features, count))
+    return groups, _LEAN_TO_TYPICAL * torch.cdist(features[groups], features[groups]).mean(2)
+
+
+def _miniature(features: Tensor, groups: Tensor, handicaps: Tensor, rng: np.random.Generator) -> Tensor:
+    """A place from each group, among rows that are in random order."""
+    count = len(groups)
     chosen = groups[torch.arange(count), torch.from_numpy(rng.integers(groups.shape[1], size=count))]
     to_pool = torch.cat([torch.cdist(chunk, features[:_CANDIDATES]).mean(1) for chunk in features.split(_CHUNK_ROWS)])
     for _ in range(_SWEEPS):
         for place, group in enumerate(groups):
             apart = torch.cdist(features[group], features[chosen])
-            chosen[place] = group[(to_pool[group] - (apart.sum(1) - apart[:, place]) / count).argmin()]
+            to_others = (apart.sum(1) - apart[:, place]) / count
+            chosen[place] = group[(to_pool[group] - to_others + handicaps[place]).argmin()]
     return chosen
 
 
-def _features(fit: TrainingFit, x: Tensor) -> Tensor:
-    """Rows are near each other if a shift would move them alike, and if the fit predicts alike for them."""
+def _features(fit: TrainingFit, x: Tensor) -> list[Tensor]:
+    """Rows are near if a shift would move them alike, and if the fit predicts alike. The kernel's part is first."""
     anchors = Points(fit, x[:_ANCHORS])
     terms = list(table_terms(fit, Encoded(x[:_ANCHORS], anchors.under(fit.fold))))
     trends = [term.fold for term in terms if isinstance(term, Trend) and term.fold is not fit.fold]
@@ -116,7 +131,7 @@ def _features(fit: TrainingFit, x: Tensor) -> Tensor:
     strengths, axes = decompose(kernel(anchors))
     each = map(torch.cat, zip(*(parts(Points(fit, chunk)) for chunk in x.split(_CHUNK_ROWS)), strict=True))
     weights = (1.0, _TRENDS, _PREDICTION, _FORESEEN_LOSS)
-    return torch.cat([weight * _of_unit_spread(part) for weight, part in zip(weights, each, strict=True)], dim=1)
+    return [weight * _of_unit_spread(part).cpu() for weight, part in zip(weights, each, strict=True)]
 
 
 def _of_unit_spread(features: Tensor) -> Tensor:
