@@ -3,6 +3,7 @@
 import csv
 import datetime
 import io
+import zipfile
 
 import openpyxl
 import pandas as pd
@@ -54,6 +55,19 @@ NAMES = ["region", "low", "high"]
 )
 def test_merged_and_stray_cells_leave_the_table_as_it_looks(read, content):
     pd.testing.assert_frame_equal(read(content), pd.DataFrame(BODY, columns=NAMES))
+
+
+def test_an_opendocument_sheet_is_read(read):
+    def cell(value):
+        kind = '"string"' if isinstance(value, str) else f'"float" office:value="{value}"'
+        return f"<table:table-cell office:value-type={kind}><text:p>{value}</text:p></table:table-cell>"
+
+    rows = "".join(f"<table:table-row>{''.join(map(cell, row))}</table:table-row>" for row in [NAMES, *BODY])
+    with zipfile.ZipFile(stream := io.BytesIO(), "w") as book:
+        book.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
+        book.writestr("META-INF/manifest.xml", "<manifest:manifest/>")
+        book.writestr("content.xml", f'<office:body><table:table table:name="Ours">{rows}</table:table></office:body>')
+    pd.testing.assert_frame_equal(read(stream.getvalue()), pd.DataFrame(BODY, columns=NAMES))
 
 
 @pytest.mark.parametrize("place", ["ZZ100000", "XFD2000", "K1048576"])

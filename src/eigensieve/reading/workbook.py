@@ -7,7 +7,7 @@ import zipfile
 import zlib
 from typing import Any
 
-from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
+from python_calamine import CalamineError, CalamineWorkbook, MergedCellsNotSupported, SheetTypeEnum, SheetVisibleEnum
 
 from eigensieve.errors import InputError
 from eigensieve.reading.grid import Grid
@@ -26,7 +26,7 @@ def read_sheet(content: bytes, source: str, name: str | None, notices: list[str]
         if content.startswith(_ZIP):
             _check_span(zipfile.ZipFile(io.BytesIO(content)), source)
         with CalamineWorkbook.from_filelike(io.BytesIO(content)) as book:
-            rows = _unmerged(book.get_sheet_by_name(_choose_sheet(book, source, name, notices)))
+            rows = _unmerged(book, _choose_sheet(book, source, name, notices))
     except (CalamineError, zipfile.BadZipFile, zlib.error) as error:
         raise InputError(
             f"{source} is an archive, or a workbook that is damaged or has a password ({error}). Unpack it, or save "
@@ -37,10 +37,14 @@ def read_sheet(content: bytes, source: str, name: str | None, notices: list[str]
     return Grid.from_rows(enumerate(([_text(cell) for cell in row[margin:]] for row in rows or [[]]), 1), source)
 
 
-def _unmerged(sheet: CalamineSheet) -> list[list[Any]]:
+def _unmerged(book: CalamineWorkbook, name: str) -> list[list[Any]]:
     """A merged cell gives its value to each of its rows. Among values it fills its columns too; a title does not."""
+    try:
+        sheet = book.get_sheet_by_name(name, load_merged_cells=True)
+    except MergedCellsNotSupported:  # OpenDocument
+        return book.get_sheet_by_name(name, load_merged_cells=False).to_python(skip_empty_area=False)
     rows: list[list[Any]] = sheet.to_python(skip_empty_area=False)
-    for (top, left), (bottom, right) in sheet.merged_cell_ranges or ():
+    for (top, left), (bottom, right) in sheet.merged_cell_ranges:
         for row in rows[top : bottom + 1]:
             among_values = not all(isinstance(cell, str) for cell in row)
             for position in range(left, min(right + 1 if among_values else left + 1, len(row))):
@@ -73,7 +77,7 @@ def _choose_sheet(book: CalamineWorkbook, source: str, name: str | None, notices
             return named[0]
         raise InputError(f"{source} has no sheet {name!r}. Its sheets are {names}.")
     sheets = [
-        book.get_sheet_by_name(each.name)
+        book.get_sheet_by_name(each.name, load_merged_cells=False)
         for each in book.sheets_metadata
         if each.typ == SheetTypeEnum.WorkSheet and each.visible == SheetVisibleEnum.Visible
     ]
