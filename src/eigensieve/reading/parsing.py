@@ -190,7 +190,10 @@ def without(texts: pa.Array, spellings: Collection[str]) -> pa.Array:
     """With null in place of the spellings, and of the empty text. A code such as -9 may be written -9.0."""
     wholes = [text + end for text in spellings if text.lstrip("-").isdecimal() for end in (".0", ",0", ".00", ",00")]
     found = pc.is_in(texts, pa.array(["", *spellings, *wholes], texts.type)) if spellings else pc.equal(texts, "")
-    return pc.if_else(found, pa.scalar(None, texts.type), texts) if found.true_count else texts
+    if not found.true_count:
+        return texts
+    # On a slice of text, `if_else` returns stray bytes, in pyarrow 23 and before.
+    return texts.take(pa.array(np.arange(len(texts)), mask=found.fill_null(True).to_numpy(zero_copy_only=False)))
 
 
 def only(conventions: set[str]) -> str | None:
