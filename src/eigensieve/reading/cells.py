@@ -23,7 +23,7 @@ from eigensieve.reading.spellings import tidy
 Floats = NDArray[np.float64]
 
 _EPOCH = pd.Timestamp("1970-01-01", tz="UTC")
-_DAY = pd.Timedelta(days=1)
+_DAY = pd.Timedelta(days=1).as_unit("us")  # in nanoseconds, dates after 2262 wrap around
 
 
 def spelling(cell: object) -> str:
