@@ -32,11 +32,11 @@ def patients(count, visits, seed):
 
 def test_leaving_whole_groups_out_stops_the_flattery():
     train, (*test, _) = table(100), patients(500, 1, seed=9)
-    ratios = {"by row": [], "by group": []}
-    for seed in range(1, 6):
-        *trusted, groups = patients(15, 4, seed)
-        for name, given in zip(ratios, (None, groups), strict=True):
-            model = regressor(max_steps=20).fit(*train, *trusted, trusted_groups=given)
+    ratios, model = {"by row": [], "by group": []}, regressor(max_steps=20)
+    for name, draws in zip(ratios, (5, 20), strict=True):  # by group, one draw's ratio has a deviation of 0.45
+        for seed in range(1, draws + 1):
+            *trusted, groups = patients(15, 4, seed)
+            model.fit(*train, *trusted, trusted_groups=groups if name == "by group" else None)
             ratios[name].append(model.report_.expected_loss.value / mse(model, *test))
     assert np.mean(ratios["by row"]) < 0.2
     assert np.mean(ratios["by group"]) == pytest.approx(1, abs=0.3)
