@@ -84,7 +84,7 @@ class Problem:
                 parts = torch.autograd.grad(
                     outputs, [*live.values()], cotangent(seen[-1], rows), materialize_grads=True
                 )
-                total += torch.cat([part.to_dense().flatten() for part in parts])
+                total += torch.cat([part.detach().to_dense().flatten() for part in parts])
         return total, torch.cat(seen)
 
     def loss_gradient(self, weights: Tensor, chunks: Sequence[Rows] = ()) -> tuple[Tensor, Tensor]:

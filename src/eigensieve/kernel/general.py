@@ -81,4 +81,5 @@ def pull_back(scalar: Tensor, live: Tangent) -> Tangent:
     if not scalar.requires_grad:
         return {name: torch.zeros_like(tensor) for name, tensor in live.items()}
     gradients = torch.autograd.grad(scalar, list(live.values()), retain_graph=True, materialize_grads=True)
-    return {name: gradient.to_dense() for name, gradient in zip(live, gradients, strict=True)}
+    # The zeros that older torch fills in require gradients.
+    return {name: gradient.detach().to_dense() for name, gradient in zip(live, gradients, strict=True)}
