@@ -172,6 +172,7 @@ def group(backend, name):
 def everything(arguments):
     """One start for all the jobs that end well, as a start takes longer than any of them."""
     results = {"left": fit_and_leave(arguments)}  # first, as it shows what the command's own imports leave behind
+    os.dup2(2, 1)  # the output is the command's alone
     with group("gloo", "plain-group"):
         results |= shared_results()
     with group("cuda:gloo", "gpu-host-group"):  # like the default on a GPU host, it cannot send CPU tensors

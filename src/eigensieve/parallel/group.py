@@ -3,6 +3,7 @@
 Only a group imports torch here, so that the command line refuses a bad file at once.
 """
 
+import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -39,11 +40,24 @@ def process_group(device: str) -> Iterator[None]:
     torch, on_gpu = import_module("torch"), device.startswith("cuda")
     if on_gpu:
         torch.cuda.set_device(device)
-    torch.distributed.init_process_group("cpu:gloo,cuda:nccl" if on_gpu else "gloo")
+    with _output_to_stderr():  # in torch 2.8 gloo prints a greeting, which would spoil --json
+        torch.distributed.init_process_group("cpu:gloo,cuda:nccl" if on_gpu else "gloo")
     try:
         yield
     finally:
         torch.distributed.destroy_process_group()
+
+
+@contextmanager
+def _output_to_stderr() -> Iterator[None]:
+    """By descriptor, since compiled code does not write through `sys.stdout`."""
+    stdout = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        yield
+    finally:
+        os.dup2(stdout, 1)
+        os.close(stdout)
 
 
 def processes() -> int:
