@@ -133,11 +133,13 @@ class SieveEstimator(BaseEstimator, Generic[Labels]):
         return self
 
     @own_defaults()
-    def update(self, X_trusted: Any, y_trusted: Any, *, trusted_groups: Any = None, baseline: Any = None) -> Self:
-        """Correct the fit to the training rows with these trusted rows, in place of any earlier ones.
+    def update(
+        self, X_trusted: Any, y_trusted: Any, *, trusted_groups: Any = None, baseline: Any = None, replace: bool = False
+    ) -> Self:
+        """Correct the fit to the training rows with these trusted rows.
 
         It needs no training rows, so it works on a loaded model. Pass all the trusted rows so far, since the model
-        holds none. The arguments are those of `fit`.
+        holds none. It refuses to drop earlier ones, unless `replace` is true. The other arguments are those of `fit`.
         """
         predictor, kept = predictor_of(self), kept_of(self, "update")
         check_filter(self.filter)
@@ -147,8 +149,9 @@ class SieveEstimator(BaseEstimator, Generic[Labels]):
         if (trusted := all_shares(trusted)) is None:
             raise InputError("update got no trusted rows. Pass some, with their labels.")
         site = prepare_update(trusted, predictor.schema, kept, type(self).__name__)
-        assert site.trusted is not None
-        site.notices.extend(predictor.forgotten_row_notices(site.examples))
+        assert site.trusted is not None and site.examples is not None
+        if not replace:
+            predictor.require_earlier_rows(site.examples)
         check_memory(len(site.trusted), predictor.network.net.shape, device)
         rows, generator = site.trusted.to(device), torch.Generator().manual_seed(agreed(seed_from(self.random_state)))
         trained = kept.trained(predictor.network.net, site.labels, rows.x)

@@ -1,7 +1,7 @@
 """Everything that a fitted estimator predicts with. It is weights alone, and is what a model file holds."""
 
 import copy
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, Self, TypeVar
 from weakref import WeakKeyDictionary
@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.functional import pad
 
+from eigensieve.errors import InputError
 from eigensieve.kernel.defaults import own_defaults
 from eigensieve.kernel.rows import Inputs, tensors_of
 from eigensieve.linearized import Fold, LinearizedModel
@@ -94,15 +95,15 @@ class Predictor(Generic[Labels]):
     spread: Spread | Tensor | None  # of a number; format version 1 has the sorted sizes of its residuals instead
     reference: Reference | None = None  # format version 1 has none
 
-    def forgotten_row_notices(self, trusted: Examples | None) -> Iterator[str]:
-        """Of the rows that corrected this model, and that are not among new trusted ones."""
-        if self.reference is None or trusted is None:
-            return
+    def require_earlier_rows(self, trusted: Examples) -> None:
+        """Refuses trusted rows that lack some of those that corrected this model."""
+        assert self.reference is not None
         earlier, x = len(self.reference.labelled), self.encoding.encode(trusted.table, trusted.where)
         if absent := earlier - int(self.reference.is_labelled(x).sum()):
-            yield (
-                f"{absent:,} of the {earlier:,} trusted rows that the model had are not among these, and no longer "
-                "count. If they are from the same place, pass them too."
+            raise InputError(
+                f"{absent:,} of the {earlier:,} trusted rows that the model has are not among these, and would no "
+                "longer count. A model holds no rows, so pass the earlier ones too. To drop them, pass replace=True "
+                "(--replace)."
             )
 
     @property
