@@ -15,7 +15,7 @@ from eigensieve.errors import InputError
 from eigensieve.files import PathLike, replacing
 
 FORMAT = "eigensieve"
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 @dataclass(frozen=True)

@@ -90,7 +90,7 @@ CASES = {
     "more columns than rows": case(wide(30), Y[:30], wide(24), YT, wide(6)),
     "3 trusted rows": case(X_trusted=XT[:3], y_trusted=YT[:3], notice="only 3 rows"),
     "1 trusted row of a class": case(X, C, XT[:1], CT[:1], notice="only 1 row", classes=GRADES),
-    "copies of training rows": case(X_trusted=X[:12], y_trusted=Y[:12], notice="12 of the 12 trusted rows are copies"),
+    "copies of training rows": case(X_trusted=X[:12], y_trusted=Y[:12], notice="12 of the training rows are trusted rows too"),
     "repeated trusted rows": case(
         X_trusted=pd.concat([XT, XT]), y_trusted=pd.concat([YT, YT]), notice="24 of the 48 trusted rows repeat"
     ),

@@ -75,5 +75,5 @@ def test_a_column_that_copies_the_label_gets_a_notice_that_an_update_keeps(class
     labels = graded(y) if classes else y
     assert estimator.fit(X, labels).report_.notices == ()
     X = X.assign(after=copy(y))
-    for fitted in (lambda: estimator.fit(X, labels), lambda: estimator.update(X[:30], labels[:30])):
+    for fitted in (lambda: estimator.fit(X, labels), lambda: estimator.update(X[:30].assign(a=0.0), labels[:30])):
         assert any("Column 'after' alone gives the label" in notice for notice in fitted().report_.notices)

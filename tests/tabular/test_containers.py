@@ -5,6 +5,7 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
+import torch
 
 import eigensieve as es
 from eigensieve.tabular.base import predictor_of
@@ -140,6 +141,16 @@ def test_the_shortcut_for_a_few_rows_encodes_as_the_long_way_does(given):
         new = given(rows[start:])
         columns = used_columns(as_new_table(new, "X"), predictor.schema, "X", "")
         found = encoded_if_plain(new, predictor.schema, predictor.encoding)
-        np.testing.assert_array_equal(found, predictor.encoding.encode(columns, "X"))
+        np.testing.assert_array_equal(found.values, predictor.encoding.encode(columns, "X"))
     for unplain in (rows.assign(a="1,5"), rows.assign(a=np.inf), rows.rename(columns=str.upper)):
         assert encoded_if_plain(given(unplain), predictor.schema, predictor.encoding) is None
+
+
+@pytest.mark.parametrize(
+    "convert",
+    [lambda x: torch.tensor(x, requires_grad=True), lambda x: torch.tensor(x).bfloat16(), lambda x: x.astype(">f8")],
+)
+def test_tensors_and_arrays_of_any_kind_give_the_same_fit(convert):
+    x = np.random.default_rng(0).integers(-60, 60, (40, 3)).astype(float)
+    plain, converted = (regressor(**TINY).fit(each(x[:, :2]), each(x[:, 2])) for each in (np.array, convert))
+    np.testing.assert_array_equal(converted.predict(convert(x[:, :2])), plain.predict(x[:, :2]))

@@ -4,12 +4,11 @@ import pytest
 
 import eigensieve as es
 from eigensieve.files import to_csv
-from eigensieve.reading.roles import infer_task
 from eigensieve.tabular.encoding import learn_encoding
 
 
 def encoded(column, other=None):
-    encoding, _ = learn_encoding([("train", pd.DataFrame({"c": column}))])
+    encoding, _ = learn_encoding(pd.DataFrame({"c": column}), "train")
     return encoding.encode(pd.DataFrame({"c": column if other is None else other}), "other")
 
 
@@ -64,21 +63,6 @@ def test_one_wild_value_does_not_flatten_the_rest():
 def test_a_stray_word_does_not_turn_numbers_into_categories():
     with pytest.raises(es.InputError, match="train, row 31, column 'c': 'oops' is not a number"):
         encoded([*map(str, range(30)), "oops"])
-
-
-@pytest.mark.parametrize(
-    ("labels", "task"),
-    [
-        (["cat", "dog"], "classification"),
-        ([0.0, 1.0, np.nan], "classification"),
-        ([0, 1, 2] * 5, "classification"),
-        ([3, 8, 20], "regression"),
-        ([0.5, 1.5, 2.5] * 5, "regression"),
-        (list(range(40)) * 5, "regression"),
-    ],
-)
-def test_the_task_is_inferred(labels, task):
-    assert infer_task(pd.Series(labels))[0] == task
 
 
 def test_written_text_is_not_a_formula():

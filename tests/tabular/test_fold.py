@@ -36,7 +36,7 @@ def fitted(objective, outputs):
         net,
         train,
         trusted,
-        training_fit.fit_training_rows(net, train, train, [train.x, trusted.x], objective, silent)[-1],
+        training_fit.fit_training_rows(net, train, train, torch.cat([train.x, trusted.x]), objective, silent)[-1],
     )
 
 

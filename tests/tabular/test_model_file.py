@@ -67,7 +67,7 @@ def with_header(path, **changes):
         (lambda path: path.read_bytes()[:-1], "cut short"),
         (lambda path: pickle.dumps({"weights": [1.0] * 50}), "not a model file"),
         (lambda path: safetensors.torch.save({"weight": torch.ones(2)}), "not an eigensieve model"),
-        (lambda path: with_header(path, format_version="3"), "version 3, which is newer"),
+        (lambda path: with_header(path, format_version="4"), "version 4, which is newer"),
         (lambda path: with_header(path, parts="{}"), "damaged"),
         (lambda path: path.read_bytes()[:-4] + b"\x01\x02\x03\x04", "damaged"),
     ],

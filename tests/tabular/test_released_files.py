@@ -9,12 +9,11 @@ import pytest
 
 import eigensieve as es
 from eigensieve.cli import main
-from eigensieve.container import FORMAT_VERSION
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 FILES = [
     pytest.param(FIXTURES / f"version-{version}" / f"{name}.safetensors", id=f"{name}-{version}")
-    for version in range(1, FORMAT_VERSION + 1)
+    for version in (1, 2)
     for name in ("regressor", "classifier", "classifier-of-arrays")
 ]
 

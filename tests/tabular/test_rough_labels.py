@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-from sklearn.compose import TransformedTargetRegressor
 
 import eigensieve as es
 from samples import mse, regressor, table
@@ -129,9 +128,28 @@ def test_a_tail_without_end_gets_a_notice():
 
 def test_trusted_labels_on_another_scale_get_a_notice():
     (X, y, _), (X_trusted, y_trusted, _) = prices(200, 0), prices(30, 1)
-    wrapped = TransformedTargetRegressor(regressor(), func=np.log, inverse_func=np.exp)
-    wrapped.fit(X, y, X_trusted=X_trusted, y_trusted=y_trusted)
-    assert any("another scale" in notice for notice in wrapped.regressor_.report_.notices)
+    assert any("another scale" in each for each in regressor().fit(X, np.log(y), X_trusted, y_trusted).report_.notices)
+
+
+def with_large_bills(rows, seed):
+    X, y = table(rows, seed)
+    return X, y + 20 + (X.index % 25 == 7) * np.random.default_rng(seed).uniform(100, 400, rows)
+
+
+@pytest.mark.parametrize("later", [False, True], ids=["fit", "update"])
+def test_large_labels_that_both_tables_have_count_in_the_mean(later):
+    train, trusted, (X, y) = with_large_bills(500, 0), with_large_bills(75, 1), with_large_bills(5000, 2)
+    model = regressor().fit(*train).update(*trusted) if later else regressor().fit(*train, *trusted)
+    assert model.predict(X).mean() == pytest.approx(y.mean(), rel=0.1)  # without them it is a third too low
+    assert model.report_.expected_loss.low < mse(model, X, y) < model.report_.expected_loss.high
+    assert np.corrcoef(model.predict(X), table(5000, 2)[1])[0, 1] > 0.9
+    assert any("taken as real" in notice for notice in model.report_.notices)
+
+
+def test_large_labels_that_only_training_has_stay_out_beside_a_trusted_typo():
+    (X_trusted, y_trusted), (X, y) = table(75, 1), table(500, 2)
+    y_trusted[3] = 1e6
+    assert mse(regressor().fit(*with_large_bills(500, 0), X_trusted, y_trusted + 20), X, y + 20) < 0.3
 
 
 @pytest.mark.parametrize(("scale", "message"), [("log", "labels are negative"), ("sqrt", "target_scale is 'sqrt'")])

@@ -3,11 +3,13 @@ import numpy as np
 import pytest
 import sklearn
 from sklearn.base import clone
+from sklearn.compose import TransformedTargetRegressor
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import Pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import FunctionTransformer, StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
+import eigensieve as es
 from samples import classifier, graded, regressor, table
 
 SMALL = {"width": 8, "max_steps": 10, "n_landmarks": 40}
@@ -34,6 +36,32 @@ def test_a_pipeline_transforms_the_trusted_rows_when_asked_to():
     scale = StandardScaler().fit(X).transform
     direct = regressor().fit(scale(X), y, scale(X_trusted), y_trusted)
     np.testing.assert_array_equal(predictions, direct.predict(scale(X_trusted)))
+
+
+@pytest.mark.parametrize("step", [StandardScaler(), FunctionTransformer(np.tanh)], ids=["to arrays", "to frames"])
+@pytest.mark.parametrize("routed", [False, True])
+def test_a_pipeline_that_would_leave_the_trusted_rows_untransformed_is_refused(step, routed):
+    (X, y), (X_trusted, y_trusted) = ((X[["a", "b"]], y) for X, y in (table(50), table(20, seed=1)))
+    with sklearn.config_context(enable_metadata_routing=routed):
+        sieve = regressor().set_fit_request(X_trusted=True, y_trusted=True) if routed else regressor()
+        prefix = "" if routed else "sieve__"
+        trusted = {f"{prefix}X_trusted": X_trusted, f"{prefix}y_trusted": y_trusted}
+        with pytest.raises(es.InputError, match="transform_input"):
+            Pipeline([("step", step), ("sieve", sieve)]).fit(X, y, **trusted)
+
+
+def test_a_pipeline_s_last_step_is_updated_only_with_transformed_rows():
+    (X, y), (X_trusted, y_trusted) = ((X[["a", "b"]], y) for X, y in (table(50), table(20, seed=1)))
+    pipeline = Pipeline([("scale", StandardScaler()), ("sieve", regressor(**SMALL))]).fit(X, y)
+    with pytest.raises(es.InputError, match=r"pipeline\[:-1\].transform"):
+        pipeline[-1].update(X_trusted, y_trusted)
+    assert pipeline[-1].update(pipeline[:-1].transform(X_trusted), y_trusted).report_.trusted_rows == 20
+
+
+def test_a_wrapper_that_would_leave_the_trusted_labels_untransformed_is_refused():
+    wrapped, (X_trusted, y_trusted) = TransformedTargetRegressor(regressor(), transformer=StandardScaler()), table(9, 1)
+    with pytest.raises(es.InputError, match="not y_trusted"):
+        wrapped.fit(*table(50), X_trusted=X_trusted, y_trusted=y_trusted)
 
 
 def test_grid_search_hands_every_fit_all_the_trusted_rows():

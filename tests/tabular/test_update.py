@@ -32,11 +32,11 @@ def reloaded(model, tmp_path):
     return es.load(tmp_path / "again")
 
 
-def test_it_does_about_as_well_as_a_new_fit(saved):
+def test_it_predicts_as_a_fit_with_the_same_rows_does(saved):
     model, refitted = es.load(saved), regressor().fit(*TRAIN, *TRUSTED)
     assert mse(model, *TEST) > 5 * mse(refitted, *TEST)
     assert model.update(*TRUSTED) is model
-    assert mse(model, *TEST) < 1.15 * mse(refitted, *TEST)
+    np.testing.assert_array_equal(model.predict_interval(TEST[0]), refitted.predict_interval(TEST[0]))
     report, (low, high) = model.report_, model.predict_interval(TEST[0]).T
     assert report.expected_loss.low < mse(model, *TEST) < report.expected_loss.high
     assert 0.8 < ((low < TEST[1]) & (TEST[1] < high)).mean() < 0.98
@@ -55,8 +55,31 @@ def test_one_site_leaves_no_trace_in_the_next(saved, tmp_path):
     X, y = table(30, seed=3, shift=-2)
     elsewhere = reloaded(es.load(saved).update(X.assign(colour="violet", a=X["a"] * 9), y), tmp_path)
     direct = es.load(saved).update(*TRUSTED)
-    np.testing.assert_array_equal(elsewhere.update(*TRUSTED).predict(TEST[0]), direct.predict(TEST[0]))
-    assert "30 of the 30 trusted rows that the model had are not among these" in elsewhere.report_.notices[0]
+    np.testing.assert_array_equal(elsewhere.update(*TRUSTED, replace=True).predict(TEST[0]), direct.predict(TEST[0]))
+
+
+def test_a_second_round_without_the_first_is_refused(saved, tmp_path):
+    X, y = TRUSTED
+    model = reloaded(es.load(saved).update(X[:25], y[:25]), tmp_path)
+    with pytest.raises(es.InputError, match=r"20 of the 25 trusted rows .* replace=True"):
+        model.update(X[20:], y[20:])
+    assert model.report_.trusted_rows == 25
+
+
+def test_notices_about_the_training_rows_outlast_an_update_and_others_do_not():
+    (X, y), (X_trusted, y_trusted) = TRAIN, TRUSTED
+    model = regressor(**TINY).fit(X.assign(trusted_baseline=np.nan), y, X_trusted, y_trusted.mask(X_trusted.index < 2))
+    of_training, of_trusted = model.report_.notices
+    assert "'trusted_baseline'" in of_training
+    assert "had no label" in of_trusted
+    assert model.update(*TRUSTED).report_.notices == (of_training,)
+
+
+def test_the_report_is_of_the_rows_as_they_were_given():
+    X, y = (part.copy() for part in TRUSTED)
+    model, mean = regressor(**TINY).fit(*TRAIN, X, y), X["a"].mean()
+    X.loc[:, "a"] += 100
+    assert next(each.trusted for each in model.report_.column_shifts if each.name == "a") == pytest.approx(mean)
 
 
 def test_a_second_round_with_the_first_gets_no_notice(saved, tmp_path):
@@ -101,7 +124,7 @@ def test_a_class_that_training_lacked(new, tmp_path):
     assert (model.predict(test[0]) == new)[test[1] == new].mean() > 0.6
     assert brier(model, *test) < 0.45
     assert any(f"only the trusted rows have (check their spelling): '{new}'" in each for each in model.report_.notices)
-    assert list(model.update(X[:20], graded(y)[:20]).classes_) == ["high", "low", "middle"]
+    assert list(model.update(X[:20], graded(-y)[:20], replace=True).classes_) == ["high", "low", "middle"]
 
 
 @pytest.mark.parametrize("change", [lambda y: y - 6, lambda y: (y - 2).clip(0), lambda y: y / 100, lambda y: y * 100])

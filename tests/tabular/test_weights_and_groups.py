@@ -50,6 +50,8 @@ def test_leaving_whole_groups_out_stops_the_flattery():
         ({"sample_weight": [1] * 59 + [-1]}, "row 60, column 'sample_weight': the weight is negative"),
         ({"sample_weight": [np.nan] + [1] * 59}, "row 1, .* missing"),
         ({"sample_weight": [0] * 60}, "Every weight of X is zero"),
+        ({"sample_weight": y.abs()[::-1]}, "sample_weight has the index of X in another order"),
+        ({"X_trusted": X, "y_trusted": y.sort_values()}, r"y_trusted.loc\[X_trusted.index\]"),
         ({"trusted_groups": [1] * 60}, "without trusted rows"),
         ({"X_trusted": X, "y_trusted": y, "trusted_groups": [1] * 60}, "all in one group"),
         ({"X_trusted": X, "y_trusted": y, "trusted_groups": ["a", None] * 30}, "row 2, .* the group is missing"),

@@ -155,10 +155,9 @@ def check_threshold(predictor: Predictor[Any], threshold: float | None) -> None:
 
 
 def predictions(predictor: Predictor[Any], table: pd.DataFrame, device: str, threshold: float | None) -> pd.DataFrame:
-    outputs, labels = predictor.outputs_on(table, device), predictor.labels
     if not predictor.has_classes:
-        return pd.DataFrame(predictor.with_bounds(outputs), columns=["prediction", "low", "high"])
-    probabilities = outputs.softmax(1).numpy()
+        return pd.DataFrame(predictor.with_bounds(table, device), columns=["prediction", "low", "high"])
+    probabilities, labels = predictor.outputs_on(table, device).softmax(1).numpy(), predictor.labels
     result = pd.DataFrame(probabilities, columns=[f"probability_{label}" for label in labels.classes])
     answers = labels.classes[labels.answers(probabilities, threshold)]
     result.insert(0, "prediction", pd.Series(answers, dtype=object))  # a class named 1.0 is not written as 1

@@ -10,9 +10,9 @@ import scipy
 from numpy.typing import NDArray
 
 from eigensieve.posterior.intervals import Codes, Estimate, Floats, Sample, deviations_for
+from eigensieve.privacy import FEWEST_SHARING
 from eigensieve.report.record import Bin, Histogram, Suspect
 
-FEWEST_SUMMARISED = 5  # a mean of fewer rows would come close to giving them away
 UNKNOWN = Estimate(0.0, 0.0, 1.0)  # a share of no rows
 _TAIL = 0.05
 _ROWS_PER_BIN, _MOST_BINS = 12, 8
@@ -106,7 +106,7 @@ def constant_loss(rows: Scored) -> float | None:
 
 
 def calibration(rows: Scored, classes: bool) -> tuple[Bin, ...]:
-    if len(rows.targets) < 2 * FEWEST_SUMMARISED:
+    if len(rows.targets) < 2 * FEWEST_SHARING:
         return ()
     order = np.argsort(rows.predicted.max(axis=1), kind="stable")
     parts = map(rows.take, np.array_split(order, np.clip(len(order) // _ROWS_PER_BIN, 2, _MOST_BINS)))
@@ -131,7 +131,7 @@ def suspects(
     rows: Scored, numbers: NDArray[np.int64], classes: Sequence[str] | None, discounted: NDArray[np.bool_]
 ) -> tuple[Suspect, ...]:
     """The most surprising first. Long tails and rare classes surprise too, so it takes more than a large loss."""
-    if len(numbers) < 2 * FEWEST_SUMMARISED:
+    if len(numbers) < 2 * FEWEST_SHARING:
         return ()
     if classes is None:
         labels, predicted = rows.targets[:, 0], rows.predicted[:, 0]

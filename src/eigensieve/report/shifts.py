@@ -13,7 +13,7 @@ import scipy
 from numpy.typing import NDArray
 
 from eigensieve.posterior.intervals import Floats
-from eigensieve.report.checks import FEWEST_SUMMARISED
+from eigensieve.privacy import FEWEST_SHARING, is_hidden
 from eigensieve.report.record import ColumnShift
 
 MOST_MARKS = 100
@@ -36,7 +36,7 @@ class Profile:
     @classmethod
     def of_numbers(cls, name: str, values: Floats, *, dates: bool = False, most: int = MOST_MARKS) -> Self:
         present = np.sort(values[~np.isnan(values)])
-        blocks = np.array_split(present, count) if (count := min(len(present) // FEWEST_SUMMARISED, most)) else []
+        blocks = np.array_split(present, count) if (count := min(len(present) // FEWEST_SHARING, most)) else []
         marks = sorted({float(np.clip(_mean(block), block[0], block[-1])) for block in blocks})
         profile = cls(name, "dates" if dates else "numbers", tuple(marks)).counting(values)
         return profile if marks else replace(profile, mean=0.0)
@@ -80,7 +80,7 @@ def compare(training: Profile, trusted: Profile, independent: float = 1.0) -> Te
         below = [np.cumsum(each.counts[1:]) / each.present for each in both]
         size = float(np.abs(below[0] - below[1]).max())
         count = 1 / (1 / training.present + 1 / (trusted.present * independent))
-        before, after = (each.mean if each.present >= FEWEST_SUMMARISED else None for each in both)
+        before, after = (each.mean if each.present >= FEWEST_SHARING else None for each in both)
         measure: Literal["mean", "mean date"] = "mean date" if training.holds == "dates" else "mean"
         shift = ColumnShift(training.name, size, False, measure, None, before, after)
         candidates.append(Tested(shift, float(scipy.special.kolmogorov(size * count**0.5))))
@@ -102,13 +102,13 @@ def _compare_shares(
     tail = smaller_tail(hits, draws, training[place], sum(training))
     looks = np.count_nonzero(before + after)
     level = levels[place - 1] if place else None
-    enough = min(sum(training), sum(trusted)) >= FEWEST_SUMMARISED
+    enough = min(sum(training), sum(trusted)) >= FEWEST_SHARING
     shift = ColumnShift(
         name,
         float(gaps[place]),
         False,
         "share missing" if level == "" else "share",
-        level if enough and level else None,
+        level if enough and level and not is_hidden(level) else None,
         float(before[place]) if enough else None,
         float(after[place]) if enough else None,
     )

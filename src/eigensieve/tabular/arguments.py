@@ -1,5 +1,6 @@
 """The estimators' arguments, checked."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from eigensieve.tabular.inputs import (
     Examples,
     as_examples,
     as_new_table,
+    check_alignment,
     with_baseline,
     with_groups,
 )
@@ -26,7 +28,10 @@ def trusted_examples(X_trusted: Any, y_trusted: Any, trusted_groups: Any, baseli
     if is_empty_share(X_trusted):
         return None
     if X_trusted is not None:
-        examples = as_examples(as_new_table(X_trusted, "X_trusted"), y_trusted, "X_trusted")
+        check_alignment(X_trusted, "X_trusted", y_trusted=y_trusted, trusted_groups=trusted_groups, baseline=baseline)
+        # The report is worked out later, and the caller may change the table before that.
+        examples = as_examples(as_new_table(X_trusted, "X_trusted").copy(), y_trusted, "X_trusted")
+        examples = replace(examples, labels=examples.labels.copy())
         return with_baseline(with_groups(examples, trusted_groups), baseline)
     for name in unless_none(trusted_groups=trusted_groups, baseline=baseline):
         raise InputError(f"{name} was given without trusted rows. Pass X_trusted and y_trusted too.")
@@ -44,7 +49,7 @@ def seed_from(random_state: int | np.random.RandomState | None) -> int:
     raise InputError(f"random_state is {random_state!r}. Make it None, a RandomState or a whole number from 0.")
 
 
-def usable_device(name: str | torch.device) -> torch.device:
+def usable_device(name: str | int | torch.device | None) -> torch.device:
     try:
         torch.zeros(1, dtype=torch.float64, device=name).item()
     except (RuntimeError, AssertionError, TypeError, ImportError) as error:
@@ -52,4 +57,4 @@ def usable_device(name: str | torch.device) -> torch.device:
             f"The device {name!r} cannot be used ({str(error).splitlines()[0]}). Name 'cpu', or a GPU that torch "
             "can see and that has float64, such as 'cuda' or 'cuda:1'."
         ) from error
-    return torch.device(name or "cpu")
+    return torch.device("cpu" if name is None else name)

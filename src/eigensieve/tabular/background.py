@@ -9,7 +9,9 @@ import numpy as np
 from eigensieve.reading.cells import Floats
 from eigensieve.report.record import TrainingGap
 from eigensieve.report.shifts import Profile
+from eigensieve.tabular.encoding import with_tuples
 from eigensieve.tabular.later import Later, known
+from eigensieve.tabular.outliers import Outliers
 from eigensieve.tabular.profiles import profile_from
 
 _KEPT_LOSSES = 500
@@ -21,9 +23,9 @@ class Background:
     gap: Later[TrainingGap]
     columns: tuple[Profile, ...]
     label: Profile
-    repeats: float  # the share of the rows that repeat another
     losses: Floats | None  # of a number: squared errors on a sample of the rows
     notices: tuple[str, ...]
+    outliers: Outliers
 
     def without_rows(self) -> Self:
         """The losses in order, as the means of equal slices."""
@@ -46,7 +48,7 @@ class Background:
             known(TrainingGap(**record["gap"])),
             tuple(map(profile_from, record["columns"])),
             profile_from(record["label"]),
-            record["repeats"],
             None if record["losses"] is None else np.array(record["losses"]),
             tuple(record["notices"]),
+            Outliers(**with_tuples(record.get("outliers", {}))),
         )

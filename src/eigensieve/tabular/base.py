@@ -28,25 +28,29 @@ from eigensieve.reading.frames import source_of
 from eigensieve.report.report import Report
 from eigensieve.tabular.arguments import is_empty_share, seed_from, trusted_examples, usable_device
 from eigensieve.tabular.background import Background
-from eigensieve.tabular.fitting import Fitted, check_memory, correct, fit_network
+from eigensieve.tabular.fitting import Fitted, check_memory, correct
 from eigensieve.tabular.inputs import (
-    Examples,
     as_examples,
     as_new_table,
     as_table,
+    check_alignment,
+    column_names,
     used_columns,
     with_weights,
 )
 from eigensieve.tabular.kept import Kept
 from eigensieve.tabular.later import Later, known
-from eigensieve.tabular.leaks import copied_row_notices, overlap
+from eigensieve.tabular.network import TableNetwork
 from eigensieve.tabular.novelty import Reference, Watch
+from eigensieve.tabular.outliers import Outliers
+from eigensieve.tabular.overlap import RowSketch
 from eigensieve.tabular.predictor import Labels, Predictor
-from eigensieve.tabular.preparation import Prepared, Site, prepare, prepare_update
+from eigensieve.tabular.preparation import Prepared, Site, encoded, prepare, prepare_update
 from eigensieve.tabular.reporting import build_report, describe_training, left_out_rows
 from eigensieve.tabular.scales import TargetScale
 from eigensieve.tabular.suggestion import Lottery, suggest
-from eigensieve.tabular.training import Recipe
+from eigensieve.tabular.training import Recipe, learn_training_rows
+from eigensieve.tabular.wrappers import check_wrappers
 
 
 class SieveEstimator(BaseEstimator, Generic[Labels]):
@@ -59,6 +63,7 @@ class SieveEstimator(BaseEstimator, Generic[Labels]):
     _posteriors: Sequence[Posterior] = ()
     _left_out: Floats | None = None
     _report: Later[Report]
+    _is_in_a_pipeline = False
 
     def __init__(
         self,
@@ -114,22 +119,32 @@ class SieveEstimator(BaseEstimator, Generic[Labels]):
         with together():
             if y is None:
                 raise InputError(f"{name} requires y to be passed, but the target y is None.")
+            check_alignment(X, "X", y=y, sample_weight=sample_weight)
+            is_in_a_pipeline = check_wrappers(X_trusted, y_trusted)
             train = None if is_empty_share(X) else with_weights(as_examples(as_table(X, "X"), y, "X"), sample_weight)
             trusted = trusted_examples(X_trusted, y_trusted, trusted_groups, baseline)
-        data: Prepared[Any] = prepare(train, trusted, self._label_type, name, scale)
+        names = None if (trusted := all_shares(trusted)) is None else column_names(trusted.table)
+        data: Prepared[Any] = prepare(train, names, self._label_type, scale)
+        site: Site[Any] = Site(data.schema, data.encoding, data.labels)
+        if trusted is not None:  # now, so that a mistake in them does not wait for the training
+            site = prepare_update(trusted, data.schema, data.encoding, data.labels, data.label, name)
+            data = data.without(site.examples or trusted)
 
         steps, seed = None if self.max_steps is None else int(self.max_steps), agreed(seed_from(self.random_state))
-        recipe = Recipe(data.architecture(int(self.width)), steps, int(self.n_landmarks), seed, self.filter, device)
+        recipe = Recipe(data.architecture(int(self.width)), steps, int(self.n_landmarks), seed, device)
+        with together():
+            check_memory(len(site.trusted or ()), recipe.architecture, device)
+        generator, progress = torch.Generator().manual_seed(seed), progress or silent
+        trained = learn_training_rows(data.train.to(device), data.labels.objective, recipe, generator, progress)
         scales = getattr(data.labels, "scales", None)
-        trained, fitted = fit_network(
-            data.train, data.trusted, data.labels.objective, scales, recipe, progress or silent
-        )
-
-        repeats, copies = overlap(data.train, data.trusted)
-        background: Background = describe_training(data, trained, fitted, repeats)
-        lasting = replace(background, notices=(*data.training_notices, *background.notices))
-        kept = Later(partial(Kept.of, trained, data.encoding, data.labels, lasting))
-        self._finish(data.site, background, fitted, kept, copies)
+        fitted = correct(trained, None, scales, None if trusted else self.filter, generator, Outliers())
+        background, sketch = describe_training(data, trained, fitted), RowSketch.of(data.train, seed)
+        kept = Later(partial(Kept.of, trained, data.encoding, data.labels, background, sketch))
+        if trusted is None:
+            self._finish(site, background, fitted, kept)
+        else:
+            self._correct(site, kept(), fitted.model.net, progress)
+        self._is_in_a_pipeline = is_in_a_pipeline
         return self
 
     @own_defaults()
@@ -143,33 +158,46 @@ class SieveEstimator(BaseEstimator, Generic[Labels]):
         """
         predictor, kept = predictor_of(self), kept_of(self, "update")
         check_filter(self.filter)
-        device = usable_device(self.device)
         with together():
             trusted = trusted_examples(X_trusted, y_trusted, trusted_groups, baseline)
         if (trusted := all_shares(trusted)) is None:
             raise InputError("update got no trusted rows. Pass some, with their labels.")
-        site = prepare_update(trusted, predictor.schema, kept, type(self).__name__)
-        assert site.trusted is not None and site.examples is not None
+        if self._is_in_a_pipeline and predictor.schema.names is None and column_names(trusted.table):
+            raise InputError(
+                "This model was fitted on the arrays that a Pipeline's earlier steps gave it, and X_trusted has not "
+                "been through them. Pass pipeline[:-1].transform(X_trusted)."
+            )
+        site = prepare_update(
+            trusted, predictor.schema, kept.encoding, kept.labels, kept.background.label, type(self).__name__
+        )
+        assert site.examples is not None
         if not replace:
             predictor.require_earlier_rows(site.examples)
-        check_memory(len(site.trusted), predictor.network.net.shape, device)
-        rows, generator = site.trusted.to(device), torch.Generator().manual_seed(agreed(seed_from(self.random_state)))
-        trained = kept.trained(predictor.network.net, site.labels, rows.x)
-        fitted = correct(trained, rows, getattr(site.labels, "scales", None), self.filter, generator)
-        self._finish(site, kept.background, fitted, known(kept))
+        if kept.sketch is not None and kept.sketch.holds_many(encoded(site.examples, kept.encoding, kept.labels)):
+            raise InputError(
+                f"Many rows of {trusted.where} are training rows, label and all. The model has seen their answers, so "
+                "its expected loss would flatter it. Leave them out, or fit again and pass them as X_trusted "
+                "(--trusted), which takes them out of the training rows."
+            )
+        self._correct(site, kept, predictor.network.net, silent)
         return self
 
-    def _finish(
-        self, site: Site[Any], background: Background, fitted: Fitted, kept: Later[Kept], copies: int = 0
-    ) -> None:
+    def _correct(self, site: Site[Any], kept: Kept, net: TableNetwork, progress: Progress) -> None:
+        assert site.trusted is not None
+        check_memory(len(site.trusted), net.shape, device := usable_device(self.device))
+        rows, generator = site.trusted.to(device), torch.Generator().manual_seed(agreed(seed_from(self.random_state)))
+        trained, scales = kept.trained(net, site.labels, rows.x), getattr(site.labels, "scales", None)
+        fitted = correct(trained, rows, scales, self.filter, generator, kept.background.outliers, progress)
+        self._finish(site, kept.background, fitted, known(kept))
+
+    def _finish(self, site: Site[Any], background: Background, fitted: Fitted, kept: Later[Kept]) -> None:
         """Nothing is set before all is known, so that a call that fails leaves the model as it was."""
         updated, reference = fitted.updated, Reference("training", background.columns)
         labels = site.labels if updated.scales is None else replace(site.labels, scales=updated.scales)
         left_out = None
-        if site.examples is not None and site.trusted is not None:
-            site.notices[:0] = copied_row_notices(site.trusted, background.repeats, copies)
+        if site.examples is not None and site.trusted is not None and site.places is not None:
             reference = reference.with_trusted(site.examples, site.trusted.x.numpy(), site.encoding)
-            left_out = _for_every_row(left_out_rows(labels, fitted).predicted, site.examples, site.given_rows)
+            left_out = np.where(site.places[:, None] < 0, np.nan, left_out_rows(labels, fitted).predicted[site.places])
         predictor = Predictor(site.schema, site.encoding, labels, fitted.model, updated.spread, reference)
         install(self, predictor, Later(partial(build_report, site, background, fitted)), kept)
         self._posteriors, self._left_out = updated.posteriors, left_out
@@ -286,9 +314,3 @@ def _too_old(call: str) -> InputError:
         f"This model was saved by eigensieve 1.0, in format version 1, which lacks what {call} needs. Fit again "
         "from the training rows, and save that model."
     )
-
-
-def _for_every_row(predicted: Floats, labelled: Examples, rows: int) -> Floats:
-    every = np.full((rows, predicted.shape[1]), np.nan)
-    every[labelled.table.index] = predicted
-    return every

@@ -63,8 +63,7 @@ class SieveRegressor(RegressorMixin, SieveEstimator[NumberLabels]):
 def with_bounds(model: SieveRegressor, X: Any, coverage: float = 0.9) -> Floats:
     if not 0 < coverage < 1:
         raise InputError(f"coverage is {coverage!r}. Make it a share between 0 and 1, such as 0.9.")
-    outputs = model._outputs(X)
-    return predictor_of(model).with_bounds(outputs, coverage)
+    return predictor_of(model).with_bounds(X, model.device, coverage, type(model).__name__)
 
 
 class SieveClassifier(ClassifierMixin, SieveEstimator[ClassLabels]):

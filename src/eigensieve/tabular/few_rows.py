@@ -10,9 +10,10 @@ from numpy.typing import NDArray
 
 from eigensieve.reading.cells import Floats
 from eigensieve.reading.frames import origin_of
-from eigensieve.reading.spellings import find_spellings, tidy
-from eigensieve.tabular.encoding import CategoryColumn, Encoding, NumberColumn
+from eigensieve.reading.spellings import tidy
+from eigensieve.tabular.encoding import CategoryColumn, Encoding, Matrix
 from eigensieve.tabular.inputs import Schema
+from eigensieve.tabular.numbers import NumberColumn
 
 _MOST_ROWS = 16
 _NUMBERS = (float, int, np.float64, np.float32, np.int64, np.int32)
@@ -22,7 +23,7 @@ class _NotPlain(Exception):
     pass
 
 
-def encoded_if_plain(X: Any, schema: Schema, encoding: Encoding) -> NDArray[np.float32] | None:
+def encoded_if_plain(X: Any, schema: Schema, encoding: Encoding) -> Matrix | None:
     """What reading and encoding would give. None where there is anything to parse, match loosely or refuse."""
 
     def numbers(column: NumberColumn) -> Floats:
@@ -39,7 +40,7 @@ def encoded_if_plain(X: Any, schema: Schema, encoding: Encoding) -> NDArray[np.f
         texts = [tidy(cell) if type(cell) is str else "" for cell in cells]
         texts = ["" if text in reading.missing else text for text in texts]
         is_known = all(text in column.levels for text in texts)
-        return np.array(list(map(column.levels.index, texts)) if is_known else find_spellings(texts, column.levels))
+        return np.array(list(map(column.levels.index, texts)) if is_known else column.places(texts))
 
     try:
         columns = _used_columns(X, schema)

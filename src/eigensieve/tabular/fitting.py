@@ -12,19 +12,18 @@ from eigensieve.kernel.memory import capacity, require_memory
 from eigensieve.labelled import Encoded
 from eigensieve.linearized import Fold
 from eigensieve.modes.gains import Filter
-from eigensieve.objective.objective import Objective
-from eigensieve.parallel.group import together
 from eigensieve.posterior import beliefs
 from eigensieve.posterior.conditioning import group_totals
 from eigensieve.posterior.posterior import Posterior, infer_robustly, weigh
 from eigensieve.progress import Progress, silent
 from eigensieve.tabular.filtered import filtered
 from eigensieve.tabular.network import Architecture
+from eigensieve.tabular.outliers import Outliers
 from eigensieve.tabular.predictor import FoldedNetwork
 from eigensieve.tabular.scales import LogScale, Scales
 from eigensieve.tabular.spread import Residuals, Spread, doubt_of
 from eigensieve.tabular.terms import table_prior
-from eigensieve.tabular.training import Recipe, Trained, TrainedOnRows, learn_training_rows
+from eigensieve.tabular.training import Trained
 
 # Measured peaks: bytes for the modes, matrices among the trusted rows, and copies of the weights for each output.
 _MODES_BYTES, _TRUSTED_MATRICES, _WEIGHT_COPIES = 0.5e9, 14, 6
@@ -62,35 +61,19 @@ class Fitted:
         return self.trained.fits[lead].objective.predict(outputs) if scales is None else scales.decode(outputs, lead)
 
 
-def fit_network(
-    train: Encoded,
-    trusted: Encoded | None,
-    objective: Objective,
-    scales: Scales | None,
-    recipe: Recipe,
-    progress: Progress,
-) -> tuple[TrainedOnRows, Fitted]:
-    """`train` is this process's share. The trusted rows and the recipe are the same in every process."""
-    with together():
-        check_memory(0 if trusted is None else len(trusted), recipe.architecture, torch.device(recipe.device))
-    generator = torch.Generator().manual_seed(recipe.seed)
-    train, trusted = train.to(recipe.device), None if trusted is None else trusted.to(recipe.device)
-    trained = learn_training_rows(train, trusted, objective, recipe, generator, progress)
-    return trained, correct(trained, trusted, scales, recipe.filter, generator, progress)
-
-
 def correct(
     trained: Trained,
     trusted: Encoded | None,
     scales: Scales | None,
     filter: Filter | None,
     generator: torch.Generator,
+    outliers: Outliers,
     progress: Progress = silent,
 ) -> Fitted:
     """All that follows the training rows."""
     told = silent if trusted is None else progress
     told("Weighing the trusted rows", 0, 1)
-    updated = update(trained, trusted, scales, filter, generator)
+    updated = update(trained, trusted, scales, filter, generator, outliers)
     told("Weighing the trusted rows", 1, 1)
     model = FoldedNetwork.stored(copy.deepcopy(trained.fits[updated.lead].net), updated.folds).cpu()
     return Fitted(model, trained, updated, trusted)
@@ -108,7 +91,12 @@ def check_memory(trusted_rows: int, shape: Architecture, device: torch.device) -
 
 
 def update(
-    trained: Trained, trusted: Encoded | None, scales: Scales | None, filter: Filter | None, generator: torch.Generator
+    trained: Trained,
+    trusted: Encoded | None,
+    scales: Scales | None,
+    filter: Filter | None,
+    generator: torch.Generator,
+    outliers: Outliers,
 ) -> Updated:
     """`scales` are a numeric label's."""
     fits = trained.fits
@@ -131,10 +119,15 @@ def update(
     training = _Predicted(trained.held_out, trained.held_out_chances, torch.cat([fit.left_out for fit in fits], dim=1))
     own = _Predicted(scored, chances, left_out)
     scales, means = _mixed(scales, training, own)
+    usual = training.residuals(scales, scales.mean(training.outputs), torch.zeros_like(training.chances))
     doubt, doubts = Fold(), torch.zeros_like(means)
     if posteriors:
         doubt, doubts = doubt_of(posteriors[_leading_scale(scales)], fits[0])
-    usual = training.residuals(scales, scales.mean(training.outputs), torch.zeros_like(training.chances))
+        misses, discounted = (scored.y[:, 0] - means).cpu().numpy(), (chances < beliefs.DISCOUNTED_BELOW).cpu().numpy()
+        are_real, added, without_row = outliers.shown_by(misses, discounted)
+        chances = chances.where(~torch.from_numpy(are_real).to(chances.device), 1)
+        scales, means = replace(scales, outliers=added), means + means.new_tensor(without_row)
+        own = replace(own, chances=chances)
     residuals = own.residuals(scales, means, doubts)
     spread = Spread.of(residuals, None) if trusted is None else Spread.of(usual, residuals)
     return Updated([*folds, doubt], posteriors, scored, chances, left_out, means[:, None], scales, spread)

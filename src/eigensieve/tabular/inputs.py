@@ -182,7 +182,10 @@ def _as_array(given: Any) -> NDArray[Any]:
         return np.asarray(given.filled(np.array("NaT", given.dtype)))
     if np.ma.is_masked(given):
         return np.where(given.mask, np.nan, given.data if given.dtype.kind == "f" else given.data.astype(object))
-    return np.asarray(given, dtype=object if isinstance(given, list | tuple) else None)
+    if hasattr(given, "detach"):  # a tensor, which may be on a GPU or of a type that NumPy lacks
+        given = (given.double() if given.is_floating_point() else given).detach().cpu()
+    array = np.asarray(given, dtype=object if isinstance(given, list | tuple) else None)
+    return array.astype(array.dtype.newbyteorder("="), copy=False)
 
 
 def _as_series(column: Any) -> pd.Series:
@@ -231,6 +234,19 @@ def learn_readings(table: pd.DataFrame, where: str, origin: Origin, notices: lis
     typist = read_frame(table, where, origin.hints, readings)[1]
     notices += typist.notices
     return tuple(map(typist.reading, range(len(readings))))
+
+
+def check_alignment(X: Any, where: str, **others: Any) -> None:
+    """Values go with rows by position. An index that has the rows' own entries in another order says otherwise."""
+    for name, other in others.items():
+        if isinstance(X, pd.DataFrame) and isinstance(other, pd.Series | pd.DataFrame):
+            ours, theirs = X.index.to_flat_index(), other.index.to_flat_index()
+            is_reordered = len(ours) == len(theirs) and not ours.equals(theirs)
+            if is_reordered and ours.isin(theirs).all() and theirs.isin(ours).all():
+                raise InputError(
+                    f"{name} has the index of {where} in another order, so it is unclear which value is which row's. "
+                    f"To pair them by index, pass {name}.loc[{where}.index]; by position, {name}.to_numpy()."
+                )
 
 
 def as_examples(table: pd.DataFrame, y: Any, where: str) -> Examples:
@@ -293,7 +309,7 @@ def with_baseline(examples: Examples, baseline: Any) -> Examples:
 
 
 def _one_per_row(given: Any, argument: str, examples: Examples) -> pd.Series:
-    if not isinstance(given, pd.Series) and len(shape := np.asarray(given).shape) != 1:
+    if not isinstance(given, pd.Series) and len(shape := _as_array(given).shape) != 1:
         raise InputError(f"{argument} has the shape {shape}. Give one value per row of {examples.where}.")
     given = _as_series(given)
     if len(given) != len(examples):

@@ -19,11 +19,13 @@ from eigensieve.modes.landmarks import restated
 from eigensieve.modes.modes import RowModes
 from eigensieve.posterior.beliefs import DISCOUNTED_BELOW, NEW_CLASS_LOGIT
 from eigensieve.posterior.tails import Tail
-from eigensieve.report.checks import FEWEST_SUMMARISED
+from eigensieve.privacy import FEWEST_SHARING
 from eigensieve.tabular.background import Background
 from eigensieve.tabular.encoding import Encoding
 from eigensieve.tabular.labels import ClassLabels, NumberLabels
+from eigensieve.tabular.migrations import migrated_encoding
 from eigensieve.tabular.network import TableNetwork, read_outputs, read_probe
+from eigensieve.tabular.overlap import RowSketch
 from eigensieve.tabular.strata import strata
 from eigensieve.tabular.training import Trained
 from eigensieve.tabular.training_fit import ROUGH_FROM_ROWS, TrainingFit, columns_of_fits, with_trees
@@ -38,10 +40,16 @@ class Kept:
     labels: NumberLabels | ClassLabels
     background: Background
     fits: Part
+    sketch: RowSketch | None  # format version 2 has none
 
     @classmethod
     def of(
-        cls, trained: Trained, encoding: Encoding, labels: NumberLabels | ClassLabels, background: Background
+        cls,
+        trained: Trained,
+        encoding: Encoding,
+        labels: NumberLabels | ClassLabels,
+        background: Background,
+        sketch: RowSketch,
     ) -> Self:
         first = trained.fits[0]
         landmarks = _means(first.landmarks, first.landmarks).float()
@@ -64,17 +72,25 @@ class Kept:
         ]
         record = {"kernels": first.kernels, "weights": modes.weights, "each": each}
         part = Part(record, {name: tensor.to("cpu", copy=True) for name, tensor in tensors.items()})
-        return cls(encoding, labels, background.without_rows(), part)
+        return cls(encoding, labels, background.without_rows(), part, sketch)
 
     def to_part(self) -> Part:
-        record = {"encoding": asdict(self.encoding), "labels": self.labels.to_json(), "fits": self.fits.record}
-        return Part(record | {"background": self.background.to_json()}, self.fits.tensors)
+        record: dict[str, Any] = {"encoding": asdict(self.encoding), "labels": self.labels.to_json(), "fits": self.fits.record}
+        record |= {"background": self.background.to_json(), "repeats": self.sketch and self.sketch.repeats}
+        sketch = {} if self.sketch is None else {"sketch": torch.tensor(self.sketch.bits)}
+        return Part(record, self.fits.tensors | sketch)
 
     @classmethod
     def from_part(cls, part: Part, label_type: type[NumberLabels | ClassLabels]) -> Self:
-        record = part.record
-        encoding, labels = Encoding.from_json(record["encoding"]), label_type.from_json(record["labels"])
-        return cls(encoding, labels, Background.from_json(record["background"]), Part(record["fits"], part.tensors))
+        record, tensors = part.record, dict(part.tensors)
+        sketch = RowSketch(tensors.pop("sketch").numpy(), record["repeats"]) if "sketch" in tensors else None
+        return cls(
+            Encoding.from_json(migrated_encoding(record["encoding"], predicts=False)),
+            label_type.from_json(record["labels"]),
+            Background.from_json(record["background"]),
+            Part(record["fits"], tensors),
+            sketch,
+        )
 
     def trained(self, net: TableNetwork, labels: NumberLabels | ClassLabels, x: Tensor) -> Trained:
         """The training fit, with room for the inputs and the classes of new rows, some of which join the landmarks.
@@ -145,7 +161,7 @@ class Kept:
 
 def _means(values: Tensor, places: Tensor) -> Tensor:
     """Of rows whose `places` are near each other. Too few rows for one mean give a row of zeros."""
-    if not (count := min(len(values) // FEWEST_SUMMARISED, _MOST_MEANS)):
+    if not (count := min(len(values) // FEWEST_SHARING, _MOST_MEANS)):
         return values.new_zeros(1, values.shape[1])
     return values[strata(places, count)].mean(1)
 
@@ -154,7 +170,7 @@ def _held_out_means(trained: Trained) -> Tensor:
     """Side by side: a weight, the left-out outputs and the labels. Neighbours are alike in prediction and in error."""
     usual, rows = trained.held_out_chances >= DISCOUNTED_BELOW, trained.fits[0].scored
     outputs, labels = torch.cat([fit.left_out for fit in trained.fits], dim=1)[usual], trained.held_out.y[usual]
-    if len(labels) < 2 * FEWEST_SUMMARISED:  # an error of the usual size, on either side
+    if len(labels) < 2 * FEWEST_SHARING:  # an error of the usual size, on either side
         errors = labels.new_tensor([[1.0], [-1.0]]) * labels.new_tensor([fit.error**0.5 for fit in trained.fits])
         return torch.column_stack([torch.ones_like(errors[:, 0]), 0 * errors, errors])
     places = torch.column_stack([outputs[:, -1], (labels - outputs)[:, -1]])

@@ -1,5 +1,6 @@
 """Labels to the network's targets and back, for numbers and for classes."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, ClassVar, Literal, Self
@@ -23,8 +24,8 @@ from eigensieve.reading.spellings import (
     same_across_tables,
     same_within_a_table,
 )
-from eigensieve.tabular.encoding import moments
 from eigensieve.tabular.inputs import Examples
+from eigensieve.tabular.numbers import GRID, moments
 from eigensieve.tabular.scales import LogScale, Scales, TargetScale
 
 MOST_CLASSES = 200
@@ -50,40 +51,38 @@ class NumberLabels:
         return ~np.isnan(as_numbers(examples.labels, examples.where))
 
     @classmethod
-    def learn(cls, sets: Sequence[Examples], notices: list[str], scale: TargetScale) -> Self:
-        parts = [as_numbers(each.labels, each.where) for each in sets]
-        values = np.concatenate(parts)
+    def learn(cls, training: Examples, notices: list[str], scale: TargetScale) -> Self:
+        values = as_numbers(training.labels, training.where)
         _check_values(values, scale)
-        varying = next((_tamed(part) for part in (parts[0], values) if np.ptp(part) > 0), None)
-        if varying is None:
-            notices.append("Every row has the same label, so it will always be predicted.")
+        if not np.ptp(values):
+            notices.append("Every training row has the same label.")
             # A constant target has no unit; one near its rounding error makes it come back as it went in.
             return cls(float(values[0]), 1e-15 * float(np.abs(values).max()) or 1e-100)
-        notices += _other_scale_notices(*parts)
-        centre, unit = moments(varying)
+        centre, unit = moments(tamed := _tamed(values))
         if values.min() < 0:
             return cls(centre, unit)
-        if scale == "linear" or (scale == "auto" and unit < _LEAST_VARIATION * centre):
+        if scale == "linear" or (scale == "auto" and unit < _LEAST_VARIATION * tamed.mean()):
             return cls(centre, unit, Scales(-centre / unit))
-        offset = max(_LOG_OFFSET * centre - values.min(), 0)  # small counts would otherwise outweigh large ones
-        logs = [np.log((part + offset) / unit) for part in (varying, *map(_tamed, parts))]
-        log = LogScale(-(centre + offset) / unit, *moments(logs[0]), float(max(each.max() for each in logs)))
+        least = _LOG_OFFSET * (centre or unit)  # small counts would otherwise outweigh large ones
+        offset = least * _rounded_up(max(1 - values.min() / least, 0))
+        logs = np.log((tamed + offset) / unit)
+        log = LogScale(-(centre + offset) / unit, *moments(logs), _rounded_up(logs.max()))
         return cls(centre, unit, Scales(-centre / unit, log, 1.0 if scale == "log" else 0.0))
 
     def extended(self, trusted: Examples, training: Floats, notices: list[str]) -> Self:
-        """For the trusted labels of an update. `training` are labels like those of the fit."""
+        """For the trusted labels. `training` are labels like those of the training rows."""
         values = as_numbers(trusted.labels, trusted.where)
         _check_values(values, "log" if self.scales.log_share == 1 else "auto")
         if not np.ptp(training) and self.scales.floor is None and (reach := np.abs(_tamed(values) - self.centre).max()):
-            return replace(self, unit=float(reach))  # the training labels gave no unit
+            return replace(self, unit=2 ** _rounded_up(math.log2(reach)))  # the training labels gave no unit
         notices += _other_scale_notices(training, values)
         if values.min() < 0:
             return replace(self, scales=Scales())
         if (log := self.scales.log) is None:
             return self
         above = (_tamed(values) - self.centre) / self.unit - log.zero
-        least = _LOG_OFFSET * min(-log.zero, above.mean() or np.inf) / 2
-        log = replace(log, top=max(log.top, float(np.log(max(above.max(), least)))), least=float(least))
+        least = math.exp(_rounded_up(math.log(_LOG_OFFSET * min(-log.zero, above.mean() or np.inf) / 2)))
+        log = replace(log, top=max(log.top, _rounded_up(math.log(max(above.max(), least)))), least=least)
         return replace(self, scales=replace(self.scales, log=log))
 
     def encode(self, examples: Examples) -> Floats:
@@ -118,8 +117,12 @@ def _tamed(values: Floats) -> Floats:
     return values.clip(np.median(values) - reach, np.median(values) + reach) if reach else values
 
 
-def _other_scale_notices(training: Floats, trusted: Floats | None = None) -> list[str]:
-    if trusted is None or len(trusted) < _FEWEST_TO_COMPARE:
+def _rounded_up(extreme: float) -> float:
+    return GRID * math.ceil(extreme / GRID)
+
+
+def _other_scale_notices(training: Floats, trusted: Floats) -> list[str]:
+    if len(trusted) < _FEWEST_TO_COMPARE:
         return []
     middles, ranges = zip(
         *((np.median(each), usual_range(torch.tensor(each))) for each in (training, trusted)), strict=True
@@ -128,9 +131,8 @@ def _other_scale_notices(training: Floats, trusted: Floats | None = None) -> lis
     if not stretched and abs(middles[0] - middles[1]) <= _WILD * max(ranges):
         return []
     return [
-        f"The trusted labels seem to be on another scale than the training labels: their median is {middles[1]:.4g} "
-        f"against {middles[0]:.4g}, and their range {ranges[1]:.3g} against {ranges[0]:.3g}. Give both in one unit. "
-        "TransformedTargetRegressor transforms only the training labels: use target_scale in its place."
+        "The trusted labels seem to be on another scale than the training labels. The model predicts on theirs. If "
+        "that is not meant, give both in one unit."
     ]
 
 
@@ -149,8 +151,8 @@ class ClassLabels:
         return np.array([text != "" for text in spellings])[codes]
 
     @classmethod
-    def learn(cls, sets: Sequence[Examples], notices: list[str], scale: TargetScale) -> Self:
-        return cls._from([each.labels for each in sets], [count_spellings(each.labels) for each in sets], notices)
+    def learn(cls, training: Examples, notices: list[str], scale: TargetScale) -> Self:
+        return cls._from([training.labels], [count_spellings(training.labels)], notices)
 
     def extended(self, trusted: Examples, training: Sequence[int], notices: list[str]) -> Self:
         """With any class that only the trusted rows of an update have. `training` are the counts of the others."""
@@ -253,7 +255,7 @@ def _class_notices(tables: Sequence[Mapping[str, int]], names: list[str]) -> lis
     training, *trusted = ({names[place] for place in find_spellings(texts, names)} for texts in seen)
     remarks = {}
     if len(names) == 1:
-        remarks["Every row has the same class, so it will always be predicted"] = set(names)
+        remarks[f"Every {'trusted' if trusted else 'training'} row has the same class"] = set(names)
     if trusted:
         remarks["Classes that only the trusted rows have (check their spelling)"] = trusted[0] - training
         remarks["Classes that no trusted row has, so the expected loss says little about them"] = training - trusted[0]

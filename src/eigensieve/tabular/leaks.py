@@ -1,6 +1,5 @@
-"""Evidence that is too good: columns that copy the label, and trusted rows that copy other rows."""
+"""Columns that give the label away."""
 
-from collections import Counter
 from collections.abc import Iterator
 
 import numpy as np
@@ -8,8 +7,6 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy import stats
 
-from eigensieve.labelled import Encoded
-from eigensieve.parallel.group import gathered
 from eigensieve.reading.cells import Floats
 from eigensieve.reading.spellings import listed
 from eigensieve.report.shifts import Profile
@@ -18,7 +15,6 @@ from eigensieve.tabular.inputs import Examples
 from eigensieve.tabular.labels import ClassLabels, NumberLabels
 from eigensieve.tabular.profiles import cells_for, label_cells
 
-_BY_CHANCE = 1e-3
 _SAMPLE_ROWS = 5000
 _UNEXPLAINED, _FEWEST_CHANGES = 0.02, 20  # of the label's variation; and of its value from row to row, to judge by
 
@@ -50,34 +46,3 @@ def copied_label_notices(
             f"{subject.format(listed(copies))} the label almost exactly. A column that is only known once the label "
             "is makes every figure flatter the model: pass it to --ignore, or drop it."
         )
-
-
-def overlap(train: Encoded, trusted: Encoded | None) -> tuple[float, int]:
-    """The share of the training rows that repeat another by chance, and how many trusted rows repeat one of them."""
-    known, keys = Counter(_keys(train)), [] if trusted is None else _keys(trusted)
-    own = (sum(count for count in known.values() if count > 1), len(train), [key in known for key in keys])
-    repeated, rows, found = zip(*gathered(own), strict=True)
-    return sum(repeated) / sum(rows), sum(map(any, zip(*found, strict=True)))
-
-
-def copied_row_notices(trusted: Encoded, chance: float, copies: int) -> Iterator[str]:
-    """Of trusted rows that are no new evidence, where there are more than the `chance` of a repeat explains."""
-    keys = _keys(trusted)
-    if _too_many(copies, len(keys), chance):
-        yield (
-            f"{copies:,} of the {len(keys):,} trusted rows are copies of training rows, label and all. The model has "
-            "seen their answers, so the expected loss will flatter it. Remove them from the training rows."
-        )
-    if trusted.groups is None and _too_many(repeats := len(keys) - len(set(keys)), len(keys), chance):
-        yield (
-            f"{repeats:,} of the {len(keys):,} trusted rows repeat another trusted row, so the expected loss will "
-            "flatter the model. Remove the repeats, or put them in one group with --group (trusted_groups)."
-        )
-
-
-def _keys(rows: Encoded) -> list[int]:
-    return [hash(x.tobytes() + y.tobytes()) for x, y in zip(rows.x.numpy(), rows.y.numpy(), strict=True)]
-
-
-def _too_many(found: int, rows: int, chance: float) -> bool:
-    return found > 0 and bool(stats.binom.sf(found - 1, rows, chance) < _BY_CHANCE)

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn.functional import pad
 
 from eigensieve.kernel.block import Tangent
-from eigensieve.tabular.encoding import LINEAR_UP_TO
+from eigensieve.tabular.numbers import LINEAR_UP_TO
 from eigensieve.tabular.trees import Forest
 
 KERNELS = ("members", "untrained", "linear", "additive")  # the parts of the network that the modes come from

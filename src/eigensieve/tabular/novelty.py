@@ -8,12 +8,13 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from eigensieve.privacy import FEWEST_SHARING
 from eigensieve.report import words
-from eigensieve.report.checks import FEWEST_SUMMARISED
 from eigensieve.report.record import ColumnShift
 from eigensieve.report.shifts import Profile, compare
-from eigensieve.tabular.encoding import Encoding, NumberColumn
+from eigensieve.tabular.encoding import Encoding
 from eigensieve.tabular.inputs import Examples
+from eigensieve.tabular.numbers import NumberColumn
 from eigensieve.tabular.profiles import cells_for, profile_columns, profile_from
 
 _FALSE_ALARMS = 0.02  # over all columns
@@ -41,7 +42,7 @@ class Reference:
 
     def with_trusted(self, trusted: Examples, encoded: NDArray[np.float32], encoding: Encoding) -> "Reference":
         labelled = tuple(sorted(fingerprints(encoded).tolist()))
-        if len(trusted) < FEWEST_SUMMARISED:
+        if len(trusted) < FEWEST_SHARING:
             return replace(self, labelled=labelled)
         return Reference(
             "trusted", profile_columns(trusted.table, trusted.where, encoding), trusted.independent, labelled
@@ -74,9 +75,10 @@ class Watch:
         self._counted = [a + b for a, b in zip(self._counted, counted, strict=True)] if self._counted else counted
         for index, number in enumerate(self._encoding.numbers):
             values = number.as_written(table.iloc[:, number.position], where)
-            values = values[~np.isnan(values) & ~np.isin(values, number.sentinels)]
+            values = values[~np.isnan(values) & ~np.isin(values, number.as_missing)]
             low, high = _reach(number, known[index])
-            self._sides[index] += np.bincount((values >= low).astype(int) + (values > high), minlength=3)
+            sides = np.where(np.isin(values, number.far_values), 1, (values >= low).astype(int) + (values > high))
+            self._sides[index] += np.bincount(sides, minlength=3)
             self._sums[index] += values.sum()
 
     def notices(self) -> list[str]:
@@ -107,12 +109,13 @@ class Watch:
 
 
 def _reach(number: NumberColumn, known: Profile) -> tuple[float, float]:
-    if not (number.dates and known.marks):
-        return (number.bounds[0], number.bounds[1]) if number.bounds else (-np.inf, np.inf)
-    span = known.marks[-1] - known.marks[0]
-    gap = span / max(len(known.marks) - 1, 1) / FEWEST_SUMMARISED
+    low, high = number.bounds or (-np.inf, np.inf)
+    if not number.dates or not (marks := [mark for mark in known.marks if low <= mark <= high]):
+        return low, high
+    span = marks[-1] - marks[0]
+    gap = span / max(len(marks) - 1, 1) / FEWEST_SHARING
     grace = max(float(np.clip(span / 4, *_DAYS_OF_GRACE)), _GAPS_OF_GRACE * gap)
-    return known.marks[0] - grace, known.marks[-1] + grace
+    return marks[0] - grace, marks[-1] + grace
 
 
 def _out_of_reach(known: Profile, new: Profile, low: float, high: float, rows: str) -> str:

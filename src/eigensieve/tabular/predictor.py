@@ -21,7 +21,7 @@ from eigensieve.reading.cells import Floats
 from eigensieve.reading.frames import source_of
 from eigensieve.tabular.arguments import usable_device
 from eigensieve.tabular.direct import DirectPass, precision_for
-from eigensieve.tabular.encoding import Encoding
+from eigensieve.tabular.encoding import Encoding, Matrix
 from eigensieve.tabular.few_rows import encoded_if_plain
 from eigensieve.tabular.inputs import Examples, Schema, as_new_table, used_columns
 from eigensieve.tabular.labels import ClassLabels, NumberLabels
@@ -110,20 +110,26 @@ class Predictor(Generic[Labels]):
     def has_classes(self) -> bool:
         return isinstance(self.labels, ClassLabels)
 
+    def matrix(self, X: Any, caller: str) -> Matrix:
+        """Of rows as a user gives them."""
+        if (plain := encoded_if_plain(X, self.schema, self.encoding)) is not None:
+            return plain
+        table = as_new_table(X, "X")
+        return self.encoding.of_table(used_columns(table, self.schema, "X", caller), source_of(table, "X"))
+
     @own_defaults()
     def outputs_on(self, X: Any, device: str, count: int | None = None, caller: str = "The model") -> Tensor:
-        """On rows as a user gives them."""
-        if (x := encoded_if_plain(X, self.schema, self.encoding)) is None:
-            table = as_new_table(X, "X")
-            x = self.encoding.encode(used_columns(table, self.schema, "X", caller), source_of(table, "X"))
-        return self.outputs(x, usable_device(device), count)
+        return self.outputs(self.matrix(X, caller).values, usable_device(device), count)
 
-    def with_bounds(self: "Predictor[NumberLabels]", outputs: Tensor, coverage: float = 0.9) -> Floats:
+    @own_defaults()
+    def with_bounds(
+        self: "Predictor[NumberLabels]", X: Any, device: str, coverage: float = 0.9, caller: str = "The model"
+    ) -> Floats:
         """Each row's prediction, lower bound and upper bound."""
-        labels, spread = self.labels, self.spread
-        means = labels.scales.mean(outputs)
+        labels, spread, (x, overshoot) = self.labels, self.spread, self.matrix(X, caller)
+        means = labels.scales.mean(outputs := self.outputs(x, usable_device(device), None))
         if isinstance(spread, Spread):
-            offsets = spread.offsets(labels.scales.level(means), outputs[:, -1], coverage)
+            offsets = spread.offsets(labels.scales.level(means), outputs[:, -1], torch.from_numpy(overshoot), coverage)
         else:
             offsets = interval_half_width(np.asarray(spread), coverage) / labels.unit * means.new_tensor([-1, 1])
         return labels.decode(torch.column_stack([means, means[:, None] + offsets]))

@@ -11,6 +11,7 @@ from eigensieve.files import PathLike
 from eigensieve.tabular.encoding import Encoding, with_tuples
 from eigensieve.tabular.inputs import Schema
 from eigensieve.tabular.labels import ClassLabels, NumberLabels
+from eigensieve.tabular.migrations import migrated_encoding
 from eigensieve.tabular.network import Architecture
 from eigensieve.tabular.novelty import Reference
 from eigensieve.tabular.predictor import FoldedNetwork, Predictor
@@ -52,7 +53,7 @@ def predictor_from(parts: Mapping[str, Part]) -> Predictor[Any]:
     record, network, report = parts["estimator"].record, parts["network"], parts["report"]
     predictor: Predictor[Any] = Predictor(
         schema=Schema.from_json(_without_readings(record["encoding"]) | record["columns"]),
-        encoding=Encoding.from_json(record["encoding"]),
+        encoding=Encoding.from_json(migrated_encoding(record["encoding"], predicts=True)),
         labels=(NumberLabels if record["task"] == "regression" else ClassLabels).from_json(record["labels"]),
         network=FoldedNetwork.loaded(Architecture(**with_tuples(network.record)), network.tensors),
         spread=Spread(**with_tuples(record["spread"])) if record.get("spread") else report.tensors.get("residuals"),

@@ -1,8 +1,8 @@
 """From the user's tables to tensors: which rows and columns count, and how they are encoded."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, fields, replace
-from typing import Any, Generic
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Generic, Self
 
 import numpy as np
 import torch
@@ -10,19 +10,22 @@ from numpy.typing import NDArray
 
 from eigensieve.errors import InputError
 from eigensieve.labelled import Encoded
-from eigensieve.parallel.group import gathered, processes, together
-from eigensieve.parallel.shares import Shard, all_shares, own_share, pooled
+from eigensieve.parallel.group import alone, gathered, processes, together
+from eigensieve.parallel.shares import Shard, own_share, pooled
 from eigensieve.reading.cells import holds
 from eigensieve.reading.frames import notices_of, origin_of, read_frame
 from eigensieve.reading.hints import Reading
 from eigensieve.reading.roles import usable_columns
+from eigensieve.report.shifts import Profile
+from eigensieve.report.words import row_list
 from eigensieve.tabular.baseline import Baseline, read_baseline
 from eigensieve.tabular.encoding import Encoding, extended, learn_encoding
 from eigensieve.tabular.inputs import Examples, Schema, column_labels, column_names, learn_readings, used_columns
-from eigensieve.tabular.kept import Kept
 from eigensieve.tabular.labels import MOST_CLASSES, ClassLabels, NumberLabels
 from eigensieve.tabular.network import Architecture
+from eigensieve.tabular.overlap import are_among, merged, originals
 from eigensieve.tabular.predictor import Labels
+from eigensieve.tabular.profiles import profile_label
 from eigensieve.tabular.scales import TargetScale
 
 MOST_TRUSTED_ROWS = 10_000
@@ -36,107 +39,117 @@ class Site(Generic[Labels]):
     schema: Schema
     encoding: Encoding
     labels: Labels
-    examples: Examples | None
-    trusted: Encoded | None  # the same rows
-    baseline: Baseline | None
-    given_rows: int  # with those that had no label
-    notices: list[str]
+    examples: Examples | None = None  # without their copies
+    trusted: Encoded | None = None  # the same rows
+    baseline: Baseline | None = None
+    places: NDArray[np.intp] | None = None  # for each row that was given, its place among those; -1 if it had no label
+    notices: Sequence[str] = ()  # about the trusted rows
 
 
 @dataclass(frozen=True)
-class Prepared(Site[Labels]):
+class Prepared(Generic[Labels]):
+    schema: Schema
+    encoding: Encoding
+    labels: Labels
+    label: Profile
     training: Examples  # sampled, if spread over processes
     train: Encoded  # this process's share
-    row_numbers: NDArray[np.int64]  # of this process's training rows, from 1
-
-    @property
-    def site(self) -> Site[Labels]:
-        """Without the training rows."""
-        return Site(*(getattr(self, field.name) for field in fields(Site)))
-
-    @property
-    def training_notices(self) -> list[str]:
-        """Those that still hold under other trusted rows."""
-        where: list[str] = [] if self.examples is None else [self.examples.where]
-        return [
-            notice for notice in self.notices if not any(word in notice for word in ("trusted", "baseline", *where))
-        ]
+    row_numbers: NDArray[np.int64]  # of those rows, from 1
+    notices: Sequence[str]  # about the training rows
 
     def architecture(self, width: int) -> Architecture:
         sizes = (self.encoding.width, self.encoding.continuous, self.train.y.shape[1], width)
         return Architecture.for_table(*sizes, classes=isinstance(self.labels, ClassLabels))
 
+    def without(self, trusted: Examples) -> Self:
+        """A row that is in both tables counts as a trusted row alone, so that it can be predicted without its label."""
+        with together():
+            copies = are_among(self.train, encoded(trusted, self.encoding, self.labels))
+        count, rows = np.sum(gathered([copies.sum(), len(copies)]), axis=0)
+        if not count:
+            return self
+        if rows - count < 2:
+            raise InputError(
+                f"{count:,} of the {rows:,} training rows are trusted rows too, which leaves too few to train on. "
+                "If these rows are all you have, pass them as the training rows alone."
+            )
+        notice = f"{count:,} of the training rows are trusted rows too, and count only as those."
+        train = self.train.take(torch.from_numpy(~copies))
+        return replace(self, train=train, row_numbers=self.row_numbers[~copies], notices=[*self.notices, notice])
+
 
 def prepare(
-    train: Examples | None, trusted: Examples | None, label_type: type[Labels], estimator: str, scale: TargetScale
+    train: Examples | None, trusted_names: Sequence[str] | None, label_type: type[Labels], scale: TargetScale
 ) -> Prepared[Labels]:
-    """The arguments are this process's shares. The encoding comes out the same in every process."""
-    own, trusted = own_share(train), all_shares(trusted)
-    if own is None:
+    """`train` is this process's share. The encoding comes out the same in every process."""
+    if (own := own_share(train)) is None:
         raise InputError("X has no rows in any process. Give at least 2 labelled rows.")
     notices = [notice for each in gathered(notices_of(own.table)) for notice in each]
     with together():
-        own, trusted, target_reading = _read_labels(own, trusted, label_type)
+        own, target_reading = _read_labels(own, label_type)
     own = _rows_that_count(own, "training", label_type, notices, gathered)
-    sets: list[Examples] = [_sample_of_all(own)]
-    if trusted is not None:
-        sets.append(_trusted_that_count(trusted, label_type, notices))
-    if len(sets[0]) < 2:
+    if len(sample := _sample_of_all(own)) < 2:
         raise InputError(
-            f"{own.where} has {len(sets[0])} sample(s) with a label to train on. Give at least 2 labelled rows."
+            f"{own.where} has {len(sample)} sample(s) with a label to train on. Give at least 2 labelled rows."
         )
-
-    schema = _learn_schema(sets[0], None if trusted is None else column_names(trusted.table), notices)
-    schema = replace(schema, target_reading=target_reading)
+    schema = replace(_learn_schema(sample, trusted_names, notices), target_reading=target_reading)
 
     def narrowed(examples: Examples) -> Examples:
-        return replace(examples, table=used_columns(examples.table, schema, examples.where, estimator))
+        return replace(examples, table=used_columns(examples.table, schema, examples.where, "The fit"))
 
     with together():
-        sets = [narrowed(each) for each in sets]
-        own = sets[0] if processes() == 1 else narrowed(own)
-    encoding, encoding_notices = learn_encoding([(each.where, each.table) for each in sets])
+        sample = narrowed(sample)
+        own = sample if processes() == 1 else narrowed(own)
+    encoding, encoding_notices = learn_encoding(sample.table, sample.where)
     notices += encoding_notices
-    labels = label_type.learn(sets, notices, scale)
+    labels = label_type.learn(sample, notices, scale)
     if own.weights is not None:
         own = replace(own, weights=own.weights / max(gathered(own.weights.max(initial=0))))
     with together():
-        encoded = [_encode(each, encoding, labels) for each in (own, *sets[1:])]
-    examples, rows = (None, None) if trusted is None else (sets[1], encoded[1])
-    baseline, given = None if examples is None else read_baseline(examples, labels, notices), len(trusted or ())
-    numbers = own.table.index.to_numpy() + 1
-    return Prepared(schema, encoding, labels, examples, rows, baseline, given, notices, sets[0], encoded[0], numbers)
+        rows, are_first = merged(encoded(own, encoding, labels))
+    if copies := sum(gathered(len(own) - len(rows))):
+        notices.append(f"{copies:,} of the training rows copy another, and only add to its weight.")
+    label, numbers = profile_label(schema.target or "the label", sample, labels), own.table.index.to_numpy() + 1
+    return Prepared(schema, encoding, labels, label, sample, rows, numbers[are_first], notices)
 
 
-def prepare_update(trusted: Examples, schema: Schema, kept: Kept, estimator: str) -> Site[Any]:
-    """The rows are read as those of the fit were, with room for what they add."""
+@together()
+@alone()
+def prepare_update(
+    trusted: Examples, schema: Schema, encoding: Encoding, labels: Any, label: Profile, estimator: str
+) -> Site[Any]:
+    """The rows are read as the training rows were, with room for what they add. `label` is of the training rows."""
     notices: list[str] = []
-    given_rows = len(trusted)
-    if isinstance(kept.labels, NumberLabels) and schema.target_reading is not None:
+    places = np.full(len(trusted), -1)
+    if isinstance(labels, NumberLabels) and schema.target_reading is not None:
         trusted = _with_numbers_read(trusted, schema.target_reading)
-    trusted = _trusted_that_count(trusted, type(kept.labels), notices)
+    trusted = _trusted_that_count(trusted, type(labels), notices)
     trusted = replace(trusted, table=used_columns(trusted.table, schema, trusted.where, estimator))
-    encoding, encoding_notices = extended(kept.encoding, trusted.table, trusted.where)
+    known = label.counts[1:] if isinstance(labels, ClassLabels) else np.array(label.marks or [labels.centre])
+
+    # Copies go first, or they would pass for values that many rows share.
+    first = originals(
+        encoded(trusted, extended(encoding, trusted.table, trusted.where)[0], labels.extended(trusted, known, []))
+    )
+    places[trusted.table.index] = np.unique(first, return_inverse=True)[1]
+    if len(copies := trusted.table.index[first != np.arange(len(first))] + 1):
+        notices.append(f"Left out trusted {row_list(copies.tolist())}, for repeating an earlier trusted row.")
+        trusted = _in_several_groups(trusted.take(first == np.arange(len(first))))
+
+    encoding, encoding_notices = extended(encoding, trusted.table, trusted.where)
     notices += encoding_notices
-    label = kept.background.label
-    labels: NumberLabels | ClassLabels
-    if isinstance(kept.labels, ClassLabels):
-        labels = kept.labels.extended(trusted, label.counts[1:], notices)
-    else:
-        labels = kept.labels.extended(trusted, np.array(label.marks or [kept.labels.centre]), notices)
-    encoded, baseline = _encode(trusted, encoding, labels), read_baseline(trusted, labels, notices)
-    return Site[Any](schema, encoding, labels, trusted, encoded, baseline, given_rows, notices)
+    labels = labels.extended(trusted, known, notices)
+    rows, baseline = encoded(trusted, encoding, labels), read_baseline(trusted, labels, notices)
+    return Site[Any](schema, encoding, labels, trusted, rows, baseline, places, notices)
 
 
-def _read_labels(
-    train: Examples, trusted: Examples | None, label_type: type[NumberLabels | ClassLabels]
-) -> tuple[Examples, Examples | None, Reading | None]:
-    """Numbers are read in one way in both. Classes stay as they are, so that they come back as they went in."""
+def _read_labels(train: Examples, label_type: type[NumberLabels | ClassLabels]) -> tuple[Examples, Reading | None]:
+    """Classes stay as they are, so that they come back as they went in."""
     origin = origin_of(train.labels)
     if label_type is ClassLabels or not len(train) or holds(train.labels) != "numbers":
-        return train, trusted, origin.readings.get(train.labels.name)
+        return train, origin.readings.get(train.labels.name)
     (reading,) = learn_readings(train.labels.to_frame(), train.where, origin, [])
-    return _with_numbers_read(train, reading), trusted and _with_numbers_read(trusted, reading), reading
+    return _with_numbers_read(train, reading), reading
 
 
 def _with_numbers_read(examples: Examples, reading: Reading) -> Examples:
@@ -185,6 +198,10 @@ def _trusted_that_count(
             f"There are {len(trusted):,} trusted rows, and the limit is {MOST_TRUSTED_ROWS:,}. Add the rest to "
             "the training rows, or train on the trusted rows alone."
         )
+    return _in_several_groups(trusted)
+
+
+def _in_several_groups(trusted: Examples) -> Examples:
     if trusted.groups is not None and len(np.unique(trusted.groups)) < 2:
         raise InputError(
             "The labelled trusted rows are all in one group, so leaving it out would leave nothing to learn from. "
@@ -193,7 +210,7 @@ def _trusted_that_count(
     return trusted
 
 
-def _learn_schema(train: Examples, trusted_names: tuple[str, ...] | None, notices: list[str]) -> Schema:
+def _learn_schema(train: Examples, trusted_names: Sequence[str] | None, notices: list[str]) -> Schema:
     table = train.table.copy(deep=False)
     table.attrs = {}  # pandas would copy them for every column that is looked at
     used, left_out = usable_columns(table, trusted_names)
@@ -207,7 +224,7 @@ def _learn_schema(train: Examples, trusted_names: tuple[str, ...] | None, notice
     return replace(schema, separator=origin.separator, text_encoding=origin.hints.encoding)
 
 
-def _encode(examples: Examples, encoding: Encoding, labels: NumberLabels | ClassLabels) -> Encoded:
+def encoded(examples: Examples, encoding: Encoding, labels: NumberLabels | ClassLabels) -> Encoded:
     x, targets = encoding.encode(examples.table, examples.where), labels.encode(examples)
     weights = None if examples.weights is None else torch.from_numpy(examples.weights)
     groups = None if examples.groups is None else torch.from_numpy(np.unique(examples.groups, return_inverse=True)[1])

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from eigensieve.parallel.group import gathered, processes
+from eigensieve.parallel.group import gathered
 from eigensieve.posterior.beliefs import DISCOUNTED_BELOW
 from eigensieve.posterior.intervals import Estimate
 from eigensieve.posterior.pairs import WithoutPairs
@@ -27,8 +27,9 @@ from eigensieve.tabular.inputs import Examples
 from eigensieve.tabular.labels import ClassLabels, NumberLabels
 from eigensieve.tabular.later import Later
 from eigensieve.tabular.leaks import copied_label_notices
+from eigensieve.tabular.outliers import Outliers
 from eigensieve.tabular.preparation import Prepared, Site
-from eigensieve.tabular.profiles import cells_for, label_cells, profile_columns, profile_label
+from eigensieve.tabular.profiles import cells_for, label_cells, profile_columns
 from eigensieve.tabular.scoring import Scorer
 from eigensieve.tabular.training import TrainedOnRows
 
@@ -37,30 +38,42 @@ _ONE_ROW_S_SHARE = 0.3  # of all training losses: past it, not even they show wh
 _TOO_FAR = "for lying too far from what the other rows imply."
 
 
-def describe_training(data: Prepared[Any], trained: TrainedOnRows, fitted: Fitted, repeats: float) -> Background:
-    losses, fit, training = None, trained.fits[fitted.updated.lead], data.training
+def describe_training(data: Prepared[Any], trained: TrainedOnRows, fitted: Fitted) -> Background:
+    losses, fit = None, trained.fits[fitted.updated.lead]
     if (scales := fitted.updated.scales) is not None:
         outputs, labels = (
             torch.cat([fit.left_out, fit.at(trained.seen.x)]),
             torch.cat([trained.held_out.y, trained.seen.y]),
         )
         losses = (labels[:, 0] - scales.decode(outputs[:, 0], fitted.updated.lead)).square().cpu().numpy()
-    columns = profile_columns(training.table, training.where, data.encoding)
+    columns = profile_columns(data.training.table, data.training.where, data.encoding)
     notices = (
-        *copied_label_notices(training, columns, data.encoding, data.labels),
-        *_tail_notices(data, trained, losses),
+        *data.notices,
+        *copied_label_notices(data.training, columns, data.encoding, data.labels),
+        *_tail_notices(losses),
     )
-    label = profile_label(data.schema.target or "the label", training, data.labels)
+    own = (data.row_numbers[(trained.chances < DISCOUNTED_BELOW).cpu().numpy()], *trained.outliers.numpy())
+    outliers = Outliers.of(*map(np.concatenate, zip(*gathered(own), strict=True)))
     unit = data.labels.unit**2
     gap = Later(lambda: TrainingGap(*(loss * unit for loss in astuple(training_gap(trained.fits[0], trained.seen)))))
-    return Background(trained.rows, gap, columns, label, repeats, losses, notices)
+    return Background(trained.rows, gap, columns, data.label, losses, notices, outliers)
 
 
-def _tail_notices(data: Prepared[Any], trained: TrainedOnRows, losses: Floats | None) -> Iterator[str]:
-    own = data.row_numbers[(trained.chances < DISCOUNTED_BELOW).cpu().numpy()]
-    if training := [row for share in gathered(own.tolist()) for row in share]:
-        rows = words.row_list(training) + ("" if processes() == 1 else " of the processes' shares")
-        yield f"The fit discounted training {rows}, {_TOO_FAR} The upper end of the expected loss allows for such rows."
+def _outlier_notices(outliers: Outliers, labels: NumberLabels | ClassLabels, fitted: Fitted) -> Iterator[str]:
+    rows = words.row_list(list(outliers.rows))
+    if fitted.updated.scales is not None and (added := fitted.updated.scales.outliers * labels.unit):
+        yield (
+            f"Both tables have labels that lie far from what the other rows imply, as in training {rows}. So they were "
+            f"taken as real, and move every prediction by {added:+.3g}. If they are typos, correct them."
+        )
+    elif outliers.rows:
+        yield (
+            f"The fit discounted training {rows}, {_TOO_FAR} The upper end of the expected loss allows for such rows. "
+            "They count in the predictions once trusted rows show the like."
+        )
+
+
+def _tail_notices(losses: Floats | None) -> Iterator[str]:
     if losses is not None and len(losses) > 10 / _ONE_ROW_S_SHARE and losses.max() > _ONE_ROW_S_SHARE * losses.sum():
         yield (
             f"One training row makes up {losses.max() / losses.sum():.0%} of the squared error on {len(losses):,}. "
@@ -93,7 +106,8 @@ def build_report(site: Site[Any], background: Background, fitted: Fitted) -> Rep
     discounted = (fitted.updated.chances < DISCOUNTED_BELOW).cpu().numpy()[: len(numbers)]
     label_shift, column_shifts = (None, ()) if trusted is None else _shifts(site, trusted, background)
     measured, groups = scorer.metrics(rows), None if rows.groups is None else rows.sample.groups
-    notices = [*site.notices, *_scored_row_notices(rows, numbers[discounted].tolist()), *background.notices]
+    notices = [*background.notices, *site.notices, *_scored_row_notices(rows, numbers[discounted].tolist())]
+    notices += _outlier_notices(background.outliers, labels, fitted)
     return Report(
         expected_loss=scorer.loss(rows),
         metric=labels.metric,

@@ -34,13 +34,15 @@ class Scales:
     log: LogScale | None = None
     log_share: float = 0.0  # in the prediction
     smear: float = 0.0  # how far the logarithm of the mean lies above the mean logarithm
+    outliers: float = 0.0  # what rare but real labels add to the mean
 
     def encode(self, values: Tensor) -> Tensor:
         return values[:, None] if self.log is None else torch.column_stack([values, self.log.encode(values)])
 
     def decode(self, outputs: Tensor, scale: int) -> Tensor:
         """The mean that the outputs on one scale stand for."""
-        return self.floored(outputs if scale == 0 or self.log is None else self.log.decode(outputs, self.smear))
+        inliers = outputs if scale == 0 or self.log is None else self.log.decode(outputs, self.smear)
+        return self.floored(self.floored(inliers) + self.outliers)
 
     def mean(self, outputs: Tensor) -> Tensor:
         linear = self.decode(outputs[:, 0], 0)

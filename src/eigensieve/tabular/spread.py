@@ -20,6 +20,7 @@ from eigensieve.tabular.training_fit import TrainingFit, nearest
 
 _LEVELS = np.linspace(0, 1, 401)
 _MOST_DOUBT = 5.0
+_SLOPE = 0.7  # its standard deviation, so that a 90% interval allows for a column that is the label itself
 _DOUBT_ROWS, _STRETCH, _FITS_USED = 200, 2.5, 16
 _FEW_ROWS, _MORE_ROWS = 10, 3  # so few may all be lucky, so the training error counts as some more
 
@@ -60,15 +61,21 @@ class Spread:
         quantiles = np.interp(_LEVELS, places.cpu().numpy(), values[weights > 0].cpu().numpy())
         return cls(slope, shape.levels, shape.rows, tuple(quantiles.tolist()))
 
-    def offsets(self, levels: Tensor, doubts: Tensor, coverage: float) -> Tensor:
-        """From the mean to the (rows, 2) bounds."""
+    def offsets(self, levels: Tensor, doubts: Tensor, overshoot: Tensor, coverage: float) -> Tensor:
+        """From the mean to the (rows, 2) bounds.
+
+        Past the values of the fit, predictions go flat and the label may not. So the bounds allow for a slope of about
+        one standard deviation of the label for each of a column's.
+        """
         low, high = np.interp([(1 - coverage) / 2, (1 + coverage) / 2], _LEVELS, self.quantiles)
         # The size is itself an estimate, as it is for Student's t.
         widening = scipy.special.stdtrit(self.rows + _MORE_ROWS, (1 + coverage) / 2) / scipy.special.ndtri(
             (1 + coverage) / 2
         )
         ends = (low + high) / 2 + widening * (high - low) / 2 * np.array([-1, 1])
-        return self._deviations(levels, doubts)[:, None] * levels.new_tensor(ends)
+        offsets = self._deviations(levels, doubts)[:, None] * levels.new_tensor(ends)
+        slopes = (offsets.diff() / 2).clamp(min=float(scipy.special.ndtri((1 + coverage) / 2)) * _SLOPE)
+        return offsets + slopes * overshoot[:, None] * offsets.new_tensor([-1, 1])
 
     def _deviations(self, levels: Tensor, doubts: Tensor) -> Tensor:
         return ((self.slope * (levels.clamp(*self.levels) - self.levels[1]) + doubts.clamp(0, _MOST_DOUBT)) / 2).exp()

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 
 from eigensieve.labelled import Encoded
-from eigensieve.modes.gains import Filter
 from eigensieve.objective.objective import Objective
 from eigensieve.parallel.shares import Shard, agreed, pooled, summed
+from eigensieve.posterior.beliefs import DISCOUNTED_BELOW
 from eigensieve.posterior.tails import Tail, usual_chances, usual_range
 from eigensieve.progress import Progress
 from eigensieve.tabular.network import Architecture, TableNetwork
@@ -31,7 +31,6 @@ class Recipe:
     steps: int | None
     landmarks: int
     seed: int
-    filter: Filter | None = None
     device: torch.device | str = "cpu"
 
 
@@ -49,17 +48,17 @@ class TrainedOnRows(Trained):
     rows: int  # in all processes
     seen: Encoded  # a sample of the other rows, each weighted by its chance too
     chances: Tensor  # of this process's rows
+    outliers: Tensor  # of the rows that it discounted: their residuals, and their shares of all rows' weight
 
 
 def learn_training_rows(
     train: Encoded,
-    trusted: Encoded | None,
     objective: Objective,
     recipe: Recipe,
     generator: torch.Generator,
     progress: Progress,
 ) -> TrainedOnRows:
-    """Of the trusted rows only the inputs are used, as landmarks."""
+    """`train` is this process's share. The recipe is the same in every process."""
     shard, device = Shard.of(len(train)), train.x.device
     weights = train.y.new_ones(len(train)) if train.weights is None else train.weights
     train = replace(train, weights=(weights := weights * shard.total / summed(weights.sum())))
@@ -92,9 +91,7 @@ def learn_training_rows(
     if net.plain:
         warm(net.plain, usual, budget.brief(), "Warming up the plain network")
 
-    landmarks = [from_all(train, shard.draw(recipe.landmarks, generator)).x]
-    if trusted is not None:
-        landmarks.append(trusted.x[Shard(0, len(trusted), len(trusted)).draw(recipe.landmarks, generator)])
+    landmarks = from_all(train, shard.draw(recipe.landmarks, generator)).x
     unseen, seed = from_all(usual, held), recipe.seed % 2**32
     trees = None
     if grown := agreed(grow_forest(from_all(usual, trained_on(_TREE_ROWS)), unseen, objective.has_noise, seed)):
@@ -102,16 +99,22 @@ def learn_training_rows(
         trees = grown.held_out.to(device)
     fits = fit_training_rows(net, usual, unseen, landmarks, objective, progress, trees)
     held_chances = from_all(replace(train, y=chances), held).y
-    return TrainedOnRows(fits, held_out, held_chances, shard.total, from_all(usual, trained_on(_SEEN_ROWS)), chances)
+    outliers = train.take(chances < DISCOUNTED_BELOW)
+    residuals = (outliers.y[:, 0] - _outputs(net, outliers.x)[:, 0], weights[chances < DISCOUNTED_BELOW] / shard.total)
+    seen = from_all(usual, trained_on(_SEEN_ROWS))
+    return TrainedOnRows(fits, held_out, held_chances, shard.total, seen, chances, torch.stack(residuals).cpu())
 
 
 @torch.no_grad()
+def _outputs(net: TableNetwork, x: Tensor) -> Tensor:
+    return torch.cat([torch.stack([member(part) for member in net.members]).mean(0) for part in x.split(_CHUNK_ROWS)])
+
+
 def _chances(net: TableNetwork, train: Encoded, held_out: Encoded) -> Tensor:
     """That each label is usual, by the tails that the held-out rows show."""
 
     def residuals(rows: Encoded) -> Tensor:
-        chunks = (torch.stack([member(x) for member in net.members]).mean(0) for x in rows.x.split(_CHUNK_ROWS))
-        return (rows.y - torch.cat(list(chunks))).T
+        return (rows.y - _outputs(net, rows.x)).T
 
     tails = map(Tail.of, residuals(held_out), held_out.y.T)
     return usual_chances([tail.log_odds(own) for tail, own in zip(tails, residuals(train), strict=True)])

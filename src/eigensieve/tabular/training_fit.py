@@ -1,6 +1,6 @@
 """From a warmed-up network to its modes and the fit to the training rows."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
 
@@ -89,7 +89,7 @@ def fit_training_rows(
     net: TableNetwork,
     train: Encoded,
     unseen: Encoded,
-    landmarks: Sequence[Tensor],
+    landmarks: Tensor,
     objective: Objective,
     progress: Progress,
     trees: Tensor | None = None,
@@ -97,11 +97,11 @@ def fit_training_rows(
     """The ridge fit on every process's training rows, scored on those that the network was not trained on.
 
     Classes get one fit, and a number gets one for each of its scales.
-    `unseen` and `landmarks`, which are training inputs and then any trusted ones, are the same in every process.
+    `unseen` and `landmarks` are the same in every process.
     `trees` are the forest's outputs on `unseen`, had it not seen them.
     """
     network, probe = Linearization.unchecked(net, read_outputs), Linearization.unchecked(net, read_probe)
-    on_landmarks = probe.jacobian(x := torch.cat(list(landmarks)))
+    on_landmarks = probe.jacobian(landmarks)
     norms = on_landmarks.squared_norms()
     kernels = {part: unit_diagonal(norms, part) for part in KERNELS}
     weights = {name: weight / len(kernels) for kernel in kernels.values() for name, weight in kernel.items()}
@@ -125,7 +125,7 @@ def fit_training_rows(
     features, outputs, at_landmarks = (
         _features(modes, for_modes, unseen.x),
         network.outputs(unseen.x),
-        network.outputs(x),
+        network.outputs(landmarks),
     )
     progress("Finding the modes", len(train), len(train))
 
@@ -135,7 +135,7 @@ def fit_training_rows(
         under = partial(left_out_of_ridge, Influence(own, features[:, None]), scored, outputs[:, columns], objective)
         ridge = min(_RIDGES, key=lambda ridge: error(under(ridge)))
         stepped = Fold(outputs.new_ones(()), own.fold(own.step(ridge)), torch.zeros_like(scored.y[0]))
-        left_out, share, first = under(ridge), 0.0, slice(len(landmarks[0]))
+        left_out, share = under(ridge), 0.0
         if trees is not None:
             share = min(_TREE_SHARES, key=lambda share: error(left_out.lerp(trees[:, columns], share)))
             left_out = left_out.lerp(trees[:, columns], share)
@@ -149,14 +149,14 @@ def fit_training_rows(
             tails=[Tail.of((scored.y - left_out)[:, 0], scored.y[:, 0])] if objective.has_noise else [],
             kernels=kernels,
             landmark_outputs=at_landmarks[:, columns],
-            landmarks=landmarks[0],
+            landmarks=landmarks,
             scored=scored,
             ridge=ridge,
             left_out=left_out,
             columns=columns,
             stepped=stepped,
             tree_share=share,
-            linear=nearest(on_landmarks.take(first), kernels["linear"], at_landmarks[first, columns]),
+            linear=nearest(on_landmarks, kernels["linear"], at_landmarks[:, columns]),
             typical=unseen.x,
             net=net,
         )

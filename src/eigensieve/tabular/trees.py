@@ -88,6 +88,8 @@ _TABLES: WeakKeyDictionary[Forest, dict[torch.dtype, tuple[Tensor, Tensor, Tenso
 
 
 class Grown(NamedTuple):
+    """On the CPU, so that it can be sent to processes that have other GPUs."""
+
     forest: Forest  # on all the rows
     held_out: Tensor  # the (rows, outputs) of a forest that lacks them
 
@@ -121,7 +123,7 @@ def grow_forest(train: Encoded, held_out: Encoded, numbers: bool, seed: int) -> 
         return first, second.fit(*arrays(train.followed_by([held_out]), output))
 
     first, second = zip(*map(boosted, range(outputs if numbers else 1)), strict=True)
-    return Grown(_forest(second, edges), _forest(first, edges).to(held_out.x.device)(held_out.x).double())
+    return Grown(_forest(second, edges), _forest(first, edges)(held_out.x.cpu()).double())
 
 
 def _edges(x: Tensor) -> Tensor:
