@@ -4,7 +4,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy.spatial import KDTree
 
-Floats, Codes = NDArray[np.float64], NDArray[np.intp]
+Floats = NDArray[np.float64]
+Codes = NDArray[np.intp]
 
 _BY_CHANCE = 2e-3  # rows whose agreement is likelier than this are not copies
 _NEAR_BY_CHANCE = 1e-4  # the same for nearness, which every row is tried for
