@@ -33,6 +33,31 @@ class Doubling(nn.Linear):
         return 2 * super().forward(x.sin())
 
 
+class FusedTanh(torch.autograd.Function):
+    """Its backward pass cannot be differentiated, and gives zeros if that is tried."""
+
+    @staticmethod
+    def forward(ctx, x):
+        ctx.save_for_backward(x)
+        return x.tanh()
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(ctx, gradient):
+        return gradient / ctx.saved_tensors[0].cosh().square()
+
+
+class NumpyTanh(FusedTanh):
+    """Its backward pass leaves torch without saying so, and cannot be batched either."""
+
+    @staticmethod
+    def backward(ctx, gradient):
+        return torch.from_numpy(gradient.detach().numpy()) / ctx.saved_tensors[0].cosh().square()
+
+
+SINGLE_BACKWARD = {"fused": FusedTanh.apply, "numpy": NumpyTanh.apply, "hardsigmoid": functional.hardsigmoid}
+
+
 def mlp(outputs=3, activation=nn.Tanh, width=6):
     hidden = nn.Linear(4, width), activation(), nn.Linear(width, width), activation()
     return nn.Sequential(*hidden, nn.Linear(width, outputs))

@@ -5,7 +5,7 @@ from torch.utils.data import DataLoader, TensorDataset
 
 import eigensieve as es
 from eigensieve.modes import lanczos, top
-from kernel_cases import CASES, mlp
+from kernel_cases import CASES, SINGLE_BACKWARD, mlp, two_layers
 from literal import network, rows
 from oracle import assert_close, dense_jacobian
 
@@ -23,6 +23,28 @@ def assert_are_the_top(modes, net, x, tolerance=1e-6):
 def test_any_module(case):
     net, x = case.build(), case.draw(7)
     assert_are_the_top(es.top_modes(net, x, 3), net, x)
+
+
+@pytest.mark.parametrize("activation", SINGLE_BACKWARD.values(), ids=SINGLE_BACKWARD)
+@pytest.mark.parametrize("count", [7, 40], ids=["among the rows", "among the parameters"])
+@pytest.mark.parametrize("single_from", [0, 1e8], ids=["float32", "float64"])
+def test_a_backward_pass_that_cannot_be_differentiated(activation, count, single_from, monkeypatch):
+    monkeypatch.setattr(top, "_SINGLE_FROM", single_from)
+    net, x = two_layers(lambda net, x: net.b(activation(hidden := net.a(x)) + hidden))(), torch.randn(count, 4)
+    assert_are_the_top(es.top_modes(net, x, 3), net, x)
+
+
+def test_a_bag_of_embeddings():
+    net, x = nn.Sequential(nn.EmbeddingBag(9, 3), nn.Linear(3, 2)), torch.randint(9, (20, 4))
+    assert_are_the_top(es.top_modes(net, x, 3), net, x)
+
+
+@pytest.mark.parametrize("case", ["transformer", "lstm", "conv1d", "embedding, sparse"])
+@pytest.mark.parametrize("single_from", [0, 1e8], ids=["float32", "float64"])
+def test_ordinary_layers_keep_the_quick_products(case, single_from, monkeypatch):
+    monkeypatch.setattr(top, "_SINGLE_FROM", single_from)
+    monkeypatch.delattr("eigensieve.kernel.products._Graph.push_by_jacobian")
+    assert es.top_modes(CASES[case].build(), CASES[case].draw(50), 3).converged
 
 
 @pytest.mark.parametrize("count", [20, 200], ids=["among the rows", "among the parameters"])

@@ -10,7 +10,7 @@ from torch.func import grad, hessian, jacfwd, jvp, vmap
 
 import eigensieve as es
 from eigensieve.kernel import graph
-from kernel_cases import Custom
+from kernel_cases import SINGLE_BACKWARD, Custom, FusedTanh, NumpyTanh
 from literal import network, weights
 from oracle import assert_close
 
@@ -124,6 +124,31 @@ def test_a_step_is_the_dense_formula(name, rows, width, weight_decay, monkeypatc
     assert name not in RULED or slow <= {"rate"}
 
 
+@pytest.mark.parametrize("activation", SINGLE_BACKWARD.values(), ids=SINGLE_BACKWARD)
+@pytest.mark.parametrize("mixed", [False, True], ids=["a coefficient", "all weights"])
+def test_a_step_behind_a_backward_pass_that_cannot_be_differentiated(activation, mixed):
+    def equation(x):
+        values = activation(net(x * net.rate)) - net.rate * x
+        return values.cumsum(0) if mixed else values
+
+    net, blocks = solution(), [(equation, torch.rand(9, 2).double())]
+    before, expected = weights(net), dense_step(net, blocks, 0.01, 0)[0]
+    es.NaturalGradient(net, "mse", damping=0.01).step(residuals=blocks)
+    assert_close(weights(net) - before, expected, 1e-9)
+
+
+def test_a_derivative_through_a_function_written_by_hand_that_has_a_second_one():
+    class Smooth(FusedTanh):
+        @staticmethod
+        def backward(ctx, gradient):
+            return gradient / ctx.saved_tensors[0].cosh().square()
+
+    net, x = solution(), torch.rand(9, 2).double()
+    before, expected = weights(net), dense_step(net, [(lambda x: slope(net(x).tanh(), x), x)], 0.01, 0)[0]
+    es.NaturalGradient(net, "mse", damping=0.01).step(residuals=[(lambda x: slope(Smooth.apply(net(x)), x), x)])
+    assert_close(weights(net) - before, expected, 1e-9)
+
+
 def test_a_float32_network_with_parameters_held_outside_takes_the_float64_step():
     net, x = solution().float(), torch.rand(9, 2)
     rate, twin, before = net.rate, copy.deepcopy(net).double(), weights(net)
@@ -177,6 +202,8 @@ def test_steps_between_refreshes_and_on_a_sample_descend():
         (lambda net, x: net(x)[:, :1] - x[:, 0], "20 x 20 residuals"),
         (lambda net, x: net(x).detach(), "do not depend"),
         (untracked_slope, "without create_graph=True"),
+        (lambda net, x: slope(FusedTanh.apply(net(x)), x) + net(x), "through FusedTanhBackward"),
+        (lambda net, x: slope(net(x) * NumpyTanh.apply(net(x)), x), "through NumpyTanhBackward"),
         (slope_by_backward, "without create_graph=True"),
         (lambda net, x: torch.autograd.functional.jacobian(lambda p: net(p).sum(), x) + net(x), "without create_graph"),
         (lambda net, x: net(x) * nn.Parameter(torch.ones(())), "not in the optimizer's module"),

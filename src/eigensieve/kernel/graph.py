@@ -14,6 +14,7 @@ from torch.autograd.graph import GradientEdge
 
 from eigensieve.kernel.layout import Layout, possible_layouts
 from eigensieve.kernel.rows import row_slices
+from eigensieve.kernel.transposed import Transposed, random_like, sum_to_zero
 
 # A node's name, with the place among its inputs of each factor and the name under which it keeps the other one.
 _PRODUCTS = {"MmBackward0": {0: "mat2", 1: "self"}, "AddmmBackward0": {1: "mat2", 2: "mat1"}}
@@ -133,14 +134,24 @@ def _written_out(outputs: Tensor, live: Mapping[str, Tensor]) -> dict[str, Tenso
     """(outputs, *parameter shape), from a pass for each output or for each number of the parameters, if fewer."""
     if not live:
         return {}
-    sizes = [each.numel() for each in live.values()]
-    if sum(sizes) < len(outputs):
-        cotangent = torch.zeros_like(outputs, requires_grad=True)
-        pulled = torch.autograd.grad(outputs, [*live.values()], cotangent, create_graph=True, materialize_grads=True)
-        parts = [torch.cat([rows for (rows,) in _passes(each.to_dense().flatten(), [cotangent])]).T for each in pulled]
-    else:
-        parts = list(map(torch.cat, zip(*_passes(outputs, [*live.values()]), strict=True)))
+    inputs = list(live.values())
+    parts = _by_columns(outputs, inputs) if sum(each.numel() for each in inputs) < len(outputs) else None
+    parts = parts or list(map(torch.cat, zip(*_passes(outputs, inputs), strict=True)))
     return {name: part.reshape(len(outputs), *live[name].shape) for name, part in zip(live, parts, strict=True)}
+
+
+def _by_columns(outputs: Tensor, inputs: Sequence[Tensor]) -> list[Tensor] | None:
+    """None where the backward pass cannot be differentiated again, so that `<a, J v>` is not `<J^T a, v>`."""
+    try:
+        cotangent, pulled = Transposed(outputs, inputs).probe
+        parts = [torch.cat([rows for (rows,) in _passes(each.flatten(), [cotangent])]) for each in pulled]
+    except RuntimeError:
+        return None
+    for part, each in zip(parts, pulled, strict=True):
+        tangent = random_like(each).flatten()  # a plain sum could be blind, as behind a softmax
+        if not sum_to_zero([cotangent * (tangent @ part), -each.flatten() * tangent]):
+            return None
+    return [part.T for part in parts]
 
 
 def _passes(outputs: Tensor, inputs: Sequence[Tensor]) -> Iterator[list[Tensor]]:
@@ -149,5 +160,8 @@ def _passes(outputs: Tensor, inputs: Sequence[Tensor]) -> Iterator[list[Tensor]]
         units = (torch.arange(some.start, some.stop)[:, None] == torch.arange(len(outputs))).to(outputs)
         found: Sequence[Tensor | None] = [None] * len(inputs)
         if outputs.requires_grad:
-            found = torch.autograd.grad(outputs, inputs, units, True, allow_unused=True, is_grads_batched=True)
+            try:
+                found = torch.autograd.grad(outputs, inputs, units, True, allow_unused=True, is_grads_batched=True)
+            except RuntimeError:  # a backward pass that leaves torch cannot be batched; a real fault is raised again
+                found = list(map(torch.stack, zip(*map(Transposed(outputs, inputs).pull, units), strict=True)))
         yield [_or(each, like.new_zeros(len(units), *like.shape)) for each, like in zip(found, inputs, strict=True)]

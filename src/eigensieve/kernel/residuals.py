@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.autograd.function import FunctionCtx
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
@@ -21,6 +22,7 @@ from eigensieve.kernel.recorder import graph_of
 from eigensieve.kernel.rows import Inputs, as_arguments, check_finite, count_rows, map_tensors
 from eigensieve.kernel.rules.linear import LinearBlock
 from eigensieve.kernel.running import Runner, trainable_names
+from eigensieve.kernel.transposed import Transposed, random_like
 
 Blocks = Sequence[tuple[Callable[..., Any], Inputs]]
 """Pairs `(f, x)`, where `f(x)` gives (rows,) or (rows, k) residuals by calling the module."""
@@ -131,14 +133,30 @@ class _DerivativesKept(TorchFunctionMode):
         self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
         kwargs = kwargs or {}
-        if (func is torch.autograd.grad or func is Tensor.backward) and not kwargs.get("create_graph"):
-            outputs = [each for each in (args[0] if isinstance(args[0], tuple) else args) if isinstance(each, Tensor)]
-            if any(id(leaf) in self._own for each in outputs for leaf in _leaves(graph_of(each))):
-                raise InputError(
-                    f"Block {self._number} takes a derivative of the module without create_graph=True, so steps could "
-                    "not follow it. Pass create_graph=True to every derivative, and detach one that should stay fixed."
-                )
+        if func is torch.autograd.grad or func is Tensor.backward:
+            for output in args[0] if isinstance(args[0], tuple) else args:
+                if isinstance(output, Tensor):
+                    given = args[1] if func is torch.autograd.grad else ()
+                    inputs = [each for each in given if isinstance(each, Tensor) and each.requires_grad]
+                    self._check(output, inputs, bool(kwargs.get("create_graph")))
         return func(*args, **kwargs)
+
+    def _check(self, output: Tensor, inputs: Sequence[Tensor], is_kept: bool) -> None:
+        graph = graph_of(output)
+        if not is_kept and any(id(leaf) in self._own for leaf in _leaves(graph)):
+            raise InputError(
+                f"Block {self._number} takes a derivative of the module without create_graph=True, so steps could "
+                "not follow it. Pass create_graph=True to every derivative, and detach one that should stay fixed."
+            )
+        # torch's own layers raise if they have no second derivative. One that was written by hand may give zeros.
+        custom = [type(node).__name__ for node in graph if isinstance(node, FunctionCtx)]
+        if not custom or not inputs or self._own.isdisjoint(map(id, _leaves(graph))):
+            return
+        if Transposed(output, inputs).push(list(map(random_like, inputs))) is None:
+            raise InputError(
+                f"Block {self._number} takes a derivative through {' or '.join(sorted(set(custom)))}, which cannot be "
+                "differentiated again, so steps could not follow it. Write that function with torch's own operations."
+            )
 
 
 def _leaves(graph: Iterable[Any]) -> list[Tensor]:

@@ -74,7 +74,7 @@ def top_modes(
         raise InputError("The inputs have no rows. Pass at least one.")
     sample, shard = take_rows(pooled(own.take(slice(_GUARDED_ROWS))).x, slice(_GUARDED_ROWS)), Shard.of(len(own))
     network.jacobian(sample)  # which refuses a module whose rows depend on each other
-    precise = Products(network.function, own.x, sample)
+    precise = Products(network, own.x, sample)
     slots = shard.total * precise.outputs
     if k > min(slots, precise.parameters):
         raise InputError(
@@ -91,7 +91,7 @@ def top_modes(
     # Rounding averages out over many rows, so single precision is enough for modes that are not far below the top.
     modes = None
     if slots * precise.parameters >= _SINGLE_FROM and network.function.module_dtype != torch.float64:
-        modes = found_by(Products(Linearization(net, readout, torch.float32).function, own.x, sample))
+        modes = found_by(Products(Linearization(net, readout, torch.float32), own.x, sample))
     if modes is None or not modes.converged or modes.eigenvalues[-1] < _SINGLE_RESOLVES * modes.eigenvalues[0]:
         modes = found_by(precise)
     if not modes.converged:
