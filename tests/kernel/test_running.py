@@ -1,6 +1,8 @@
 """Modules that are wrapped, compiled or rewritten, under every call that takes one, and loaders of every kind."""
 
 import copy
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -10,7 +12,9 @@ from torch.utils.checkpoint import checkpoint
 from torch.utils.data import DataLoader, RandomSampler, SubsetRandomSampler, TensorDataset
 
 import eigensieve as es
-from kernel_cases import CASES, Custom, mlp
+from eigensieve.kernel import products
+from eigensieve.kernel.running import SWAP_LOCK
+from kernel_cases import CASES, SINGLE_BACKWARD, Custom, mlp, two_layers
 from oracle import assert_close, dense_jacobian
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*deprecated", "ignore:The export")
@@ -159,6 +163,78 @@ def test_products_are_exact_for_the_length_of_a_call():
         assert (seen, torch.get_float32_matmul_precision()) == ({"highest"}, "medium")
     finally:
         torch.set_float32_matmul_precision("highest")
+
+
+def test_products_stay_exact_until_the_last_thread_s_call_ends():
+    began, joined, seen = threading.Event(), threading.Event(), []
+
+    def wait(*_):
+        began.set()
+        assert joined.wait(60)
+
+    def outlast(*_):
+        joined.set()
+        first.result()
+        seen.append(torch.get_float32_matmul_precision())
+
+    torch.set_float32_matmul_precision("medium")
+    try:
+        with ThreadPoolExecutor(1) as pool:
+            first = pool.submit(es.top_modes, mlp(), torch.randn(9, 4), 1, progress=wait)
+            assert began.wait(60)
+            es.top_modes(mlp(), torch.randn(9, 4), 1, progress=outlast)
+        assert (set(seen), torch.get_float32_matmul_precision()) == ({"highest"}, "medium")
+    finally:
+        torch.set_float32_matmul_precision("highest")
+
+
+def test_no_other_thread_runs_a_module_while_fused_attention_is_switched(monkeypatch):
+    """Or it would find the switch off, and put that back when it ends."""
+    switch, free = products.sdpa_kernel, []
+
+    def is_free():
+        if taken := SWAP_LOCK.acquire(blocking=False):
+            SWAP_LOCK.release()
+        return taken
+
+    with ThreadPoolExecutor(1) as pool:
+        monkeypatch.setattr(
+            products, "sdpa_kernel", lambda to: free.append(pool.submit(is_free).result()) or switch(to)
+        )
+        es.top_modes(mlp(), torch.randn(9, 4), 1)
+    assert set(free) == {False}
+    assert torch.backends.cuda.flash_sdp_enabled()
+
+
+@pytest.mark.parametrize("call", CALLS.values(), ids=CALLS)
+@pytest.mark.parametrize("name", ["fused", "numpy"])
+def test_a_backward_pass_that_cannot_be_differentiated_changes_nothing(name, call):
+    plain, x, y = two_layers(lambda net, x: net.b(net.a(x).tanh()))().double(), *torch.randn(9, 6).double().split(4, 1)
+    net = copy.deepcopy(plain)
+    net.run = lambda net, x: net.b(SINGLE_BACKWARD[name](net.a(x)))
+    assert_close(call(net, x, y), call(plain, x, y), 1e-8)
+
+
+@pytest.mark.parametrize("call", CALLS.values(), ids=CALLS)
+def test_a_force_from_torch_func_is_the_force_from_autograd(call):
+    def by_autograd(net, x):
+        return torch.autograd.grad(net.energy(x).sum(), x, create_graph=True)[0]
+
+    plain, x, y = Custom(by_autograd, energy=mlp(1).double()), torch.randn(9, 4).double(), torch.randn(9, 4).double()
+    net = copy.deepcopy(plain)
+    net.run = lambda net, x: torch.func.grad(lambda x: net.energy(x).sum())(x)
+    assert_close(call(net, x, y), call(plain, x.requires_grad_(), y), 1e-8)
+
+
+@pytest.mark.parametrize("call", CALLS.values(), ids=CALLS)
+def test_a_layer_that_lacks_float64_is_refused_with_the_remedy(call):
+    def fused(net, x):
+        if x.dtype == torch.float64:
+            raise RuntimeError("Expected a Float32 matrix, got Double")
+        return net.inner(x)
+
+    with pytest.raises(es.InputError, match=r"fails in float64.*got Double.*set_experts_implementation"):
+        call(Custom(fused, inner=mlp(2)), torch.randn(9, 4), torch.randn(9, 2))
 
 
 class Halving(DataLoader):

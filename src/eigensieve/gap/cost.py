@@ -8,6 +8,7 @@ from torch import Tensor
 
 from eigensieve.gap.problem import Problem
 from eigensieve.kernel import memory
+from eigensieve.kernel.rows import take_rows
 from eigensieve.parallel.shares import agreed
 
 _MATRICES = 7  # alive at once while the modes are found, counting the eigensolver's workspace
@@ -35,8 +36,11 @@ def _saved_bytes(problem: Problem, rows: int) -> int:
         sizes.append(tensor.numel() * tensor.element_size())
         return tensor.detach()
 
-    with torch.autograd.graph.saved_tensors_hooks(counted, lambda tensor: tensor):
-        problem.loss_gradient(problem.weights, [slice(rows)])
+    try:
+        with torch.autograd.graph.saved_tensors_hooks(counted, lambda tensor: tensor):
+            problem.loss_gradient(problem.weights, [slice(rows)])
+    except RuntimeError:  # torch.func refuses these hooks
+        return memory.forward_bytes(problem.function, take_rows(problem.x, slice(rows)))[1]
     return sum(sizes)
 
 

@@ -49,10 +49,10 @@ class Problem:
         check_finite(self.x, "The inputs")
         self._noise_variance = noise_variance
 
-        self._function = network.function
-        self._chunk_rows = chunk_rows or measure_rows(self._function, self.x).chunk_rows
-        self.shapes = {name: tensor.shape for name, tensor in self._function.parameters.items()}
-        self.weights = flatten(self._function.parameters, self.shapes)
+        self.function = network.function
+        self._chunk_rows = chunk_rows or measure_rows(self.function, self.x).chunk_rows
+        self.shapes = {name: tensor.shape for name, tensor in self.function.parameters.items()}
+        self.weights = flatten(self.function.parameters, self.shapes)
         self.outputs = self.outputs_at(self.weights)
         check_finite(self.outputs, "The module's outputs")
         self._check_rows_are_independent()
@@ -68,7 +68,7 @@ class Problem:
 
     def outputs_at(self, weights: Tensor, chunks: Sequence[Rows] = ()) -> Tensor:
         named = unflatten(weights, self.shapes)
-        return torch.cat([self._function(take_rows(self.x, rows), named) for rows in chunks or self.chunks()])
+        return torch.cat([self.function(take_rows(self.x, rows), named) for rows in chunks or self.chunks()])
 
     @torch.enable_grad()
     def pull_back(
@@ -78,7 +78,7 @@ class Problem:
         live = {name: part.clone().requires_grad_() for name, part in unflatten(weights, self.shapes).items()}
         total, seen = torch.zeros_like(weights), []
         for rows in chunks or self.chunks():
-            outputs = self._function(take_rows(self.x, rows), live)
+            outputs = self.function(take_rows(self.x, rows), live)
             seen.append(outputs.detach())
             if outputs.requires_grad:
                 parts = torch.autograd.grad(

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from eigensieve.kernel.rounding import without_autocast, without_rounded_products
+from eigensieve.kernel.rounding import exact_products, without_autocast
 
 _CALLERS_DEVICE: ContextVar[torch.device | None] = ContextVar("default device", default=None)
 
@@ -24,7 +24,7 @@ def own_defaults() -> Iterator[None]:
             stack.callback(_CALLERS_DEVICE.reset, _CALLERS_DEVICE.set(device))
             stack.enter_context(torch.device("cpu"))
         without_autocast(stack)
-        without_rounded_products(stack)
+        stack.enter_context(exact_products())
         yield
 
 

@@ -47,7 +47,7 @@ class RowFunction:
                 self._own_copy(next(name for name, tensor in named.items() if tensor is module.weight))
         self.row_shape = torch.Size()  # of the latest output
         self.may_round = True
-        self._tracks_inputs = False
+        self._tracks_inputs = self._has_run = False
 
     def __call__(self, x: Inputs, replaced: Mapping[str, Tensor] | None = None) -> Tensor:
         try:
@@ -60,6 +60,12 @@ class RowFunction:
                 raise InputError(
                     f"The module fails in {self.dtype}, as TorchScript keeps the types that it was made with. Pass "
                     "the module from before it was scripted or traced."
+                ) from error
+            if "Double" in str(error) and self.dtype == torch.float64 != self.module_dtype and not self._has_run:
+                raise InputError(
+                    f"The module fails in float64, which the modes need: {error}. Switch that layer to its plain "
+                    "implementation. For a mixture of experts from transformers, call "
+                    'net.set_experts_implementation("eager").'
                 ) from error
             raise
 
@@ -76,7 +82,7 @@ class RowFunction:
                 output = self._net(*args, **kwargs)
                 output = getattr(output, "logits", output) if self._readout is None else self._readout(output)
         output = _checked(output, rows)
-        self.row_shape = output.shape[1:]
+        self.row_shape, self._has_run = output.shape[1:], True
         output = (output if wanted else output.detach()).reshape(rows, -1)
         return output if picks is None else output.gather(1, picks)
 

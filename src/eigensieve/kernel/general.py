@@ -14,6 +14,7 @@ from eigensieve.kernel.dense import DenseBlock
 from eigensieve.kernel.function import RowFunction
 from eigensieve.kernel.jacobian import Jacobian
 from eigensieve.kernel.rows import Inputs, count_rows, map_tensors, row_slices, take_rows
+from eigensieve.kernel.running import SWAP_LOCK
 from eigensieve.kernel.streamed import StreamedBlock
 
 
@@ -60,7 +61,7 @@ def _vectorised(function: RowFunction, x: Inputs, parameters: Tangent, outputs: 
     # One vmap(grad) per output, because vmap(jacrev) crashes on PReLU.
     per_row = vmap(grad(one_output), in_dims=(None, 0, None))
     single_rows = map_tensors(lambda tensor: tensor.unsqueeze(1), x)
-    with warnings.catch_warnings():
+    with SWAP_LOCK, warnings.catch_warnings():  # the filters are shared by all threads
         warnings.filterwarnings("ignore", message="There is a performance drop")
         columns = [per_row(parameters, single_rows, output) for output in range(outputs)]
     return {name: torch.stack([column[name] for column in columns], dim=1) for name in parameters}

@@ -44,11 +44,15 @@ class _Counter(TorchFunctionMode):
 
 def measure_rows(function: RowFunction, x: Inputs, forward_only: bool = False, share: int = 1) -> RowSize:
     """From a forward pass on two rows. Differentiating keeps each activation, and its gradient for every output."""
-    sample = take_rows(x, slice(2))
-    with torch.no_grad(), _Counter() as counter:
-        rows, outputs = function(sample).shape
+    (rows, outputs), size = forward_bytes(function, take_rows(x, slice(2)))
     copies = 2 if forward_only else 2 + outputs
-    return RowSize(outputs, min(max(BUDGET // share * rows // (counter.bytes * copies), 1), _MOST_CHUNK_ROWS))
+    return RowSize(outputs, min(max(BUDGET // share * rows // (size * copies), 1), _MOST_CHUNK_ROWS))
+
+
+def forward_bytes(function: RowFunction, x: Inputs) -> tuple[torch.Size, int]:
+    """The shape of the outputs, and the size of all that a forward pass makes."""
+    with torch.no_grad(), _Counter() as counter:
+        return function(x).shape, counter.bytes
 
 
 def require_memory(size: float, device: torch.device, what: str, alternative: str) -> None:

@@ -1,7 +1,8 @@
 """torch's switches that let float32 products keep three digits or fewer: autocast, TF32 and bfloat16."""
 
-from collections.abc import Callable
-from contextlib import ExitStack, suppress
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache, partial
 from operator import attrgetter
 from typing import Any, NamedTuple
@@ -35,7 +36,30 @@ def without_autocast(stack: ExitStack) -> None:
         stack.enter_context(torch.autocast(kind, enabled=False))
 
 
-def without_rounded_products(stack: ExitStack) -> None:
+class _Calls:
+    """All threads share torch's switches, so only the last call to end may set them back."""
+
+    def __init__(self) -> None:
+        self._lock, self._running, self._undo = threading.Lock(), 0, ExitStack()
+
+    @contextmanager
+    def exact_products(self) -> Iterator[None]:
+        with self._lock:
+            _without_rounded_products(self._undo)
+            self._running += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._running -= 1
+                if not self._running:
+                    self._undo.close()
+
+
+exact_products = _Calls().exact_products
+
+
+def _without_rounded_products(stack: ExitStack) -> None:
     """Until the stack closes. cuDNN's convolutions round unasked."""
     found = []
     for switch in _switches(with_cudnn=torch.cuda.is_initialized()):
