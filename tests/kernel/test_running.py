@@ -140,12 +140,36 @@ def test_a_module_that_turns_autocast_on_keeps_its_digits():
     assert_close(found, expected, 1e-5)
 
 
-@pytest.mark.parametrize("decorate", [torch.no_grad(), lambda forward: lambda x: 2 * forward(x)], ids=["wraps", "bare"])
-def test_a_layer_whose_copy_would_call_the_original_is_named(decorate):
+def doubled(forward):
+    return lambda x: 2 * forward(x)
+
+
+DECORATORS = {
+    "wraps": torch.no_grad(),
+    "bare": doubled,
+    "twice": lambda forward: doubled(doubled(forward)),
+    "default": lambda forward: lambda x, old=forward: old(x),
+}
+
+
+@pytest.mark.parametrize("decorate", DECORATORS.values(), ids=DECORATORS)
+def test_a_layer_whose_copy_would_call_the_original_is_refused_unless_frozen(decorate):
     net, x = mlp(2), torch.randn(9, 4)
     net[0].forward = decorate(net[0].forward)
-    with pytest.warns(UserWarning, match="forward of '0' was replaced"):
+    with pytest.raises(es.InputError, match="forward of '0' was replaced"):
         es.adapt(net, None, (x, x[:, :2]), "mse")
+    with pytest.raises(es.InputError, match="forward of '0' was replaced"):
+        es.solve(net, (x, x[:, :2]), loss="mse")
+    net[0].requires_grad_(False)
+    assert_close(es.solve(net, (x, x[:, :2]), loss="mse", time=0)(x), net(x).detach(), 1e-5)
+
+
+@pytest.mark.parametrize("call", CALLS.values(), ids=CALLS)
+def test_a_parameter_that_is_read_from_a_plain_list_is_refused(call):
+    gain = nn.Parameter(torch.ones(4))
+    net = Custom(lambda net, x: net.inner(x * net.listed[0]), inner=mlp(2), gain=gain, listed=[gain])
+    with pytest.raises(es.InputError, match="reaches 'gain' through a reference"):
+        call(net, torch.randn(9, 4), torch.randn(9, 2))
 
 
 def test_adapt_says_when_no_free_weight_reaches_the_outputs():

@@ -14,6 +14,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from eigensieve.errors import InputError
 from eigensieve.kernel.defaults import callers_defaults
 from eigensieve.kernel.precision import InPrecision
+from eigensieve.kernel.recorder import graph_of
 from eigensieve.kernel.rows import Inputs, as_arguments, count_rows, map_tensors
 from eigensieve.kernel.running import SWAP_LOCK, Runner, trainable_names
 
@@ -42,6 +43,7 @@ class RowFunction:
             self._constants = {name: self._cast(buffer).clone() for name, buffer in net.named_buffers()}
         self._constants |= {name: self._cast(tensor) for name, tensor in named.items() if name not in names}
         self.parameters = {name: self._cast(tensor) for name, tensor in named.items() if name in names}
+        self._own = {id(tensor): name for name, tensor in named.items() if name in names}
         for module in net.modules():
             if vars(module).get("max_norm") is not None:  # such an Embedding rewrites its weight as it runs
                 self._own_copy(next(name for name, tensor in named.items() if tensor is module.weight))
@@ -82,9 +84,20 @@ class RowFunction:
                 output = self._net(*args, **kwargs)
                 output = getattr(output, "logits", output) if self._readout is None else self._readout(output)
         output = _checked(output, rows)
+        if not self._has_run:
+            self._check_swapped(output)
         self.row_shape, self._has_run = output.shape[1:], True
         output = (output if wanted else output.detach()).reshape(rows, -1)
         return output if picks is None else output.gather(1, picks)
+
+    def _check_swapped(self, output: Tensor) -> None:
+        """The module runs on stand-ins for its parameters, which a reference that it keeps elsewhere would miss."""
+        for node in graph_of(output):
+            if name := self._own.get(id(getattr(node, "variable", None))):
+                raise InputError(
+                    f"The module reaches {name!r} through a reference of its own, such as a list or a closure, so its "
+                    "gradient would be missed. Read it as an attribute in forward, use nn.ParameterList, or freeze it."
+                )
 
     def _prepared(self, tensor: Tensor) -> Tensor:
         """A copy, which keeps a module that works in place off the caller's data."""

@@ -143,16 +143,16 @@ class _DerivativesKept(TorchFunctionMode):
 
     def _check(self, output: Tensor, inputs: Sequence[Tensor], is_kept: bool) -> None:
         graph = graph_of(output)
-        if not is_kept and any(id(leaf) in self._own for leaf in _leaves(graph)):
+        if not any(id(leaf) in self._own for leaf in _leaves(graph)):
+            return
+        if not is_kept:
             raise InputError(
                 f"Block {self._number} takes a derivative of the module without create_graph=True, so steps could "
                 "not follow it. Pass create_graph=True to every derivative, and detach one that should stay fixed."
             )
         # torch's own layers raise if they have no second derivative. One that was written by hand may give zeros.
         custom = [type(node).__name__ for node in graph if isinstance(node, FunctionCtx)]
-        if not custom or not inputs or self._own.isdisjoint(map(id, _leaves(graph))):
-            return
-        if Transposed(output, inputs).push(list(map(random_like, inputs))) is None:
+        if custom and inputs and Transposed(output, inputs).push(list(map(random_like, inputs))) is None:
             raise InputError(
                 f"Block {self._number} takes a derivative through {' or '.join(sorted(set(custom)))}, which cannot be "
                 "differentiated again, so steps could not follow it. Write that function with torch's own operations."

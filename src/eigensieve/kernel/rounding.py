@@ -36,7 +36,7 @@ def without_autocast(stack: ExitStack) -> None:
         stack.enter_context(torch.autocast(kind, enabled=False))
 
 
-class _Calls:
+class _Running:
     """All threads share torch's switches, so only the last call to end may set them back."""
 
     def __init__(self) -> None:
@@ -56,7 +56,7 @@ class _Calls:
                     self._undo.close()
 
 
-exact_products = _Calls().exact_products
+exact_products = _Running().exact_products
 
 
 def _without_rounded_products(stack: ExitStack) -> None:

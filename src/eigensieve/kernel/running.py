@@ -4,7 +4,6 @@ import copy
 import inspect
 import sys
 import threading
-import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from types import SimpleNamespace
@@ -179,13 +178,6 @@ class _Undistributed(nn.Module):
 def copy_module(net: nn.Module) -> nn.Module:
     """A deep copy without gradients, also of modules that `copy.deepcopy` refuses."""
     with SWAP_LOCK:
-        for name, module in net.named_modules():
-            if _is_tied_to_its_forward(module):
-                warnings.warn(
-                    f"The forward of {repr(name) if name else 'the module'} was replaced by a function that calls that "
-                    "very module, so its weights cannot move in a copy. Remove it with `del module.forward`.",
-                    stacklevel=4,
-                )
         computed = [each for module in net.modules() for each in vars(module).values() if isinstance(each, Tensor)]
         copies: dict[int, Any] = {id(each): each.detach().clone() for each in computed if not each.is_leaf}
         for module in reversed(list(net.modules())):
@@ -195,17 +187,29 @@ def copy_module(net: nn.Module) -> nn.Module:
             twin = copy.deepcopy(net, copies)
         for own, copied in zip(net.parameters(), twin.parameters(), strict=True):
             copied.requires_grad_(own.requires_grad)
+        moving = {id(each) for each in net.parameters() if each.requires_grad}
+        for name, module in twin.named_modules():
+            if not moving.isdisjoint(_held_by(vars(module).get("forward"), set())):
+                raise InputError(
+                    f"The forward of {repr(name) if name else 'the module'} was replaced by a function that holds on "
+                    "to the module's own layers, so their weights could not move in a copy. Remove it with "
+                    "`del module.forward`, put its code in a subclass, or freeze those weights."
+                )
         return twin
 
 
-def _is_tied_to_its_forward(module: nn.Module) -> bool:
-    """As after `module.forward = decorator(module.forward)`, since functions are never copied."""
-    forward = vars(module).get("forward")
-    if not inspect.isfunction(forward) or not any(each.requires_grad for each in module.parameters()):
-        return False
-    scopes = inspect.getclosurevars(forward)
-    held = [inspect.unwrap(forward), *scopes.nonlocals.values(), *scopes.globals.values()]
-    return any(each is module or (inspect.ismethod(each) and each.__self__ is module) for each in held)
+def _held_by(function: object, seen: set[object]) -> Iterator[int]:
+    """The ids of the weights that a function holds, as `decorator(module.forward)` does. Functions are never copied."""
+    if not inspect.isfunction(function) or function in seen:
+        return
+    seen.add(function)
+    scopes = inspect.getclosurevars(function)
+    for inner in scopes.nonlocals.values():  # under another decorator
+        yield from _held_by(inner, seen)
+    held = [inspect.unwrap(function), *scopes.nonlocals.values(), *scopes.globals.values()]
+    for each in (*held, *(function.__defaults__ or ())):
+        owner = each.__self__ if inspect.ismethod(each) else each
+        yield from map(id, owner.parameters() if isinstance(owner, nn.Module) else [owner])
 
 
 def check_module(net: object) -> None:
