@@ -128,3 +128,13 @@ def test_mistakes_are_named():
         es.solve(net, train, loss="mse", filter=filters.Agreement())
     with pytest.raises(es.InputError, match="Only squared error"):
         es.solve(net, train, loss="binary_cross_entropy").risk(train)
+
+
+@pytest.mark.parametrize("decimals", [9, 2], ids=["exact", "rounded"])
+def test_repeated_rows_do_not_talk_the_damping_down(decimals):
+    net, x = network(1, 24, 4), torch.randn(40, 4).double()
+    y = x[:, :1].sin() + 0.5 * torch.randn(40, 1).double()
+    once = es.solve(net, (x, y), loss="mse")
+    twice = es.solve(net, (torch.cat([x, x.round(decimals=decimals)]), y.repeat(2, 1)), loss="mse")
+    # The same fit needs twice the ridge, and the mean eigenvalue is as it was.
+    assert once.damping <= twice.damping <= 4 * once.damping

@@ -15,12 +15,13 @@ from eigensieve.kernel.chunked import Chunked
 from eigensieve.kernel.data import Data
 from eigensieve.kernel.defaults import own_defaults
 from eigensieve.kernel.function import Readout, check_dtype
+from eigensieve.kernel.repeats import Repeats
 from eigensieve.kernel.rows import Inputs, picks_of, take_rows, without_picks
 from eigensieve.kernel.running import copy_module, trainable_names
 from eigensieve.kernel.trunk import frozen_parts_remembered
 from eigensieve.labelled import Labelled, read_rows
 from eigensieve.objective.loss import Criterion, Loss, LossName
-from eigensieve.parallel.shares import own_share
+from eigensieve.parallel.shares import own_share, summed
 from eigensieve.posterior import beliefs
 from eigensieve.posterior.intervals import Estimate, expected_loss
 from eigensieve.posterior.posterior import Posterior, infer_robustly
@@ -28,6 +29,7 @@ from eigensieve.progress import Progress, silent
 
 MOST_TRUSTED_SLOTS = 10_000
 _LARGE_FROM = 1_000_000  # parameters
+_FEWEST_NEW_ROWS = 2
 
 
 @own_defaults()
@@ -65,7 +67,12 @@ def adapt(
     own, rows = None if train is None else read_rows(train, "train", own_share), read_rows(trusted, "trusted")
     net, generator = copy_module(net), torch.Generator().manual_seed(int(seed))
     network = Chunked(net, readout, dtype)
-    own, rows = own and given.counted(own, network), given.counted(rows, network)
+    is_new, firsts = ~_are_training_rows(rows, own), Repeats.among([rows.x], [rows.y]).firsts
+    # Copies would also pass for labels without noise, so only the first of each is used.
+    own, rows = own and given.counted(own, network), given.counted(_numbered(rows.take(firsts)), network)
+    assert rows.groups is not None
+    positions, rows = firsts[rows.groups], rows if picks_of(rows.x) is not None else replace(rows, groups=None)
+    _check_new_rows(is_new[positions.unique()])
     _check_free_weights(network, sample := without_picks(take_rows(rows.x, slice(2))))
     head = head_names(net, network, sample)
     _check_size(len(rows), network.measure(rows.x).outputs)
@@ -82,9 +89,32 @@ def adapt(
     # The posterior itself holds Jacobians, which for a large network are far larger than its weights.
     fold = replace(posterior.fold, tangent={name: each[0] for name, each in posterior.fold.tangent.items()})
     if (picks := picks_of(rows.x)) is not None and picks[0, 1] - picks[0, 0] > 1:  # the classes come first
-        positions = [1] * (len(network.latest_row_shape) - 1)
-        fold = replace(fold, intercept=torch.as_tensor(fold.intercept).view(-1, *positions))
-    return AdaptedModel(net, fold, readout, _expected_loss(posterior, rows, chances))
+        ones = [1] * (len(network.latest_row_shape) - 1)
+        fold = replace(fold, intercept=torch.as_tensor(fold.intercept).view(-1, *ones))
+    return AdaptedModel(net, fold, readout, _expected_loss(posterior, rows, chances, positions, is_new[positions]))
+
+
+def _numbered(rows: Labelled[Inputs]) -> Labelled[Inputs]:
+    """Each in a group of its own, which says where it came from after some are dropped or split into tokens."""
+    return replace(rows, groups=torch.arange(len(rows)))
+
+
+def _are_training_rows(trusted: Labelled[Inputs], train: Labelled[Inputs] | None) -> Tensor:
+    """`train` is this process's share."""
+    found = torch.zeros(len(trusted))
+    if train:
+        codes = Repeats.among([trusted.x, train.x], [trusted.y, train.y]).codes
+        found += torch.isin(codes[: len(trusted)], codes[len(trusted) :])
+    return (found if train is None else summed(found)) > 0
+
+
+def _check_new_rows(is_new: Tensor) -> None:
+    if (new := int(is_new.sum())) < min(len(is_new), _FEWEST_NEW_ROWS):
+        raise InputError(
+            f"{len(is_new) - new} of the {len(is_new)} trusted rows are also training rows, whose labels the network "
+            "has seen, so too few are left to estimate its loss. Pass other trusted rows or, if it was not trained on "
+            "these, take them out of train."
+        )
 
 
 def _precision_for(net: nn.Module) -> torch.dtype:
@@ -110,18 +140,25 @@ def _check_size(rows: int, outputs: int) -> None:
         )
 
 
-def _expected_loss(posterior: Posterior, rows: Labelled[Inputs], chances: Tensor) -> Estimate:
+def _expected_loss(
+    posterior: Posterior, rows: Labelled[Inputs], chances: Tensor, positions: Tensor, is_new: Tensor
+) -> Estimate:
+    """From the rows that are new to the network. `positions` are those of the rows as they were given."""
     objective = posterior.prior.learned.objective
     predicted, labels, weights = (
         each.cpu().numpy() for each in (objective.predict(posterior.left_out), rows.y, chances)
     )
-    groups = None if rows.groups is None else rows.groups.cpu().numpy()[weights > 0]
-    estimate = expected_loss(objective, predicted[weights > 0], labels[weights > 0], groups, weights[weights > 0])
+    new = is_new.numpy()
+    weights_used = weights * new if (weights * new).any() else 1.0 * new
+    used = weights_used > 0
+    groups = None if rows.groups is None else rows.groups.cpu().numpy()[used]
+    estimate = expected_loss(objective, predicted[used], labels[used], groups, weights_used[used])
     if not len(wild := np.flatnonzero(weights < beliefs.DISCOUNTED_BELOW)):
         return estimate
     warnings.warn(
-        f"adapt discounted the trusted rows at positions {wild.tolist()}, whose labels are too far from what the "
-        "others imply. Only the upper end of the expected loss counts them in full. Correct any that are mistyped.",
+        f"adapt discounted the trusted rows at positions {positions[wild].tolist()}, whose labels are too far from "
+        "what the others imply. Only the upper end of the expected loss counts them in full. Correct any that are "
+        "mistyped.",
         stacklevel=4,
     )
-    return replace(estimate, high=max(estimate.high, float(np.square(predicted - labels).sum(1).mean())))
+    return replace(estimate, high=max(estimate.high, float(np.square(predicted - labels)[new].sum(1).mean())))

@@ -30,18 +30,21 @@ def sweeps(problem: Problem, step_size: float, nat: float, batches: int, generat
         noise = normal_like(weights, generator)
         return weights.add(drift, alpha=-step_size / 2 / nat).add_(noise, alpha=step_size**0.5)
 
+    def drawn(weights: Tensor, outputs: Tensor) -> Draw:
+        return Draw(weights, problem.objective.loss(problem.with_copies(outputs), problem.targets))
+
     weights = problem.weights
     if batches == 1:
         gradient, _ = problem.loss_gradient(weights)
         while True:
             weights = stepped(weights, gradient)
             gradient, outputs = problem.loss_gradient(weights)
-            yield Draw(weights, problem.objective.loss(outputs, problem.targets))
+            yield drawn(weights, outputs)
     while True:
         order = torch.randperm(problem.rows, generator=generator, device=generator.device).cpu()
         for rows in order.tensor_split(batches):
             weights = stepped(weights, batches * problem.loss_gradient(weights, [rows])[0])
-        yield Draw(weights, problem.objective.loss(problem.outputs_at(weights), problem.targets))
+        yield drawn(weights, problem.outputs_at(weights))
 
 
 def quick_sweeps(
@@ -63,6 +66,6 @@ def quick_sweeps(
         weights = weights + time / 2 * (velocity + fresh)
         gradient, outputs = problem.pull_back(weights, lambda outputs, rows: objective.gradient(outputs, own[rows]))
         velocity = fresh - time / nat * (gradient + problem.ridge * (weights - problem.weights))
-        move = (outputs - problem.outputs) / spread
+        move = (problem.with_copies(outputs) - problem.outputs) / spread
         curved = quadratic_form(hessian, move)
         yield Draw(weights, problem.losses + (slope * move).sum(1) + curved / 2, curved / nat)

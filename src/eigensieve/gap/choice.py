@@ -89,8 +89,8 @@ def generalization_gap(
     generator = _generator(seed, problem.weights.device)
     probing, validation = Probing(max_bytes, generator, progress), None
     if retrain is not None:
-        allowed = range(2, problem.rows + 1)
-        check_numbers(f"whole and from 2 to {problem.rows}", lambda value: value in allowed, folds=folds)
+        allowed = range(2, problem.repeats.distinct + 1)
+        check_numbers(f"whole and from 2 to {allowed[-1]}", lambda value: value in allowed, folds=folds)
         validation = cross_validation(problem, retrain, int(folds), generator, progress)
 
     if method == "auto":

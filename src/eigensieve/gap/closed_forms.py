@@ -64,7 +64,7 @@ class ClosedForms:
         return finding.checked(
             decrement=self.decrement,
             nonlinearity=self._nonlinearity(self._settled_outputs, finding.per_row),
-            top_leverage=self._top_leverage(),
+            top_leverage=self._top_leverage(self._spreads),
         )
 
     @property
@@ -96,6 +96,8 @@ class ClosedForms:
         implied = problem.implied_decay(self._loss_gradient)
         # Where weight decay is what holds the fit back, the matched ridge is about that times the network's depth.
         return replace(finding, notes=(*finding.notes, note)).checked(
+            # A fit so free that it tells a row from its rounded copy takes their joint leverage past 1.
+            **({"top_leverage": self._top_leverage(spreads)} if problem.repeats.distinct < problem.rows else {}),
             **({"ridge_excess": matched.ridge / problem.rows / implied} if self._is_balanced else {}),
             unexplained=matched.unexplained,
             overfit=float(finding.per_row.mean()) / max(problem.training_loss, problem.rounding),
@@ -107,7 +109,7 @@ class ClosedForms:
         terms = (self._gradient, self._hessian, one_nat(noise))
         variances, error = self._spreads.estimate(lambda spread: functional_variance(spread, *terms))
         excess, _ = self._spreads.estimate(lambda spread: _predictive_excess(spread, *terms))
-        criterion = waic(self._problem.losses / one_nat(noise) + excess, variances, noise, self._gradient.numel())
+        criterion = waic(self._problem.losses / one_nat(noise) + excess, variances, noise, self._problem)
         finding = self._beside_leave_one_out("fv", variances * one_nat(noise), criterion)
         return replace(finding, sampling_error=error * one_nat(noise))
 
@@ -115,7 +117,7 @@ class ClosedForms:
         eigenvalues = self._influence.modes.eigenvalues
         singular_values = (eigenvalues / one_nat(self.leave_one_out.noise_variance)).sqrt()
         spread = self._influence.spread_along((singular_values > kappa * (1 + _TIE)) / eigenvalues)
-        return self._beside_leave_one_out("tic", quadratic_form(spread, self._gradient))
+        return self._beside_leave_one_out("tic", self._problem.repeats.counts * quadratic_form(spread, self._gradient))
 
     def _beside_leave_one_out(self, method: str, gaps: Tensor, criterion: float | None = None) -> Finding:
         """FV and TIC are first-order in the leverage, so they hold only where leave-one-out holds and agrees."""
@@ -132,7 +134,7 @@ class ClosedForms:
     def _left_out(self, outputs: Tensor, spreads: Spreads) -> Finding:
         problem, (rises, error) = self._problem, spreads.estimate(partial(self._rises, outputs))
         leverages, _ = spreads.estimate(partial(leverage, hessian=self._hessian))
-        parameters = float(leverages.sum())
+        parameters = problem.repeats.total(leverages)
         return Finding(
             "loo",
             rises,
@@ -144,10 +146,10 @@ class ClosedForms:
             diagnostics=spreads.diagnostics(error / max(abs(float(rises.mean())), problem.rounding)),
         )
 
-    def _top_leverage(self) -> float:
+    def _top_leverage(self, spreads: Spreads) -> float:
         """The largest eigenvalue of any row's `W S`."""
         whitening = Whitening.of(self._hessian)
-        half = whitening.apply(self._spreads.rough.transpose(0, 1)).permute(2, 1, 0)
+        half = whitening.apply(spreads.rough.transpose(0, 1)).permute(2, 1, 0)
         return float(each_decomposed(whitening.apply(half).transpose(0, 1))[0].max())
 
     def _nonlinearity(self, outputs: Tensor, contributions: Tensor) -> float:
@@ -159,7 +161,8 @@ class ClosedForms:
 
         gradient = problem.objective.gradient(outputs, problem.targets)
         cotangents = outputs.new_zeros(_PROBED_ROWS, *outputs.shape)
-        cotangents[range(_PROBED_ROWS), rows] = left_out_gradient(self._spreads.rough, gradient, self._hessian)[rows]
+        pulls = problem.repeats.counts[:, None] * left_out_gradient(self._spreads.rough, gradient, self._hessian)
+        cotangents[range(_PROBED_ROWS), rows] = pulls[rows]
         steps = self._solve(self._pull(cotangents))
         linear = self._push(steps)
         real = torch.stack([problem.outputs_at(problem.weights + step) for step in steps]) - problem.outputs

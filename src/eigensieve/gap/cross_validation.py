@@ -23,23 +23,24 @@ def cross_validation(
 ) -> Iterator[Finding | None]:
     """None after each fold, so that the first can be timed, and then the finding."""
     held_out, trained_on = torch.zeros_like(problem.losses), torch.zeros_like(problem.losses)
-    order = torch.randperm(problem.rows, generator=generator, device=generator.device).cpu()
-    for fold, rows in enumerate(order.tensor_split(folds)):
+    repeats = problem.repeats
+    order = torch.randperm(repeats.distinct, generator=generator, device=generator.device).cpu()
+    for fold, codes in enumerate(order.tensor_split(folds)):
         progress("Cross-validating", fold, folds)
-        kept = torch.ones(problem.rows, dtype=torch.bool).index_fill(0, rows, False)
+        kept = ~torch.isin(repeats.codes.cpu(), codes)
         with torch.enable_grad(), callers_defaults():
             refit = retrain(take_rows(problem.x, kept), problem.y[kept])
         losses = _losses(refit, problem)
-        held_out[rows] = losses[rows]
+        held_out[~kept] = losses[~kept]
         trained_on[kept] += losses[kept] / (folds - 1)
         yield None
     progress("Cross-validating", folds, folds)
 
     per_row = held_out - problem.losses
     # The training loss falls short of the noise by about as much as the test loss exceeds it.
-    parameters = problem.outputs.numel() * float(per_row.sum() / (held_out + problem.losses + problem.rounding).sum())
+    parameters = problem.labels * float(per_row.sum() / (held_out + problem.losses + problem.rounding).sum())
     # Measured on the refits alone, so that a network unlike them cannot widen its own allowance.
-    allowance = (held_out - trained_on).mean().abs() + 2 * held_out.std() / problem.rows**0.5 + problem.rounding
+    allowance = (held_out - trained_on).mean().abs() + 2 * repeats.standard_error(held_out) + problem.rounding
     mismatch = float((trained_on - problem.losses).mean().abs() / allowance)
     yield Finding("cv", per_row, problem.noise_variance(parameters)).checked(refit_mismatch=mismatch)
 

@@ -41,7 +41,7 @@ def langevin_variance(problem: Problem, settings: Langevin, generator: torch.Gen
         "step_size": plan.step_size,
         "steps": plan.sweeps * plan.batches,
         "decrement": problem.decrement(_inverse_form(slope, problem.ridge)),
-        "mean_leverage": parameters / problem.outputs.numel(),
+        "mean_leverage": parameters / problem.labels,
         "step_bias": plan.step_bias(),
         "unreached": plan.unreached(),
     }
@@ -58,7 +58,7 @@ def langevin_variance(problem: Problem, settings: Langevin, generator: torch.Gen
         "lfv",
         variances * nat,
         noise,
-        waic=waic(moments.predictive_loss(), variances, noise, problem.outputs.numel()),
+        waic=waic(moments.predictive_loss(), variances, noise, problem),
         sampling_error=math.hypot(moments.error_of_total(), bias) * nat / problem.rows,
         diagnostics=known,
         notes=notes,
@@ -78,7 +78,10 @@ def _plausibility(problem: Problem, moments: Moments, nat: float, parameters: fl
         return {"heating": float(2 * (moments.mean() - problem.losses / nat).sum() / variances.sum())}
     each = (leverages / problem.objective.free_outputs(problem.outputs.shape[1])).clamp(max=_MOST_LEVERAGE)
     left_out = (variances - leverages * each / 2).clamp(min=0) * (1 - each / 2) / (1 - each) ** 2
-    return {"heating": float(leverages.sum()) / parameters, "share_of_loo": float(variances.sum() / left_out.sum())}
+    return {
+        "heating": problem.repeats.total(leverages) / parameters,
+        "share_of_loo": float(variances.sum() / left_out.sum()),
+    }
 
 
 def _hat_spectrum(problem: Problem, generator: torch.Generator) -> tuple[Tensor, Tensor]:

@@ -10,6 +10,7 @@ from eigensieve.kernel.data import Data
 from eigensieve.kernel.function import Readout
 from eigensieve.kernel.linearization import Linearization
 from eigensieve.kernel.memory import measure_rows
+from eigensieve.kernel.repeats import Repeats
 from eigensieve.kernel.rows import Rows, check_finite, row_slices, take_rows
 from eigensieve.labelled import read_rows
 from eigensieve.modes.leverage import times
@@ -57,6 +58,7 @@ class Problem:
         check_finite(self.outputs, "The module's outputs")
         self._check_rows_are_independent()
         self.targets = self.objective.targets(self.y, self.outputs)
+        self.repeats = Repeats.among([self.x], [self.targets]).to(self.targets.device)
         # A loss module may average where a name sums, and the weight decay was weighed against that.
         self.ridge = weight_decay / given.scoring(self.y, self.outputs).share
         self.weight_decay = self.ridge / self.rows if given.criterion else weight_decay
@@ -107,8 +109,17 @@ class Problem:
         """As stated, or else from the residuals and the freedom that the fit has left them. None for cross-entropy."""
         if not self.objective.has_noise or self._noise_variance is not None:
             return self._noise_variance
-        freedom = max(self.outputs.numel() - effective_parameters, 1e-9)
-        return max(self.training_loss, self.rounding) * self.rows / freedom
+        freedom = max(self.labels - effective_parameters, 1e-9)
+        return max(self.training_loss, self.rounding) * self.repeats.distinct / freedom
+
+    @property
+    def labels(self) -> int:
+        """How many numbers were observed. Copies add none."""
+        return self.repeats.distinct * self.outputs.shape[1]
+
+    def with_copies(self, moved: Tensor) -> Tensor:
+        """Outputs from a draw of the posterior, spread as they would be if each row's copies counted as one row."""
+        return moved + (self.repeats.counts.sqrt()[:, None] - 1) * (moved - self.outputs)
 
     @property
     def rounding(self) -> float:

@@ -9,6 +9,8 @@ import torch
 from torch import Tensor
 
 from eigensieve.errors import InputError
+from eigensieve.gap.problem import Problem
+from eigensieve.kernel.repeats import Repeats
 from eigensieve.posterior.intervals import Estimate, deviations_for
 
 
@@ -32,6 +34,7 @@ class Difference(Estimate):
 class Rows(NamedTuple):
     losses: Tensor
     targets: Tensor
+    repeats: Repeats
 
 
 @dataclass(frozen=True)
@@ -97,8 +100,8 @@ class Gap:
                 "generalization_gap, from the same data in the same order."
             )
         apart = mine.losses + self.per_row - (theirs.losses + other.per_row).to(self.per_row)
-        value, by_rows = float(apart.mean()), float(apart.std()) / math.sqrt(len(apart))
-        reach = deviations_for(len(apart)) * math.hypot(by_rows, self.sampling_error, other.sampling_error)
+        value, by_rows = float(apart.mean()), mine.repeats.standard_error(apart)
+        reach = deviations_for(mine.repeats.distinct) * math.hypot(by_rows, self.sampling_error, other.sampling_error)
         named = {"This network": self, "The other network": other}
         notes = [f"{name}'s gap is not reliable: see its notes." for name, gap in named.items() if not gap.reliable]
         is_reliable = not notes
@@ -120,7 +123,7 @@ def _alike(targets: Tensor, others: Tensor) -> bool:
     return targets.shape == others.shape and torch.allclose(targets, others.to(targets), rtol=1e-6)
 
 
-def waic(predictive_losses: Tensor, variances: Tensor, noise_variance: float | None, labels: int) -> float:
+def waic(predictive_losses: Tensor, variances: Tensor, noise_variance: float | None, problem: Problem) -> float:
     """Watanabe's criterion. The losses are in nats and lack the Gaussian's normaliser, which is added here."""
-    normaliser = 0.0 if noise_variance is None else labels * math.log(2 * math.pi * noise_variance) / 2
-    return float((predictive_losses + variances).sum()) + normaliser
+    normaliser = 0.0 if noise_variance is None else problem.labels * math.log(2 * math.pi * noise_variance) / 2
+    return problem.repeats.total(predictive_losses + variances) + normaliser

@@ -3,6 +3,8 @@
 A probe is a draw `d` from the linearised posterior, which costs one solve. With whitened rows `A` and noise `z`, the
 moves `A d` have the covariance `H`, the hat matrix, and the misses `z - A d` have `I - H`. So both are found to a
 small relative error, however near a leverage is to 0 or 1.
+
+A row that occurs `m` times is left out with its copies. Together they pull `m` times as hard, so its spread is `m S`.
 """
 
 import math
@@ -95,14 +97,14 @@ class Spreads:
 class Exact:
     def __init__(self, problem: Problem, hessian: Tensor, gradient: Tensor) -> None:
         self.jacobian = Linearization(problem.net, problem.readout).jacobian(problem.x)
-        self.influence = exact_influence(self.jacobian, hessian, gradient)
+        self.influence, self._repeats = exact_influence(self.jacobian, hessian, gradient), problem.repeats
 
     def solve(self, pull: Tensor, ridge: float) -> Tensor:
         shapes = self.jacobian.shapes
         return flatten(self.influence.solve(unflatten(pull, shapes), ridge), shapes)
 
     def spreads(self, ridge: float, aim: Statistic, *, is_rough: bool) -> Spreads:
-        return Spreads(self.influence.spread(ridge))
+        return Spreads(self._repeats.counts[:, None, None] * self.influence.spread(ridge))
 
 
 class Probed:
@@ -120,6 +122,7 @@ class Probed:
         block = StreamedBlock(differentiate, problem.x, tuple(problem.shapes), chunk_rows, room)
         self.jacobian, self._weights = Jacobian(outputs, (block,), problem.shapes), problem.weights
         self._system = Deflated(self.jacobian, self._whitening, self.influence, probing.progress)
+        self._repeats = problem.repeats
 
     def solve(self, pull: Tensor, ridge: float) -> Tensor:
         return self._system.solve(pull.view(-1, pull.shape[-1]), ridge)[0].view(pull.shape)
@@ -127,7 +130,7 @@ class Probed:
     def spreads(self, ridge: float, aim: Statistic, *, is_rough: bool) -> Spreads:
         """The probes double until the mean of `aim` is known well enough. Later solves are no more exact."""
         wanted_error, self._system.slack = (_ROUGH_ERROR, _ROUGH_SLACK) if is_rough else (_WANTED_ERROR, 1.0)
-        known, size = self.influence.spread(ridge), self.jacobian.outputs.shape[1]
+        known, size = self._repeats.counts[:, None, None] * self.influence.spread(ridge), self.jacobian.outputs.shape[1]
         groups = min(max(math.ceil(_FIRST_PROBES / size), _FEWEST_GROUPS), _MOST_GROUPS)
         draws = self._draws(groups, ridge)
         while True:
@@ -142,17 +145,19 @@ class Probed:
             draws = torch.cat([draws, *(self._draws(len(each), ridge) for each in more)], dim=1)
 
     def _draws(self, sets: int, ridge: float) -> Tensor:
-        """Each set has a probe for each output, and a row's noise in it is exactly white."""
-        (rows, size), like, system = self.jacobian.outputs.shape, self.jacobian.outputs, self._system
+        """Each set has a probe for each output, and a row's noise in it is exactly white. Copies share their noise."""
+        like, system, root = self.jacobian.outputs, self._system, self._repeats.counts.sqrt()[:, None]
+        rows, size = self._repeats.distinct, like.shape[1]
 
         def normal(*shape: int) -> Tensor:
             return normal_like(like.new_empty(shape), self._probing.generator)
 
         turn = torch.linalg.qr(normal(sets, size, size)).Q[:, :, None] * math.sqrt(size)
         noise = (turn * normal(sets, 1, rows, size).sign() * normal(sets, size, rows, 1).sign()).flatten(0, 1)
+        noise = noise[:, self._repeats.codes] / root
         prior = normal(sets * size, len(self._weights)) * (ridge**-0.5 if ridge else 0.0)
         pull = system.pull(noise)
         within = system.within(pull + ridge * prior, ridge)[1]
         start = system.push(prior)
         moves = system.solve(system.pull(noise - start), ridge, start)[1]
-        return torch.stack([noise, moves, within]).unflatten(1, (sets, size))
+        return (root * torch.stack([noise, moves, within])).unflatten(1, (sets, size))

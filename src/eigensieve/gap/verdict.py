@@ -109,6 +109,12 @@ def _highest_leverages(leverages: Tensor | None, is_unreliable: bool) -> list[st
     return [f"The highest leverages, with rows counted from 0, are those of {named}. The mean is {mean:.2g}."]
 
 
+def _copies(problem: Problem) -> list[str]:
+    if (distinct := problem.repeats.distinct) == problem.rows:
+        return []
+    return [f"Only {distinct:,} of the {problem.rows:,} rows are distinct. Each is left out together with its copies."]
+
+
 def judge(finding: Finding, problem: Problem) -> Gap:
     found = complaints(finding)
     advice = [_NEXT] if found and finding.method != "cv" else []
@@ -117,13 +123,13 @@ def judge(finding: Finding, problem: Problem) -> Gap:
     value = float(finding.per_row.mean())
     return Gap(
         value=value,
-        standard_error=math.hypot(float(finding.per_row.std()) / problem.rows**0.5, finding.sampling_error),
+        standard_error=math.hypot(problem.repeats.standard_error(finding.per_row), finding.sampling_error),
         unit="squared error per row" if problem.objective.has_noise else "nats per row",
         reliable=not found,
-        notes=(*finding.notes, *found, *_highest_leverages(finding.leverages, bool(found)), *advice),
+        notes=(*_copies(problem), *finding.notes, *found, *_highest_leverages(finding.leverages, bool(found)), *advice),
         method=finding.method,
         training_loss=problem.training_loss,
-        penalty=value * problem.rows / one_nat(finding.noise_variance),
+        penalty=problem.repeats.total(finding.per_row) / one_nat(finding.noise_variance),
         per_row=finding.per_row,
         sampling_error=finding.sampling_error,
         noise_variance=finding.noise_variance,
@@ -131,5 +137,5 @@ def judge(finding: Finding, problem: Problem) -> Gap:
         waic=finding.waic,
         diagnostics=finding.diagnostics,
         trace=finding.trace,
-        _rows=Rows(problem.losses, problem.targets),
+        _rows=Rows(problem.losses, problem.targets, problem.repeats),
     )

@@ -14,6 +14,7 @@ from eigensieve.kernel.data import Data, gather
 from eigensieve.kernel.defaults import own_defaults
 from eigensieve.kernel.function import Readout
 from eigensieve.kernel.linearization import Linearization
+from eigensieve.kernel.repeats import Repeats
 from eigensieve.kernel.rows import in_chunks
 from eigensieve.kernel.running import check_module, copy_module
 from eigensieve.labelled import read_rows
@@ -116,21 +117,28 @@ def solve(
     net, given, lr = copy_module(net), Loss.unweighted(loss, "solve"), -math.expm1(-time)
     linearization = Linearization(net, readout)
 
-    def batch_of(data: Data, what: str, modes: TopModes | int | None = None) -> Batch:
-        rows = RowSource(linearization, given.counted(read_rows(data, what), linearization), given)
+    def source_of(data: Data, what: str) -> RowSource:
+        return RowSource(linearization, given.counted(read_rows(data, what), linearization), given)
+
+    def batch_of(rows: RowSource, modes: TopModes | int | None = None) -> Batch:
         if modes is None and len(rows.rows) * linearization.measure(rows.rows.x).outputs <= LARGEST_MATRIX:
             return rows.batch_at(linearization.function.parameters)
         return _in_some_modes(rows, Chunked(net, readout), modes or _LANDMARKS)
 
-    batch = batch_of(train, "train", modes)
-    judge = None if trusted is None or filter is None else batch_of(trusted, "trusted")
-    # The full step is scored, so that every time lies on one path.
-    chosen = best_candidate(left_out_losses(batch, 1.0)) if damping == "auto" else damping
+    batch = batch_of(source := source_of(train, "train"), modes)
+    judge = None if trusted is None or filter is None else batch_of(source_of(trusted, "trusted"))
+    chosen = _best_damping(batch, source) if damping == "auto" else damping
     gains = batch.gains(filter, judge, chosen, lr)
     tangent = batch.tangent(-lr * gains * batch.shrinkage(chosen) * batch.residual())
     if not all(direction.isfinite().all() for direction in tangent.values()):
         raise InputError("The solution is not finite. The labels or the gains are huge: scale them, or raise damping.")
     return Solution(net, readout, given.name, batch, tangent, gains, chosen)
+
+
+def _best_damping(batch: Batch, source: RowSource) -> float:
+    """The full step is scored, so that every time lies on one path."""
+    repeats = Repeats.among([source.rows.x], [source.rows.y]).to(batch.outputs.device)
+    return best_candidate(left_out_losses(batch, 1.0, repeats))
 
 
 def _in_some_modes(source: RowSource, streamed: Chunked, given: TopModes | int) -> Batch:

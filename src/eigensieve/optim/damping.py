@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from eigensieve.errors import InputError
+from eigensieve.kernel.repeats import Repeats
 from eigensieve.modes.leverage import left_out_residuals
 from eigensieve.optim.batch import Batch
 
@@ -29,7 +30,7 @@ def check_damping(damping: object) -> None:
         raise InputError(f'damping is {damping!r}. Give "auto", or a ridge from 0 up, relative to the mean eigenvalue.')
 
 
-def left_out_losses(batch: Batch, lr: float) -> Tensor:
+def left_out_losses(batch: Batch, lr: float, repeats: Repeats | None = None) -> Tensor:
     """For each candidate, the mean loss of the rows when each takes the step that the others would take."""
     rows, outputs = batch.outputs.shape
     vectors = batch.modes.vectors.unflatten(0, (rows, outputs))
@@ -42,6 +43,8 @@ def left_out_losses(batch: Batch, lr: float) -> Tensor:
     remaining = beside * residual[..., None] + vectors @ (
         unfitted * torch.tensordot(residual, vectors, dims=2)[:, None]
     )
+    if repeats is not None and repeats.distinct < rows:  # copies are left out together, as one row
+        vectors, remaining = repeats.mean(vectors) * repeats.counts.sqrt()[:, None, None], repeats.mean(remaining)
     own_share = torch.stack([(vectors[:, [output]] * vectors) @ unfitted for output in range(outputs)], dim=1)
     own_share += beside * torch.eye(outputs).to(own_share)[..., None]
     left_out = left_out_residuals(own_share.movedim(-1, 0), remaining.movedim(-1, 0)[..., None])[..., 0]
