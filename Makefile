@@ -2,6 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 OLDEST := .venv/oldest
+TESTS ?= tests
 IN_PARALLEL := --numprocesses auto --maxprocesses 4 --dist loadfile
 
 .PHONY: demo test test-oldest lint install-check
@@ -17,7 +18,7 @@ test-oldest: $(INSTALLED)
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(OLDEST)
 	$(BIN)/uv pip install --quiet --python $(OLDEST) --resolution lowest-direct --editable .
 	$(BIN)/uv pip install --quiet --python $(OLDEST) --editable ".[dev]"
-	$(OLDEST)/bin/pytest $(IN_PARALLEL)
+	$(OLDEST)/bin/pytest $(IN_PARALLEL) $(TESTS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
