@@ -17,7 +17,7 @@ test-oldest: $(INSTALLED)
 	$(BIN)/pip install --quiet uv
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(OLDEST)
 	$(BIN)/uv pip install --quiet --python $(OLDEST) --resolution lowest-direct --editable .
-	$(BIN)/uv pip install --quiet --python $(OLDEST) --editable ".[dev]"
+	$(BIN)/uv pip install --quiet --python $(OLDEST) --editable ".[test]"
 	$(OLDEST)/bin/pytest $(IN_PARALLEL) $(TESTS)
 
 lint: $(INSTALLED)
