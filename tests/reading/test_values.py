@@ -2,13 +2,19 @@
 
 import csv
 import io
+import warnings
 
 import pandas as pd
+import pyarrow as pa
 import pytest
 
 import eigensieve as es
 
 JANUARY_31, FEBRUARY_1 = pd.Timestamp("2024-01-31"), pd.Timestamp("2024-02-01")
+
+
+def in_utc(*times):
+    return [pd.Timestamp(time, tz="UTC") for time in times]
 
 
 @pytest.fixture
@@ -51,7 +57,15 @@ def column(read):
         (["1/31/24", "2/1/24 12:00 AM"], [JANUARY_31, FEBRUARY_1], "month first"),
         (["01.02.2024"], [FEBRUARY_1], ""),
         (["31 Jan 2024", "February 1, 2024", "01-Feb-24"], [JANUARY_31, FEBRUARY_1, FEBRUARY_1], ""),
-        (["2024-01-31T01:00:00+01:00", "2024-02-01 00:00:00Z"], [JANUARY_31, FEBRUARY_1], ""),
+        (["2024-01-31T01:00:00+01:00", "2024-02-01 00:00:00Z"], in_utc(JANUARY_31, FEBRUARY_1), ""),
+        (["2024-01-31 10:00+05:30", "2024-02-01 10:00"], in_utc("2024-01-31 04:30", "2024-02-01 10:00"), "as UTC"),
+        (["Tue, 30 Jan 2024 7:00:00 PM -0500"], in_utc(JANUARY_31), ""),
+        (["15-Mar-72", "15/03/72", "Mar 15, 72", "15.03.72"], [pd.Timestamp("1972-03-15")] * 4, "day first"),
+        (["15-Mar-55", "15/03/55"], [pd.Timestamp("2055-03-15")] * 2, "two-digit years as 1969 to 2068"),
+        (["Feb-24", "2024-02", "February 2024", "feb-2024"], [FEBRUARY_1] * 4, ""),
+        (["4-Jan", "19-Oct", "May 10"], ["4-Jan", "19-Oct", "May 10"], ""),
+        (["31/12/9999", "31/01/2024"], [pd.Timestamp("9999-12-31"), JANUARY_31], "day first"),
+        (["9", "10", "11", "12"] * 100 + ["other"] * 2, ["9", "10", "11", "12"] * 100 + ["other"] * 2, "categories"),
         (["9:30", "1:05 pm"], [pd.Timedelta("9h30m"), pd.Timedelta("13h5m")], ""),
     ],
     ids=lambda value: "|".join(map(str, value[:2])) if isinstance(value, list) else "",
@@ -92,9 +106,40 @@ def test_a_number_can_stand_for_missing(column, read):
         [*map(str, range(20)), *["unknown"] * 30],
         ["2024-01-31", "2024-02-01", "2024-02-30"],
         ["1", "2", "1,23,4"],
+        [*["0.5", "1.5"] * 200, "some", "some"],
     ],
 )
 def test_a_stray_word_is_never_a_silent_category(column, cells):
     row = cells.index(cells[-1]) + 1
     with pytest.raises(es.InputError, match=rf"t.csv, row {row} \(line {row + 1}\), column 'c': '{cells[-1]}' is not"):
         column(cells)
+
+
+@pytest.mark.parametrize(
+    ("cells", "message"),
+    [
+        (["3/25/75", "3/25/01", "3/25/55"], "row 3.*century is in doubt"),
+        (["$5", "7", "€6"], "row 3.*another unit than the cells with [$]"),
+        (["20%", "0.3", "40"], "row 3.*lacks the %"),
+        (["1:02:10", "1:10:45", "59:30"], "row 3.*minutes and seconds"),
+        ([*map(str, range(20)), "<1", "<2", "<0.5", ">50"], "row 21.*'<1' is not a number"),
+    ],
+)
+def test_cells_that_may_be_on_another_scale_than_their_column_are_refused(column, cells, message):
+    with pytest.raises(es.InputError, match=message):
+        column(cells)
+
+
+@pytest.mark.parametrize("fraction", ["997", "999999", "9999999"])
+def test_the_last_moment_of_9999_stays_in_that_year(column, fraction):
+    last, other = column([f"9999-12-31 23:59:59.{fraction}", "2024-01-31 00:00:00.000001"])[0]
+    assert (last.floor("s"), other) == (pd.Timestamp("9999-12-31 23:59:59"), JANUARY_31 + pd.Timedelta("1us"))
+
+
+def test_threads_leave_the_warning_filters_alone(read, monkeypatch):
+    monkeypatch.setattr(pa, "cpu_count", lambda: 4)
+    days = pd.date_range("1990-01-01", periods=10_000)
+    before = list(warnings.filters)
+    table = read(pd.DataFrame(dict.fromkeys("abcd", days.strftime("%d %b %Y"))).to_csv(index=False))
+    assert (table["d"] == days).all()
+    assert warnings.filters == before

@@ -64,7 +64,8 @@ def without_codes(column: pd.Series, missing: Collection[str], *, comma: bool = 
         found = np.isin(typed_values(column), read_dates(list(missing)) / MICROSECONDS_A_DAY)
     elif column.dtype.kind in "iuf":
         values = [second if comma or np.isnan(first) else first for first, second in map(read_number, missing)]
-        found = np.isin(typed_values(column), values)
+        single = [float(np.float32(value)) for value in values if abs(value) < 1e6]  # as -99.99 may be stored
+        found = np.isin(typed_values(column), values + single)
     else:
         codes, spellings = as_codes(column)
         found = np.array([text in missing for text in spellings], dtype=bool)[codes]
@@ -80,6 +81,10 @@ def is_categorical(column: pd.Series) -> bool:
     return isinstance(column.dtype, pd.CategoricalDtype)
 
 
+def is_periodic(column: pd.Series) -> bool:
+    return isinstance(column.dtype, pd.PeriodDtype)
+
+
 def is_blank(column: pd.Series) -> bool:
     return bool(column.isna().all()) or (not has_a_type(column) and not any(as_codes(column)[1]))
 
@@ -88,6 +93,8 @@ def holds(column: pd.Series) -> Holds:
     """A few stray words do not make a column text; `as_numbers` reports them."""
     if is_categorical(column):
         return "text"
+    if is_periodic(column):
+        return "dates"
     if has_a_type(column):
         return "dates" if column.dtype.kind == "M" else "numbers"
     parsed = parse(as_texts(column))

@@ -9,6 +9,7 @@ from eigensieve.errors import InputError
 Decimal = Literal[".", ","]
 DateOrder = Literal["day-first", "month-first"]
 Holds = Literal["numbers", "dates", "text"]
+Zones = Literal["all", "some", "none"]
 
 _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
 
@@ -62,6 +63,9 @@ class Reading:
     missing: tuple[str, ...] = ()  # among numbers and dates, these come on top of the usual spellings
     unit: str | None = None  # "%", a currency's sign, "duration", or "" for bare numbers
     shares: bool = False  # whether it had percentages and none above 100%, so that a bare 20 must be a mistake
+    large: bool = False  # whether it had bare numbers, most of them above 1, so that 20% may mean 20
+    first_year: int | None = None  # of the hundred that a year of two digits stands for
+    zones: Zones | None = None  # which of its times had a time zone; a fit refuses some
 
 
 @dataclass(frozen=True)

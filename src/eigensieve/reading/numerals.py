@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from eigensieve.reading.grid import bytes_of
 
 MAYBE_THOUSANDS = r"^[+-]?[1-9]\d{0,2}\.\d{3}$"
+BOUND = r"^[<>≤≥]=? ?-?[.,]?\d"  # as for a measurement below what can be detected
 CURRENCY = "[$€£¥₹₩₽]"
 
 _DRESSED = re.compile(

@@ -26,18 +26,34 @@ def parquet_pieces(content: Path | pa.BufferReader, source: str, cells: int | No
                 raise NoRows(f"{source} has no rows. Check that it is the right file.")
             size, count = sum(about.row_group(at).total_byte_size for at in range(about.num_row_groups)), len(names)
             check_size(source, columns=count, **{} if cells else {"unpacked": size, "cells": about.num_rows * count})
+            periods = _periods(file.schema_arrow)
             for piece in map(pa.table, file.iter_batches(cells // count + 1)) if cells else [file.read()]:
                 where = f"{source} (counting from its row {rows + 1:,})" if rows else source
-                yield RawTable(where, list(names.values()), [_plain(piece.column(at)) for at in names], [])
+                columns = [_plain(piece.column(at), periods.get(piece.field(at).name)) for at in names]
+                yield RawTable(where, list(names.values()), columns, [])
                 rows += piece.num_rows
+    except MemoryError:  # Arrow's own is an ArrowException too
+        raise
     except (pa.ArrowException, OSError) as error:
         raise InputError(f"{source} is Parquet that is damaged or cut short ({error}). Copy it again.") from error
 
 
-def _plain(column: pa.ChunkedArray) -> pd.Series | pa.Array:
-    """Numbers, dates, durations, booleans and categories keep their type. All else becomes text."""
+def _periods(schema: pa.Schema) -> dict[str, pd.PeriodDtype]:
+    """pandas stores periods as counts since 1970, and notes their frequency apart."""
+    noted = {
+        each.get("field_name"): str(each["numpy_type"]) for each in (schema.pandas_metadata or {}).get("columns", ())
+    }
+    return {name: pd.PeriodDtype(kind) for name, kind in noted.items() if kind.startswith("period[")}
+
+
+def _plain(column: pa.ChunkedArray, period: pd.PeriodDtype | None) -> pd.Series | pa.Array:
+    """Numbers, dates, periods, durations, booleans and categories keep their type. All else becomes text."""
     kind, types = column.type, pa.types
-    if types.is_decimal(kind) or types.is_floating(kind):
+    if period is not None:
+        return column.to_pandas(types_mapper=lambda _: period)
+    if types.is_decimal(kind):  # a direct cast misses the nearest float, so that 19.99 would not equal 19.99
+        return column.cast(pa.string()).cast(pa.float64()).to_pandas()
+    if types.is_floating(kind):
         return column.cast(pa.float64()).to_pandas()
     if types.is_date(kind):
         return column.cast(pa.timestamp("us")).to_pandas()

@@ -1,6 +1,7 @@
 """What a column of text holds. Files and DataFrames both come through here, so they cannot disagree."""
 
 import math
+import re
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
@@ -13,10 +14,17 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from eigensieve.errors import InputError
-from eigensieve.reading.dates import as_times, looks_like_a_date, read_dates, read_duration
+from eigensieve.reading.dates import (
+    FIRST_YEAR,
+    MICROSECONDS_A_DAY,
+    as_times,
+    looks_like_a_date,
+    read_dates,
+    read_duration,
+)
 from eigensieve.reading.grid import bytes_of
-from eigensieve.reading.numerals import CURRENCY, cast_or_none, read_number, read_plain_numbers
-from eigensieve.reading.spellings import GAPS, MISSING, TRUTHS
+from eigensieve.reading.numerals import BOUND, CURRENCY, cast_or_none, read_number, read_plain_numbers
+from eigensieve.reading.spellings import GAPS, MISSING, TRUTHS, without_partitions
 
 Kind = Literal["number", "date", "time", "truth"]
 Mask = NDArray[np.bool_]
@@ -74,10 +82,12 @@ class Parsed:
             return "values"
         if self.kind == "truth":
             return "text"
-        if (words == 1 and values > 1) or words <= values / 100:
+        distinct = np.unique(np.fmax(*self.readings[self.values].T))
+        varied = len(distinct) > _MOST_CODES
+        codes = self.kind == "number" and not varied and (distinct == distinct.round()).all()  # such as school grades
+        if (words == 1 and values > 1) or (words <= values / 100 and not codes):
             return "strays"
-        varied = len(np.unique(np.fmax(*self.readings[self.values].T))) > _MOST_CODES
-        if varied and (words <= values / 9 or len(self.texts.filter(pa.array(self.words)).unique()) <= 3):
+        if varied and (words <= values / 9 or len(self.texts.filter(self.words & ~self.matches(BOUND)).unique()) <= 3):
             return "strays"
         return "mixed" if values > words else "text"
 
@@ -98,7 +108,22 @@ class Parsed:
             month, day = (int((np.isnan(reading) & self.values).argmax()) for reading in self.readings.T)
             raise InputError(f"{locate(month)} has the month first, unlike {self.texts[day]}. Write all in one order.")
         chosen, other = self.readings.T[:: -1 if convention in (",", "month-first") else 1]
-        return np.where(np.isnan(chosen), other, chosen)
+        values = np.where(np.isnan(chosen), other, chosen)
+        for wrong, problem in self._other_units(values):
+            if wrong.any():
+                raise InputError(f"{locate(row := int(wrong.argmax()))}: {self.texts[row].as_py()!r} {problem}")
+        return values
+
+    def _other_units(self, values: NDArray[np.float64]) -> Iterator[tuple[Mask, str]]:
+        """Cells that may be on another scale than the rest of their column."""
+        if self.sign:
+            other = self.matches(f"%|{CURRENCY}") & ~self.matches(re.escape(self.sign))
+            yield other, f"has another unit than the cells with {self.sign}. Convert them all to one."
+        if self.sign == "%" and np.median(abs(values[signed := self.matches("%")])) <= 1:
+            yield ~signed & (abs(values) > 1), "lacks the % of other cells in its column. Write 20% or 0.2, not 20."
+        if self.kind == "time" and self.has(r":\d\d:"):
+            short = self.matches(r"^\d+:\d\d$") & (values > MICROSECONDS_A_DAY)
+            yield short, "may be hours and minutes, or minutes and seconds. Write every duration as 0:59:30."
 
     def series(self, values: NDArray[np.float64]) -> pd.Series:
         complete = not self.texts.null_count
@@ -142,6 +167,9 @@ class Parsed:
         coded = (digits == _LONG_CODE) | (self.readings[:, 0] < _LEAST_BY_DIGITS[digits])
         return bool(coded.any()) and not pc.ascii_is_decimal(self.texts).false_count
 
+    def matches(self, pattern: str) -> Mask:
+        return pc.match_substring_regex(self.texts, pattern).fill_null(False).to_numpy(zero_copy_only=False)
+
     def has(self, pattern: str) -> bool:
         return bool(pc.any(pc.match_substring_regex(self.texts, pattern)).as_py())
 
@@ -154,7 +182,7 @@ class Parsed:
         return not pc.any(pc.match_substring(doubtful, ",")).as_py() and not (padded and plain.any())
 
 
-def parse(texts: pa.Array) -> Parsed:
+def parse(texts: pa.Array, first_year: int = FIRST_YEAR) -> Parsed:
     """The column as whichever kind leaves the fewest words."""
     if (plain := read_plain_numbers(texts)) is None or np.isnan(plain[:, 0]).sum() > texts.null_count:
         plain = read_plain_numbers(texts := without(texts, MISSING | GAPS))
@@ -172,7 +200,7 @@ def parse(texts: pa.Array) -> Parsed:
     distinct = coded.dictionary.to_pylist()
     codes = coded.indices.fill_null(len(distinct)).to_numpy()
     candidates = []
-    for kind, readings in _readings(distinct):
+    for kind, readings in _readings(distinct, first_year):
         parsed = Parsed(kind, texts, np.vstack([readings.reshape(-1, 2), [np.nan, np.nan]])[codes])
         if not parsed.words.any():
             return parsed
@@ -202,14 +230,15 @@ def only(conventions: set[str]) -> str | None:
 
 def describe_mixture(source: str, column: object, parsed: Parsed, first_word: int) -> str:
     return (
-        f"{source}: column {column!r} was taken as categories, because {parsed.words.sum()} of its cells are not "
-        f"{_NOUNS[parsed.kind]} (the first is in row {first_word + 1}). If they mean missing, pass --missing."
+        f"{without_partitions(source)}: column {column!r} was taken as categories, because {parsed.words.sum()} of its "
+        f"cells are not {_NOUNS[parsed.kind]} (the first is in row {first_word + 1}). If they mean missing, pass "
+        "--missing."
     )
 
 
-def _readings(distinct: Sequence[str]) -> Iterator[tuple[Kind, NDArray[np.float64]]]:
+def _readings(distinct: Sequence[str], first_year: int) -> Iterator[tuple[Kind, NDArray[np.float64]]]:
     yield "number", np.array([read_number(text) for text in distinct])
     if all(text.casefold() in TRUTHS for text in distinct):
         yield "truth", np.repeat([float(TRUTHS[text.casefold()]) for text in distinct], 2)
-    yield "date", read_dates(distinct)
+    yield "date", read_dates(distinct, first_year)
     yield "time", np.repeat([read_duration(text) for text in distinct], 2)

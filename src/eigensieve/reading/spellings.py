@@ -8,7 +8,7 @@ from decimal import Decimal
 MISSING = frozenset(
     ["", "?", "NA", "na", "N/A", "n/a", "N/a", "N.A.", "n.a.", "#N/A", "#NA", "<NA>", "NaN", "nan", "NAN", "-nan"]
 ) | {"NaT", "NULL", "Null", "null", "(null)", "\\N"}
-SPREADSHEET_ERRORS = frozenset(["#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!"])
+SPREADSHEET_ERRORS = frozenset(["#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!", "#SPILL!", "#CALC!"])
 # Missing among numbers or dates, but among words each may be a category of its own.
 GAPS = SPREADSHEET_ERRORS | {"-", "--", "---", "\N{EN DASH}", "\N{EM DASH}", ".", "None", "none", "missing", "Missing"}
 
@@ -16,6 +16,7 @@ TRUTHS = {"true": 1, "false": 0, "yes": 1, "no": 0, "y": 1, "n": 0, "1": 1, "0":
 
 _LONGEST_CODE = 2  # case can carry meaning in a code as short as this: a and A, Aa and AA
 _DECIMAL = re.compile(r"[+-]?\d{1,30}(\.\d{1,30})?")
+_PARTITION_CELL = re.compile(r"(?<==)[^/\\]+(?=[/\\])")
 _WHOLE_NUMBER = re.compile(r"\+?(-?\d+)(\.0+)?")
 
 
@@ -81,6 +82,11 @@ def learn_spellings(tables: Sequence[Mapping[str, int]], *, exact: bool) -> tupl
 def listed(items: Sequence[object], most: int = 6) -> str:
     """The first few, quoted, for a message."""
     return ", ".join(map(repr, items[:most])) + (f" and {len(items) - most:,} more" if len(items) > most else "")
+
+
+def without_partitions(source: str) -> str:
+    """A path for a notice, which may be handed on. A folder such as email=ann@example.org would give a cell away."""
+    return _PARTITION_CELL.sub("*", source)
 
 
 def describe_respelling(column: object, respelled: Mapping[str, str]) -> str:

@@ -13,18 +13,37 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from eigensieve.errors import InputError
-from eigensieve.reading.cells import as_texts, has_a_type, holds, is_blank, typed_values, without_codes
+from eigensieve.reading.cells import (
+    Floats,
+    as_texts,
+    has_a_type,
+    holds,
+    is_blank,
+    is_periodic,
+    typed_values,
+    without_codes,
+)
 from eigensieve.reading.columns import name_words
-from eigensieve.reading.dates import as_times, numbered_dates
+from eigensieve.reading.dates import (
+    ENDS_IN_A_ZONE,
+    FIRST_YEAR,
+    HAS_A_FULL_YEAR,
+    as_times,
+    first_year_around,
+    numbered_dates,
+)
 from eigensieve.reading.grid import RawTable
-from eigensieve.reading.hints import Hints, Reading
+from eigensieve.reading.hints import Hints, Reading, Zones
 from eigensieve.reading.parsing import CONVENTIONS, Mask, Parsed, describe_mixture, only, parse, without
-from eigensieve.reading.spellings import GAPS, MISSING, SPREADSHEET_ERRORS, listed
+from eigensieve.reading.spellings import GAPS, MISSING, SPREADSHEET_ERRORS, listed, without_partitions
 
 _DATE_WORDS = {"date", "datum", "fecha", "datetime", "timestamp"}
 _LIKELY_DATES = ((15_000, 75_000), (1900_00_00, 2200_00_00))  # a spreadsheet's 1941 to 2105, and such as 20240131
 _REGION_CODE = re.compile("[A-Z]{2}")
 _ROWS_WORTH_THREADS = 10_000
+# Two-digit years from both of these spans, such as 55 and 75, are nearer to each other within one century.
+_EARLY, _LATE = FIRST_YEAR + 20, FIRST_YEAR + 80
+_LAST_AGREED = 2029  # some spreadsheets take 30 for 1930
 
 
 class Typist:
@@ -42,7 +61,8 @@ class Typist:
     @property
     def notices(self) -> list[str]:
         guesses = [f"{self.raw.source}: {guess} in {listed(list(names))}." for guess, names in self._guesses.items()]
-        return list(dict.fromkeys(self._notices + guesses))
+        source, shown = self.raw.source, without_partitions(self.raw.source)
+        return list(dict.fromkeys(notice.replace(source, shown) for notice in self._notices + guesses))
 
     def reading(self, position: int) -> Reading:
         """How a column has been read. Where it needed no convention, a later file is likely to have this file's."""
@@ -72,9 +92,16 @@ class Typist:
         cells, missing = self.raw.columns[position], self._missing(position)
         column = cells if isinstance(cells, pd.Series) else self._settled(position, fitted)
         column = without_codes(column, missing, comma=fitted.convention == ",")
-        self._readings[position] = replace(self._with_unit(position, column, fitted), missing=missing)
-        if fitted.holds != "dates" or column.dtype.kind not in "iuf" or not _names_dates(self.raw.names[position]):
-            return column
+        reading = replace(self._with_unit(position, column, fitted), missing=missing)
+        if fitted.holds == "dates" and column.dtype.kind in "iuf" and _names_dates(self.raw.names[position]):
+            column = self._from_numbers(position, column)
+        if column.dtype.kind == "M" and column.count():
+            column, zones = self._with_zone(position, column, fitted)
+            reading = replace(reading, zones=zones, first_year=first_year_around(typed_values(column)))
+        self._readings[position] = reading
+        return column
+
+    def _from_numbers(self, position: int, column: pd.Series) -> pd.Series:
         dates = numbered_dates(column.to_numpy(float, na_value=np.nan))
         self._refuse(position, np.isnan(dates) & column.notna().to_numpy(), "is not a date. Write it as 2024-01-31.")
         self._guess("read numbers such as 45322 or 20240131 as dates", position, column.count() > 0)
@@ -105,8 +132,12 @@ class Typist:
 
     def _parsed(self, position: int) -> Parsed:
         if position not in self._parses:
-            self._parses[position] = parse(without(self.raw.columns[position], self._missing(position)))
+            texts = without(self.raw.columns[position], self._missing(position))
+            self._parses[position] = parse(texts, self._first_year(position) or FIRST_YEAR)
         return self._parses[position]
+
+    def _first_year(self, position: int) -> int | None:
+        return self._fitted[position].first_year if position in self._fitted else None
 
     def _absent(self, position: int) -> tuple[str, ...]:
         """Which of the usual spellings of missing mean that, in a column of categories."""
@@ -135,7 +166,44 @@ class Typist:
             self._guess(guess, position)
         gaps = self.raw.columns[position].filter(parsed.texts.is_null()).unique().to_pylist()
         self._guess("took spreadsheet errors such as #DIV/0! as missing", position, bool(SPREADSHEET_ERRORS & {*gaps}))
-        return parsed.series(values)
+        column = parsed.series(values)
+        if parsed.kind == "date" and not parsed.plain:
+            self._check_century(position, column.dt.year.where(~parsed.matches(HAS_A_FULL_YEAR)).to_numpy(float))
+        return column
+
+    def _check_century(self, position: int, short_years: Floats) -> None:
+        if (first := self._first_year(position)) is None and (short_years < _EARLY).any():
+            problem = (
+                f"has a year of two digits, in a column that runs from before {FIRST_YEAR % 100} to after it, so its "
+                "century is in doubt. Write the years with four digits."
+            )
+            self._refuse(position, short_years >= _LATE, problem)
+        first = first or FIRST_YEAR
+        disputed = ((short_years < FIRST_YEAR) | (short_years > _LAST_AGREED)).any()
+        self._guess(f"read two-digit years as {first} to {first + 99}", position, bool(disputed))
+
+    def _with_zone(self, position: int, column: pd.Series, fitted: Reading) -> tuple[pd.Series, Zones]:
+        """The times, and which of them have a zone. Those with and those without may lie hours apart."""
+        present = column.notna().to_numpy()
+        zoned = present & (column.dt.tz is not None)
+        if isinstance(self.raw.columns[position], pa.Array) and not (parsed := self._parsed(position)).plain:
+            zoned = present & parsed.matches(ENDS_IN_A_ZONE)
+            column = column.dt.tz_localize("UTC") if zoned.any() else column
+        bare = present & ~zoned
+        if fitted.zones == "some":
+            raise InputError(
+                f"Column {self.raw.names[position]!r} of the training rows has times with a time zone and times "
+                "without, which may lie hours apart. Give a zone to all of them, or to none."
+            )
+        if fitted.zones == "all":
+            problem = "has no time zone, unlike the training rows. Add it, as in 2024-01-31 09:30+01:00."
+            self._refuse(position, bare, problem)
+        if fitted.zones == "none":
+            problem = "has a time zone, unlike the training rows. Give the time on their clock, without a zone."
+            self._refuse(position, zoned, problem)
+        zones: Zones = "none" if not zoned.any() else "some" if bare.any() else "all"
+        self._guess("took times without a zone as UTC, though others have one,", position, zones == "some")
+        return column, zones
 
     def _with_unit(self, position: int, column: pd.Series, fitted: Reading) -> Reading:
         """The column's unit, where the fit has none. Otherwise the two must agree."""
@@ -145,13 +213,18 @@ class Typist:
         unit = "duration" if column.dtype.kind == "m" else parsed.sign if parsed else ""
         large = np.abs(typed_values(column)) > 1
         if fitted.unit is None:
-            return replace(fitted, unit=unit, shares=unit == "%" and not large.any())
+            mostly = unit == "" and bool(2 * large.sum() > column.count())
+            return replace(fitted, unit=unit, shares=unit == "%" and not large.any(), large=mostly)
         if (unit == "duration") != (fitted.unit == "duration"):
             wanted = "a number" if unit == "duration" else "a duration such as 1:30:00"
             self._refuse(position, column.notna().to_numpy(), f"is not {wanted}, as in the training rows.")
         if parsed and fitted.shares:
-            signed = pc.match_substring(parsed.texts, "%").fill_null(True).to_numpy(zero_copy_only=False)
-            self._refuse(position, large & ~signed, "lacks the training rows' %. Write 20% or 0.2, not 20.")
+            bare = large & ~parsed.matches("%")
+            self._refuse(position, bare, "lacks the training rows' %. Write 20% or 0.2, not 20.")
+        if parsed and unit and unit != fitted.unit and (fitted.unit or (unit == "%" and fitted.large)):
+            had = fitted.unit or "bare numbers, mostly above 1"
+            problem = f"is in {unit}, and the training rows had {had}. Write it as they do."
+            self._refuse(position, parsed.matches(re.escape(unit)), problem)
         if parsed and unit != fitted.unit and (unit or fitted.unit == "%"):
             self._guess(f"found {unit or 'no unit'} where the training rows had {fitted.unit or 'none'},", position)
         return fitted
@@ -191,6 +264,8 @@ class Typist:
 
 
 def _to_parse(column: pa.Array | pd.Series, fitted: Reading | None) -> pa.Array | pd.Series:
+    if isinstance(column, pd.Series) and is_periodic(column) and (fitted is None or fitted.holds == "dates"):
+        return column.dt.to_timestamp()
     stays = isinstance(column, pa.Array) or has_a_type(column) or fitted is None or fitted.holds == "text"
     return column if stays else as_texts(column)
 
