@@ -231,6 +231,8 @@ def learn_readings(table: pd.DataFrame, where: str, origin: Origin, notices: lis
     readings = [replace(origin.readings.get(name, Reading("text")), holds=holds(each)) for name, each in table.items()]
     # The caller may since have turned durations into numbers, or numbers into durations.
     readings = [replace(each, unit=None) if each.unit in ("duration", "") else each for each in readings]
+    # Or have added or removed a time zone. That cannot mend a file in which only some times had one.
+    readings = [each if each.zones == "some" else replace(each, zones=None) for each in readings]
     typist = read_frame(table, where, origin.hints, readings)[1]
     notices += typist.notices
     return tuple(map(typist.reading, range(len(readings))))
