@@ -3,7 +3,10 @@
 import csv
 import datetime
 import io
+import subprocess
+import sys
 import zipfile
+from decimal import Decimal
 
 import openpyxl
 import pandas as pd
@@ -57,17 +60,99 @@ def test_merged_and_stray_cells_leave_the_table_as_it_looks(read, content):
     pd.testing.assert_frame_equal(read(content), pd.DataFrame(BODY, columns=NAMES))
 
 
-def test_an_opendocument_sheet_is_read(read):
-    def cell(value):
-        kind = '"string"' if isinstance(value, str) else f'"float" office:value="{value}"'
-        return f"<table:table-cell office:value-type={kind}><text:p>{value}</text:p></table:table-cell>"
+def opendocument(**sheets):
+    """A row is a list of cells, or a count of empty rows. A cell is a value, a value with its spans, or None."""
 
-    rows = "".join(f"<table:table-row>{''.join(map(cell, row))}</table:table-row>" for row in [NAMES, *BODY])
+    def cell(value, down=1, across=1):
+        kind = '"string"' if isinstance(value, str) else f'"float" office:value="{value}"'
+        spans = f'table:number-rows-spanned="{down}" table:number-columns-spanned="{across}"'
+        return f"<table:table-cell {spans} office:value-type={kind}><text:p>{value}</text:p></table:table-cell>"
+
+    def row(cells):
+        if isinstance(cells, int):
+            return f'<table:table-row table:number-rows-repeated="{cells}"><table:table-cell/></table:table-row>'
+        parts = (
+            "<table:covered-table-cell/>" if each is None else cell(*each) if isinstance(each, tuple) else cell(each)
+            for each in cells
+        )
+        margin = '<table:table-cell table:number-columns-repeated="2"/>'
+        return f"<table:table-row>{margin}{''.join(parts)}</table:table-row>"
+
+    tables = (
+        f'<table:table table:name="{name}">{"".join(map(row, rows))}</table:table>' for name, rows in sheets.items()
+    )
     with zipfile.ZipFile(stream := io.BytesIO(), "w") as book:
         book.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
         book.writestr("META-INF/manifest.xml", "<manifest:manifest/>")
-        book.writestr("content.xml", f'<office:body><table:table table:name="Ours">{rows}</table:table></office:body>')
-    pd.testing.assert_frame_equal(read(stream.getvalue()), pd.DataFrame(BODY, columns=NAMES))
+        book.writestr("content.xml", f"<office:body>{''.join(tables)}</office:body>")
+    return stream.getvalue()
+
+
+@pytest.mark.parametrize(
+    "sheets",
+    [
+        {"ours": [NAMES, *BODY]},
+        {"ours": [3, NAMES, [("North", 2), (1, 1, 2), None], [None, (2, 2), 2], [("South", 2), None, 5], [None, 7, 6]]},
+        {"cover": [[("Our regions", 4)]], "ours": [NAMES, *BODY]},
+    ],
+    ids=["plain", "merged", "merged on another sheet"],
+)
+def test_an_opendocument_sheet_is_read(read, sheets):
+    pd.testing.assert_frame_equal(read(opendocument(**sheets)), pd.DataFrame(BODY, columns=NAMES))
+
+
+def test_a_row_of_a_workbooks_errors_is_a_row(read):
+    table = read(sheet([["x", "y"], [1, 2], ["#N/A", "#VALUE!"], [3, 4]]))
+    assert table.isna().all(axis=1).tolist() == [False, True, False]
+    assert "spreadsheet errors" in table.attrs["eigensieve.notices"][0]
+
+
+@pytest.mark.parametrize(("number", "form"), [(5e12, "[h]:mm"), (-4e15, "[h]:mm"), (-4e15, "dd/mm/yyyy")])
+def test_a_number_too_large_for_its_time_format_is_refused(read, number, form):
+    book, stream = openpyxl.Workbook(), io.BytesIO()
+    book.active["A1"], book.active["A2"] = "when", number
+    book.active["A2"].number_format = form
+    book.save(stream)
+    with pytest.raises(es.InputError, match="formatted as a date or a time"):
+        read(stream.getvalue())
+
+
+@pytest.mark.parametrize(("folder", "message"), [("town=Li%E8ge", "not UTF-8"), ("n=1/n=2", "two folders")])
+def test_a_folder_that_gives_no_clear_cell_is_refused(tmp_path, folder, message):
+    (tmp_path / folder).mkdir(parents=True)
+    PARTS.to_parquet(tmp_path / folder / "0.parquet")
+    with pytest.raises(es.InputError, match=message):
+        es.read_table(tmp_path)
+
+
+def test_notices_do_not_quote_the_cell_that_a_folder_gives(tmp_path):
+    for owner in ("ann@example.org", "bo@example.org"):
+        (tmp_path / f"owner={owner}").mkdir()
+        (tmp_path / f"owner={owner}/0.csv").write_text("kind;rent\n1;$5\n2;$6\n2;$6\n3+;$7\n3+;$8\n")
+    table = es.read_table(tmp_path / "*/0.csv")
+    notices = " ".join(table.attrs["eigensieve.notices"])
+    assert table["owner"][0] == "ann@example.org"
+    assert "currency" in notices
+    assert "example.org" not in notices
+
+
+def test_parquet_decimals_are_the_nearest_floats(read):
+    texts = [f"{cents / 100:.2f}" for cents in range(-2000, 2000)]
+    pq.write_table(pa.table({"price": pa.array(map(Decimal, texts), pa.decimal128(9, 2))}), stream := io.BytesIO())
+    assert read(stream.getvalue())["price"].tolist() == list(map(float, texts))
+
+
+def test_a_code_for_missing_is_known_in_single_precision(read):
+    content = pd.DataFrame({"x": [-99.9, 1.5]}, dtype="float32").to_parquet()
+    assert read(content, missing="-99.9")["x"].isna().tolist() == [True, False]
+
+
+def test_periods_in_parquet_are_dates_in_a_process_that_has_written_none(tmp_path):
+    """Arrow knows their type only once pandas has converted some."""
+    pd.DataFrame({"quarter": pd.PeriodIndex(["2024Q2", None], freq="Q")}).to_parquet(tmp_path / "t")
+    script = "import sys, eigensieve; print(*eigensieve.read_table(sys.argv[1])['quarter'])"
+    printed = subprocess.check_output([sys.executable, "-c", script, tmp_path / "t"], text=True)
+    assert printed == "2024-04-01 00:00:00 NaT\n"
 
 
 @pytest.mark.parametrize("place", ["ZZ100000", "XFD2000", "K1048576"])

@@ -7,10 +7,12 @@ import io
 import lzma
 import zipfile
 from decimal import Decimal
+from unittest.mock import Mock
 
 import numpy as np
 import openpyxl
 import pandas as pd
+import pyarrow as pa
 import pytest
 
 import eigensieve as es
@@ -78,6 +80,7 @@ SAVED = {
     "wordy title above spaces": ("The rents of all our flats\n" + TABLE.to_string(index=False), "titles"),
     "group names": ("Place,Size,,Price\n" + CLEAN, "titles"),
     "units": (HEADER + ",m2,-,EUR\n" + BODY, "line 2 as units"),
+    "units in brackets": (HEADER + ",(sq. ft),(each),[EUR/month]\n" + BODY, "line 2 as units"),
     "numpy's header": ("# " + CLEAN, None),
     "numpy's header above spaces": ("# " + TABLE.to_csv(index=False, sep=" ", na_rep="nan"), "spaces"),
     "blank rows": (CLEAN.replace("Oslo,,", "  \n,,,\nOslo,,") + ",,,\n\n", "lines 3, 4 as blank"),
@@ -120,6 +123,8 @@ def test_it_reads_as_the_clean_file_does(read, content, notice):
         ("0,1,2,y\n0.5,1.5,7,a\n2.5,0.1,8,a\n", ["0", "1", "2", "y"], 2),
         ("land,2019,2020,2021\nA,1.5,2,3\nB,4,5,6\n", ["land", "2019", "2020", "2021"], 2),
         ("land,2019,2020\nA,1.5,2\nB,4,5\n", ["land", "2019", "2020"], 2),
+        ("land,Jan-24,Feb-24\nA,1.5,2\nB,4,5\n", ["land", "Jan-24", "Feb-24"], 2),
+        ("month,x,y\nJan-24,,\nFeb-24,4,5\nMar-24,4,5\n", ["month", "x", "y"], 3),
         ("0,1,2\n1,1,0\n2,0,1\n", ["column_1", "column_2", "column_3"], 3),
         (
             "kind,400,410,425,450,500,550,600\na,3,1,4,1,5,9,2\n",
@@ -170,6 +175,9 @@ def test_the_header_and_the_rows_are_found(read, content, names, rows):
         ("d,y\n01/02/2024,1\n", {"dates": "day-first"}, "--dates day-first", [pd.Timestamp("2024-02-01"), 1]),
         ("y,x\n1,2\n2,3\n3,oops\n", {"missing": "oops"}, r"t.csv, row 3 \(line 4\), column 'x': 'oops'", [1, 2]),
         ("y,x\n1,2\n2,3\n3,oops\n", {"categorical": ["X"]}, "--categorical", [1, "2"]),
+        ("a,<0.5,<0.1\nb,3.5,4\nc,1.5,5\n", {"header": 1}, "--header 1 if it names", ["b", 3.5, 4]),
+        ("low,high,3.5\n4,5,6\n7,8,9\n", {"header": 1}, "--header 1 if it names", [4, 5, 6]),
+        ("ann,rome,yes\nbo,oslo,yes\nbo,oslo,no\n", {"header": 0}, "comes again", ["ann", "rome", "yes"]),
         ("a,b:c\nx,y:2\nx,y,z:4\n", {"separator": ":"}, "--separator", ["x,y", 2]),
     ],
 )
@@ -236,6 +244,61 @@ def test_a_stray_cell_in_a_far_corner_is_refused_before_the_sheet_is_loaded(read
     book.save(stream)
     with pytest.raises(es.InputError, match="40,000 rows by 16,384 columns"):
         read(stream.getvalue())
+
+
+@pytest.mark.parametrize("header", ["site,lead,zinc", ",lead,zinc"])
+@pytest.mark.parametrize("first", ["A1,<0.5,<0.1", ",<0.5,>90", ",ND,ND"])
+def test_a_first_row_of_remarks_on_measurements_is_not_skipped(read, header, first):
+    with pytest.raises(es.InputError, match=r"row 1 \(line 2\), column 'lead': .* is not a number"):
+        read(f"{header}\n{first}\nA2,3.5,4\nA3,1.5,5\nA4,2.5,6\n")
+
+
+def test_words_that_are_no_units_keep_their_row(read):
+    table = read("site,lead,zinc\nA1,trace,absent\nA2,3.5,4\nA3,1.5,5\nA4,2.5,6\n", categorical=["lead", "zinc"])
+    assert table["site"].tolist() == ["A1", "A2", "A3", "A4"]
+
+
+def test_a_file_past_the_limit_is_refused_before_it_is_read(read, monkeypatch):
+    def one_block(part, size):
+        yield b"a,b\n"
+        pytest.fail("read on")
+
+    monkeypatch.setattr(limits, "MOST_BYTES", 20)
+    monkeypatch.setattr("eigensieve.reading.parts.PartFile.blocks", one_block)
+    with pytest.raises(es.InputError, match="larger than the limit"):
+        read(CLEAN)
+
+
+@pytest.mark.parametrize(
+    ("content", "call", "error"),
+    [
+        (CLEAN, "eigensieve.reading.parts.xopen", MemoryError),
+        (TABLE.to_parquet(), "pyarrow.parquet.ParquetFile.read", pa.ArrowMemoryError),
+    ],
+    ids=["text", "Parquet"],
+)
+def test_running_out_of_memory_is_not_called_damage(read, monkeypatch, content, call, error):
+    monkeypatch.setattr(call, Mock(side_effect=error))
+    with pytest.raises(es.InputError, match="does not fit in memory"):
+        read(content)
+
+
+@pytest.mark.parametrize(
+    ("content", "last"),
+    [
+        (b"n,word\n" + b"".join(b"%d,pad\0\n" % n for n in range(100, 160)), "pad"),
+        (("BMI,word\n" + "24,Renée\n" * 40).encode("cp1252"), "Renée"),
+        ("n,word\n1,<meta charset=iso-8859-1>\n" + "2,Renée\n" * 40, "Renée"),
+    ],
+    ids=["padding", "begins as a bitmap does", "a cell names an encoding"],
+)
+def test_cells_do_not_mislead_about_the_encoding(read, content, last):
+    assert read(content)["word"].iloc[-1] == last
+
+
+def test_rows_that_go_on_in_another_sheet_are_not_lost(read):
+    with pytest.raises(es.InputError, match=r"'north' as on 'south'.*--sheet"):
+        read(workbook(north=ROWS, south=ROWS[:4]))
 
 
 def test_a_sheet_can_be_named(read):

@@ -7,9 +7,10 @@ from itertools import pairwise
 
 from eigensieve.errors import InputError
 from eigensieve.reading.columns import find_names, loosely
+from eigensieve.reading.dates import looks_like_a_date
 from eigensieve.reading.grid import Grid
 from eigensieve.reading.hints import Hints, Known
-from eigensieve.reading.numerals import read_number
+from eigensieve.reading.numerals import BOUND, read_number
 from eigensieve.reading.parsing import is_value
 from eigensieve.reading.spellings import GAPS, MISSING
 
@@ -17,7 +18,15 @@ _SAMPLE_ROWS, _MOST_TITLES = 80, 40
 _EDGE_COLUMNS = 50  # of a wide table, this many at each end are evidence enough
 _BEYOND_CHANCE = 7  # so many numbers rise in order in one row of 5,000
 _NO_WORD = re.compile(r"true|false|yes|no|-?\d+ days?|-?P[\dT][\dTDHMS.]+", re.IGNORECASE)
-_UNIT = re.compile(r"|-|\(.*\)|\[.*\]")
+_BOUND = re.compile(BOUND)
+_NO_CATEGORY = re.compile(r"|-|\(.*\)|\[.*\]")
+_SYMBOL = (
+    r"(?:[pnµμumcdhkMG]?(?:[mgslLtVAWJNK]|Pa|Hz|Wh|mol|bar|cal|eV|Ω)|°[CFK]?|deg ?[CF]?|[CF%‰]|pp[mb]|dB|rpm|psi|mph"
+    r"|mmHg|ha|ft|in|mi|lbs?|oz|sec|min|hr?|d|yr?|(?:second|minute|hour|day|week|month|year|degree|unit)s?|count"
+    r"|[$€£¥]|EUR|USD|GBP|CHF|JPY|CNY|INR|CAD|AUD)"
+)
+_POWER = r"(?:\^?-?[123]|⁻?[¹²³])?"
+_UNIT = re.compile(rf"\(\D.*\)|\[\D.*\]|(?:1/)?{_SYMBOL}{_POWER}(?:[/·* ]{_SYMBOL}{_POWER})*")
 
 
 def find_top(grid: Grid, source: str, hints: Hints, known: Known) -> tuple[int, list[str] | None, int]:
@@ -79,31 +88,52 @@ class _Sample:
     def is_header(self, index: int, where: str) -> bool:
         """A header is unlike the rows below it: words above numbers, and names that are none of the categories."""
         values, words = self._count(index)
-        if values and self._numbers_are_names(index):
+        if values and (self._numbers_are_names(index) or self._dates_are_names(index)):
             return True
-        if values and words:
-            if words > values:
-                return True
+        cells, (recurring, novel) = self._measured_cells(index), self._compare_with_categories(index)
+        if values:
+            if not words and not any(map(_BOUND.match, cells)):
+                return False
+            may_be_names = all(cell.isdigit() for cell in cells if _is_measure(cell))  # as 2024 may, unlike 3.5
+            beyond_doubt = words > values and may_be_names and not recurring
+            doubt = "both words and numbers above columns of numbers"
+        else:
+            if words == 1 and recurring > novel:
+                return False
+            if not words and (self.expects_values or recurring >= max(novel, 1)):
+                return False
+            beyond_doubt = words > 1 or not recurring
+            doubt = "a word that comes again in its column"
+        if not beyond_doubt:
             raise InputError(
-                f"{where} has both words and numbers above columns of numbers, so it may be the header or a row with "
-                f"a mistake. Pass --header {self.lines[index]} if it names the columns, or --header 0 if no line does."
+                f"{where} has {doubt}, so it may be the header or a row. Pass --header {self.lines[index]} if it names "
+                "the columns, or --header 0 if no line does."
             )
-        recurring, novel = self._compare_with_categories(index)
-        if words:
-            return words > 1 or recurring <= novel
-        return not values and not self.expects_values and (novel > recurring or not recurring)
+        return True
 
     def holds_units(self, index: int) -> bool:
-        """Words above the values, and nothing that a row of data would have in its text columns."""
+        """Units above the values, and nothing that a row of data would have in its text columns.
+
+        Other words, such as "not detected", leave the row in the table.
+        """
         if index >= len(self.rows) - 1:
             return False
         (values, words), cells = self._count(index), list(zip(self.rows[index], self.measured, strict=True))
-        if values or not words:
+        units = sum(bool(_UNIT.fullmatch(cell)) for cell in self._measured_cells(index))
+        if values or not words or 2 * units < words:
             return False
-        if all(_UNIT.fullmatch(cell) for cell, measured in cells if not measured):
-            return words > 1 or len(cells) > 2 or all(_UNIT.fullmatch(cell) for cell, _ in cells)
-        varied = len({cell for cell, measured in cells if measured}) > 1  # one word throughout may mean missing
+        if all(_NO_CATEGORY.fullmatch(cell) for cell, measured in cells if not measured):
+            return words > 1 or len(cells) > 2 or all(_NO_CATEGORY.fullmatch(cell) for cell, _ in cells)
+        varied = len(set(self._measured_cells(index))) > 1  # one word throughout may mean missing
         return varied and words == sum(self.measured) and not self._compare_with_categories(index)[0]
+
+    def _dates_are_names(self, index: int) -> bool:
+        """Whether the row's values are dates, such as Jan-24 and Feb-24, above columns that have only numbers."""
+        columns = [column for column in zip(*self.rows[index:], strict=True) if is_value(column[0])]
+        return bool(columns) and all(
+            looks_like_a_date(name) and any(map(is_value, below)) and not any(map(looks_like_a_date, below))
+            for name, *below in columns
+        )
 
     def _numbers_are_names(self, index: int) -> bool:
         """Whether a row's numbers rise as names do (0, 1, 2; years; wavelengths), unlike those of the rows below."""
@@ -121,9 +151,11 @@ class _Sample:
 
     def _count(self, index: int) -> tuple[int, int]:
         """How many values, and how many words, the row has in the columns of values."""
-        cells = [cell for cell, measured in zip(self.rows[index], self.measured, strict=True) if measured]
-        values = sum(map(is_value, cells))
+        values = sum(map(_is_measure, cells := self._measured_cells(index)))
         return values, sum(map(_present, cells)) - values
+
+    def _measured_cells(self, index: int) -> list[str]:
+        return [cell for cell, measured in zip(self.rows[index], self.measured, strict=True) if measured]
 
     def _compare_with_categories(self, index: int) -> tuple[int, int]:
         """In how many text columns the row's cell comes again below, and in how many it does not though others do."""
@@ -162,6 +194,10 @@ class _Sample:
 
 def _present(cell: str) -> bool:
     return cell not in MISSING and cell not in GAPS
+
+
+def _is_measure(cell: str) -> bool:
+    return is_value(cell) or _BOUND.match(cell) is not None
 
 
 def _numbers(row: list[str]) -> list[float]:

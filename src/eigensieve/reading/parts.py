@@ -2,20 +2,19 @@
 
 import glob
 import os
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import takewhile
 from pathlib import Path
+from urllib.parse import unquote_to_bytes
 
-import pyarrow as pa
-import pyarrow.dataset as ds
 from xopen import xopen
 
 from eigensieve.errors import InputError
 from eigensieve.files import PathLike
 
 PARQUET = (b"PAR1\x15", b"PAR1\x19")
+_NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 
 
 @dataclass(frozen=True)
@@ -31,6 +30,8 @@ class PartFile:
                 xopen(open(file.fileno(), "rb", closefd=False), "rb", threads=0) as stream,
             ):
                 yield from iter(lambda: stream.read(size), b"")
+        except MemoryError:
+            raise
         except Exception as error:  # each decompressor has its own
             problem = getattr(error, "strerror", None) or f"it is damaged or cut short ({error})"
             raise InputError(f"Cannot read {self.path}: {problem}. Check the path, or copy it again.") from error
@@ -63,6 +64,13 @@ def find_parts(given: PathLike) -> list[PartFile]:
 
 
 def _partition(file: Path) -> dict[str, str | None]:
-    names = re.findall(r"([^/=]+)=", file.parent.as_posix())
-    scheme = ds.HivePartitioning(pa.schema([(name, pa.string()) for name in names]))
-    return dict.fromkeys(names) | ds.get_partition_keys(scheme.parse(file.as_posix()))
+    cells: dict[str, str | None] = {}
+    for folder in (folder for folder in file.parent.parts if "=" in folder[1:]):
+        try:
+            name, cell = (unquote_to_bytes(os.fsencode(each)).decode() for each in folder.split("=", 1))
+        except UnicodeDecodeError as error:
+            raise InputError(f"The folder {folder!r} gives its rows a cell that is not UTF-8. Rename it.") from error
+        if name in cells:
+            raise InputError(f"{file} lies in two folders that give its rows the column {name!r}. Rename one.")
+        cells[name] = None if cell == _NULL_PARTITION else cell
+    return cells

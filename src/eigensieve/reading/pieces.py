@@ -39,6 +39,8 @@ def read_pieces(
                 yield replace(raw, names=[*raw.names, *shared], columns=[*raw.columns, *columns])
         except NoRows as error:
             empty.append(error)
+        except MemoryError as error:
+            raise InputError(f"{part.path} does not fit in memory. Give a sample of its rows, or split it.") from error
     if len(empty) == len(parts):
         raise empty[0]
 
@@ -48,13 +50,13 @@ def _pieces(part: PartFile, hints: Hints, known: Known, whole: bool) -> Iterator
     name, rest, first, lines = str(part.path), part.blocks(PIECE_BYTES), None, 0
     blocks, notices = chain([head := next(rest, b"")], rest), list[str]()
     if head.startswith(PARQUET):
-        stored = part.path if part.is_parquet() else pa.BufferReader(_joined(blocks, name))
+        stored = part.path if part.is_parquet() else pa.BufferReader(_joined(blocks, part))
         yield from parquet_pieces(stored, name, None if whole else PIECE_BYTES // 8)
         return
     if head.startswith(WORKBOOK):
-        yield Page(name, known, notices).table(read_sheet(_joined(blocks, name), name, hints.sheet, notices), hints)
+        yield Page(name, known, notices).table(read_sheet(_joined(blocks, part), name, hints.sheet, notices), hints)
         return
-    for content, last in [(_joined(blocks, name), True)] if whole else _whole_lines(_in_utf8(blocks, head, name)):
+    for content, last in [(_joined(blocks, part), True)] if whole else _whole_lines(_in_utf8(blocks, head, name)):
         source, notices = f"{name} (counting from its line {lines + 1:,})" if lines else name, []
         text = decode(content, source, hints.encoding, notices)
         given = first.separator if first else hints.separator_character
@@ -65,8 +67,9 @@ def _pieces(part: PartFile, hints: Hints, known: Known, whole: bool) -> Iterator
         lines += 0 if last else content.count(b"\n") or content.count(b"\r")
 
 
-def _joined(blocks: Iterator[bytes], source: str) -> bytes:
-    held, size = [], 0
+def _joined(blocks: Iterator[bytes], part: PartFile) -> bytes:
+    source, held, size = str(part.path), [], 0
+    check_size(source, unpacked=part.path.stat().st_size)  # before the memory is spent on it
     for block in blocks:
         check_size(source, unpacked=(size := size + len(block)))
         held.append(block)
