@@ -65,7 +65,9 @@ def read_fit_files(train: Path, trusted: Sequence[Path], roles: Roles, task: Tas
     reason = None
     if task is None:
         labels = (file.labels(roles.target, classes=False) for file in files)
-        task, reason = infer_task(stacked(_of_all(_sample(each) if parts[1:] else each for each in labels)))
+        samples = _of_all(_sample(each) if parts[1:] else each for each in labels)
+        with together():
+            task, reason = infer_task(stacked(samples))
     with together():
         data = FitData(task, reason, pd.DataFrame(columns=features), pd.Series(), None)
         if files:
