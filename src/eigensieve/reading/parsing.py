@@ -87,9 +87,13 @@ class Parsed:
         codes = self.kind == "number" and not varied and (distinct == distinct.round()).all()  # such as school grades
         if (words == 1 and values > 1) or (words <= values / 100 and not codes):
             return "strays"
-        if varied and (words <= values / 9 or len(self.texts.filter(self.words & ~self.matches(BOUND)).unique()) <= 3):
+        if varied and (words <= values / 9 or self._count_different_words() <= 3):
             return "strays"
         return "mixed" if values > words else "text"
+
+    def _count_different_words(self) -> int:
+        """Bounds such as <0.5 belong among quantities, however many there are."""
+        return len(self.texts.filter(pa.array(self.words & ~self.matches(BOUND))).unique())
 
     def settle(self, convention: str | None, locate: Locate) -> NDArray[np.float64]:
         """The values. `convention` decides the cells that read both ways, unless the column itself does."""
