@@ -14,6 +14,7 @@ from eigensieve.errors import InputError
 if TYPE_CHECKING:
     import pandas as pd
 
+POOL_ROW = "pool_row"  # the column by which a sheet of suggestions is known
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 PathLike = str | os.PathLike[str]
@@ -71,13 +72,14 @@ def make_folder(folder: Path) -> None:
         raise InputError(f"Cannot make the folder {folder}: {error.strerror}. Give another folder.") from error
 
 
-def to_csv(table: "pd.DataFrame", header: bool = True) -> str:
+def to_csv(table: "pd.DataFrame", header: bool = True, separator: str = ",") -> str:
     """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
     import pyarrow as pa
     from pyarrow import csv
 
     safe = table.rename(columns=_defused)
-    if safe.shape[1] > 1 and (safe.dtypes == "float64").all():  # Arrow would quote all text, but is far quicker
+    # Arrow would quote all text, but is far quicker.
+    if separator == "," and safe.shape[1] > 1 and (safe.dtypes == "float64").all():
         numbers = pa.table({str(place): column for place, (_, column) in enumerate(safe.items())})
         csv.write_csv(numbers, lines := io.BytesIO(), csv.WriteOptions(include_header=False))
         return safe[:0].to_csv(index=False, header=header, lineterminator="\n") + lines.getvalue().decode()
@@ -86,14 +88,27 @@ def to_csv(table: "pd.DataFrame", header: bool = True) -> str:
             safe.isetitem(position, pa.array(safe.iloc[:, position]).cast(pa.string()).to_numpy(zero_copy_only=False))
         elif dtype.kind not in "biufc":
             safe.isetitem(position, safe.iloc[:, position].map(_defused))
-    return safe.to_csv(index=False, header=header, lineterminator="\n")
+    return safe.to_csv(sep=separator, index=False, header=header, lineterminator="\n")
+
+
+def escaped(text: str) -> str:
+    """With an apostrophe before a formula. One that has apostrophes before it gets one more, so this can be undone."""
+    return f"'{text}" if _is_formula(text.lstrip("'")) else text
+
+
+def unescaped(text: str) -> str:
+    return text[1:] if text.startswith("'") and _is_formula(text.lstrip("'")) else text
+
+
+def _is_formula(text: str) -> bool:
+    if not text.startswith(_FORMULA_STARTS) or len(text) == 1:
+        return False
+    try:
+        float(text)
+    except ValueError:
+        return True
+    return False
 
 
 def _defused(cell: object) -> object:
-    if not isinstance(cell, str) or not cell.startswith(_FORMULA_STARTS) or len(cell) == 1:
-        return cell
-    try:
-        float(cell)
-    except ValueError:
-        return f"'{cell}"
-    return cell
+    return escaped(cell) if isinstance(cell, str) else cell

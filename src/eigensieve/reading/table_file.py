@@ -6,8 +6,10 @@ from typing import Any
 
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from eigensieve.errors import InputError
+from eigensieve.files import POOL_ROW, unescaped
 from eigensieve.reading.columns import find_column, find_names, match_columns
 from eigensieve.reading.frames import Origin, notices_of, origin_of, remember, source_of
 from eigensieve.reading.grid import RawTable
@@ -18,18 +20,24 @@ from eigensieve.reading.typist import Typist
 
 class TableFile(Typist):
     def __init__(self, raw: RawTable, hints: Hints, known: Known) -> None:
+        written, raw = raw.names, _without_escapes(raw) if find_names(raw.names, [POOL_ROW]) else raw
+        self._unescaped = dict(zip(written, raw.names, strict=True))
         raw = _named_like(raw, known) if known.columns else raw
         fitted = {place: known.readings[name] for name, place in find_names(raw.names, list(known.readings)).items()}
         super().__init__(raw, hints, fitted)
-        self._categorical = {find_column(raw.names, name) for name in hints.categorical}
+        self._categorical = {find_column(raw.names, name) for name in self._own(hints.categorical)}
 
     def named(self, names: Sequence[str]) -> dict[str, int]:
-        return dict(zip(names, match_columns(self.raw.names, names, self.raw.source), strict=True))
+        return dict(zip(names, match_columns(self.raw.names, self._own(names), self.raw.source), strict=True))
+
+    def _own(self, names: Sequence[str]) -> Sequence[str]:
+        """Names that were taken from a sheet's header still have their escapes."""
+        return names if set(names) <= set(self.raw.names) else [self._unescaped.get(name, name) for name in names]
 
     def table(self, names: Sequence[str], *, as_text: bool = False, keep_cells: bool = False) -> pd.DataFrame:
         """`keep_cells` lets a model read the cells again, in its own way."""
         columns, readings, guessed = {}, {}, {}
-        positions = self.named(names)
+        positions = self.named(self._own(names))
         self.parse_together(positions.values())
         for name, position in positions.items():
             chosen, cells = position in self._categorical, self.raw.columns[position]
@@ -44,6 +52,7 @@ class TableFile(Typist):
     def labels(self, name: str, *, classes: bool) -> pd.Series:
         """Classes stay text wherever a type would change their spelling, as it would that of +1, 01 or TRUE."""
         table = self.table([name], as_text=classes)
+        (name,) = table.columns
         table[name] = _typed_if_lossless(table[name]) if classes else table[name]
         return table[name]
 
@@ -79,6 +88,17 @@ def _merged(readings: set[Reading]) -> Reading:
         return Reading("text", missing=tuple(sorted(set.intersection(*texts))))
     conventions = {reading.convention for reading in readings if reading.convention}
     return Reading("dates" if all(reading.holds == "dates" for reading in readings) else "numbers", only(conventions))
+
+
+def _without_escapes(raw: RawTable) -> RawTable:
+    """A sheet of suggestions, less the apostrophes that keep a spreadsheet from running its cells."""
+
+    def restored(cells: pa.Array | pd.Series) -> pa.Array | pd.Series:
+        if isinstance(cells, pd.Series) or not pc.starts_with(cells, "'").true_count:
+            return cells
+        return pa.array([cell and unescaped(cell) for cell in cells.to_pylist()], cells.type)
+
+    return replace(raw, names=list(map(unescaped, raw.names)), columns=list(map(restored, raw.columns)))
 
 
 def _named_like(raw: RawTable, known: Known) -> RawTable:
