@@ -60,7 +60,8 @@ def test_a_class_that_the_model_never_saw_counts_as_wrong(run):
 
 def test_the_task_can_be_overridden(run):
     write_tables(lambda y: y.round().clip(0, 2))
-    assert "Chose classification" in run(FIT).err
+    assert run(FIT + " --task classification").status == 0
+    assert isinstance(es.load("model.safetensors"), es.SieveClassifier)
     assert run(FIT + " --task regression").err == ""
     assert isinstance(es.load("model.safetensors"), es.SieveRegressor)
 

@@ -186,7 +186,7 @@ def test_a_model_fitted_on_arrays_goes_by_position(run):
 def test_a_mistake_is_refused_before_training_and_changes_no_file(run, monkeypatch, saved, changes, line, message):
     write(**changes)
     Path("model").write_bytes(saved)
-    Path("old").write_text("earlier predictions")
+    Path("old").write_text("prediction,low,high\n2,1,3\n")
     before = {path: path.read_bytes() for path in Path().iterdir()}
     monkeypatch.setattr(base, "fit_network", lambda *arguments: pytest.fail("It began to train."))
     result = run(line)

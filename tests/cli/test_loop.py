@@ -55,7 +55,11 @@ def test_two_rounds_give_what_python_gives(run):
     both = [*first, *label_round(run, "m", "second.csv", 20, labels)]
     assert len(set(both)) == 50
 
-    assert "30 of the 30 trusted rows" in run("update m --trusted second.csv --out forgetful").err
+    refused = run("update m --trusted second.csv --out forgetful")
+    assert (refused.status, Path("forgetful").exists()) == (2, False)
+    assert "30 of the 30 trusted rows" in refused.err
+    assert run("update m --trusted second.csv --out forgetful --replace").status == 0
+    assert es.load("forgetful").report_.trusted_rows == 20
     result = run("update m --trusted first.csv --trusted second.csv --baseline old --out m --report r.html")
     assert result.out.splitlines()[1].startswith("Does it beat the current model? Yes.")
     assert Path("r.html").read_text("utf-8").split("<h2>")[1].startswith("Does it beat the current model?")
@@ -89,6 +93,23 @@ def test_evaluate_gives_every_answer(run):
     lead = np.square(test["old"] - test["y"]).mean() - np.square(errors).mean()
     assert result["alternatives"]["baseline"]["excess"]["value"] == pytest.approx(lead)
     assert result["importances"]["b"]["low"] > result["importances"]["spare"]["high"]
+
+
+def test_evaluate_leaves_out_the_rows_that_corrected_the_model(run):
+    write()
+    (test := pd.read_csv("test.csv"))[:40].to_csv("trusted.csv", index=False)
+    run("fit train.csv --trusted trusted.csv --target y --out m")
+    result = json.loads(run("evaluate m test.csv --json").out)
+    assert (result["rows"], result["unlabelled_rows"]) == (360, 0)
+    assert result["loss"] == pytest.approx(np.square(es.load("m").predict(test) - test["y"])[40:].mean())
+    assert run("evaluate m trusted.csv").status == 2
+
+
+def test_evaluate_keeps_rows_that_agree_with_trusted_ones_by_chance(run):
+    for name, (X, y) in {"train": table(200), "trusted": table(30, 1), "test": table(100, 2)}.items():
+        X[["colour"]].assign(y=y).to_csv(f"{name}.csv", index=False)
+    run("fit train.csv --trusted trusted.csv --target y --out m")
+    assert json.loads(run("evaluate m test.csv --json").out)["rows"] == 100
 
 
 def test_the_threshold_is_for_the_rare_class(run):

@@ -37,6 +37,14 @@ def test_criteria_trains_only_the_arms_that_synthetic_did_not(run, monkeypatch):
     monkeypatch.setattr(ngd_study, "train", lambda arm, *rest: trained.add(arm) or ngd_training.train(arm, *rest))
     check_results(run("reproduce criteria --quick --out results"), "criteria", 3)
     assert trained == {"small modes cut", "large modes cut"}
+    check_results(run("reproduce criteria --quick --out results"), "criteria", 3)
+
+
+@pytest.mark.parametrize("name", ["synthetic.md", "synthetic.json", "figure-2.png"])
+def test_a_file_that_no_run_wrote_is_kept(run, name):
+    Path(name).write_text("mine")
+    assert "--overwrite" in run("reproduce synthetic --quick --out .").err
+    assert [(path.name, path.read_text()) for path in Path().iterdir()] == [(name, "mine")]
 
 
 @pytest.mark.parametrize(("name", "figure"), [("htru2", 4), ("htru2-shifted", 5)])

@@ -1,10 +1,11 @@
 """`eigensieve evaluate`."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 from eigensieve.cli.options import NO_HINTS, Reading
 from eigensieve.cli.terminal import notify, notify_all, show, show_json
+from eigensieve.errors import InputError
 
 
 def evaluate(
@@ -29,7 +30,7 @@ def evaluate(
         json: Print the result as JSON.
     """
     from eigensieve import load
-    from eigensieve.cli.model_inputs import ModelInputs, check_threshold
+    from eigensieve.cli.model_inputs import ModelInputs, already_trusted, check_threshold, unknown_classes
     from eigensieve.report import words
     from eigensieve.tabular import evaluation
     from eigensieve.tabular.base import predictor_of
@@ -38,12 +39,23 @@ def evaluate(
     check_threshold(predictor_of(estimator), threshold)
     inputs, expected = ModelInputs(predictor_of(estimator), file, hints), estimator.report_.expected_loss
     rows = inputs.labelled(target, None, baseline)
+    seen = already_trusted(predictor_of(estimator), rows.X) & rows.y.notna()
+    if seen.any() and seen.sum() == rows.y.count():
+        raise InputError(
+            f"Every labelled row of {file} is a trusted row of this model, so its loss there would flatter it. Give "
+            "other rows, or read the expected loss, which leaves each trusted row out in turn."
+        )
+    if seen.any():
+        rows = replace(rows, y=rows.y.astype(object).mask(seen).infer_objects())
+        notify(f"Notice: {seen.sum()} rows are trusted rows of this model, would flatter it, and were left out.")
     result, measured = evaluation.evaluate(estimator, rows.X, rows.y, rows.baseline, threshold)
+    result = replace(result, unlabelled_rows=result.unlabelled_rows - int(seen.sum()))
     notify_all([*inputs.notices(), *measured.notices])
     if result.unlabelled_rows:
         notify(f"Notice: {result.unlabelled_rows} rows had no label and were left out.")
     if result.unknown_class_rows:
-        notify(f"Notice: {result.unknown_class_rows} rows have a class that the model never saw; they count as wrong.")
+        never = f"Notice: {result.unknown_class_rows} rows have a class that the model never saw; they count as wrong"
+        notify(f"{never}: {unknown_classes(predictor_of(estimator), rows.y)}.")
 
     if json:
         plain, answers = (

@@ -6,7 +6,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Literal
 
-from eigensieve.cli.options import NO_HINTS, Columns, Files, Reading, check_outputs
+from eigensieve.cli.options import NO_HINTS, Columns, Files, Reading
+from eigensieve.cli.outputs import MODEL, REPORT, check_outputs
 from eigensieve.cli.summary import present
 from eigensieve.cli.terminal import notify, progress_bar
 from eigensieve.errors import InputError
@@ -31,6 +32,7 @@ def fit(
     device: str = "cpu",
     seed: int = 0,
     json: bool = False,
+    overwrite: bool = False,
     hints: Reading = NO_HINTS,
 ) -> None:
     """Fit a model, save it, and say how well it is expected to do.
@@ -53,6 +55,7 @@ def fit(
         device: Where to compute, such as cuda.
         seed: One seed gives one result.
         json: Print the report's figures as JSON.
+        overwrite: Replace an output file whatever it holds, even labels.
     """
     for flag, given in (("--group", group), ("--baseline", baseline), ("--filter", filter)):
         if given is not None and not trusted:
@@ -63,7 +66,8 @@ def fit(
     with _launched(device) as own_device:
         leads = rank() == 0
         with together():
-            check_outputs([out, report] if leads else [], [train, *trusted] if leads else [])
+            if leads:
+                check_outputs([(out, MODEL), (report, REPORT)], [train, *trusted], overwrite)
 
         roles = Roles(target, ignore, weight, group, baseline)
         data = read_fit_files(train, trusted, roles, task, hints)

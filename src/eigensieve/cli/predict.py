@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from eigensieve.cli.options import NO_HINTS, Columns, Reading, check_csv_output
+from eigensieve.cli.options import NO_HINTS, Columns, Reading
+from eigensieve.cli.outputs import PREDICTIONS, check_columns, check_outputs, check_suffix
 from eigensieve.cli.terminal import notify, notify_all, show_table
 from eigensieve.files import replacing, to_csv
 
@@ -19,6 +20,7 @@ def predict(
     keep: Columns = (),
     threshold: float | None = None,
     device: str = "cpu",
+    overwrite: bool = False,
     hints: Reading = NO_HINTS,
 ) -> None:
     """Write a CSV of predictions, one row per input row. The file is read in pieces, so it may be of any size.
@@ -33,12 +35,16 @@ def predict(
         keep: A column to copy into the predictions, such as an identifier. May be repeated.
         threshold: Of two classes, name the positive one wherever its probability is at least this.
         device: Where to compute, such as cuda.
+        overwrite: Replace the output file whatever it holds, even labels.
     """
     with _without_collecting():
-        check_csv_output(out, [model, file])
+        check_suffix(out, ".csv")
+        check_outputs([(out, PREDICTIONS)], [model, file], overwrite)
+        if not keep:
+            check_columns(out, (), overwrite)
 
         from eigensieve.cli.model_inputs import ModelInputs, check_threshold, predictions
-        from eigensieve.reading.columns import require_columns
+        from eigensieve.reading.columns import find_names, require_columns
         from eigensieve.tabular.predictor_parts import opened, predictor_from
 
     with opened(model) as parts:
@@ -50,6 +56,12 @@ def predict(
         rows = 0
         for piece, table, _ in inputs.pieces():
             kept = piece.named(require_columns(piece.raw.names, keep, piece.raw.source))
+            if not rows:  # the label column is where labels get typed, even if it is copied
+                labels = find_names(piece.raw.names, [predictor.schema.target or ""]).values()
+                copied = [
+                    name for name, place in kept.items() if place not in labels and piece.as_written(place).count()
+                ]
+                check_columns(out, [*copied, *(f"input_{name}" for name in copied)], overwrite)
             result = predictions(predictor, table, device, threshold)
             for name, position in kept.items():
                 result[f"input_{name}" if name in result else name] = piece.as_written(position)

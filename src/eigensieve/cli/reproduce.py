@@ -4,9 +4,10 @@ import sys
 from importlib import import_module
 from pathlib import Path
 
+from eigensieve.cli.outputs import OutputKind, check_outputs
 from eigensieve.cli.terminal import notify, progress_bar, show
 from eigensieve.errors import InputError
-from eigensieve.files import check_writable, make_folder
+from eigensieve.files import make_folder
 
 # Each module of `eigensieve.papers` has a function of the experiment's name, with "_" for "-".
 _EXPERIMENTS = {
@@ -17,6 +18,9 @@ _EXPERIMENTS = {
     "gap-linear": "gap_linear",
     "gap-network": "gap_network",
 }
+_FIGURES = {"synthetic": (1, 2), "criteria": (3,), "htru2": (4,), "htru2-shifted": (5,)}
+# Results have no mark of their own, but lie beside the seeds that they were worked out from.
+_RESULT = OutputKind("an earlier run's result", lambda path: any(path.parent.glob(f"seeds/{'[0-9a-f]' * 12}-0.json")))
 
 
 def reproduce(
@@ -27,6 +31,7 @@ def reproduce(
     data: Path | None = None,
     out: Path = Path("eigensieve-results"),
     seeds: int | None = None,
+    overwrite: bool = False,
 ) -> None:
     """Run a published experiment, and write its figures, tables and JSON. Finished seeds are not run again.
 
@@ -36,13 +41,15 @@ def reproduce(
         data: HTRU_2.csv or its archive. Without it, the file is downloaded once.
         out: The folder for the results.
         seeds: How many seeds to run, in place of the paper's number.
+        overwrite: Replace files of the results' names, even in a folder that holds no earlier run.
     """
     if experiment not in _EXPERIMENTS:
         raise InputError(f"There is no experiment {experiment!r}. Choose one of {', '.join(_EXPERIMENTS)}.")
     if seeds is not None and seeds < 2:
         raise InputError(f"--seeds is {seeds}. A standard error needs at least 2.")
     make_folder(out)
-    check_writable(out / f"{experiment}.json")
+    names = [f"{experiment}.json", f"{experiment}.md", *(f"figure-{each}.png" for each in _FIGURES.get(experiment, ()))]
+    check_outputs([(out / name, _RESULT) for name in names], [data] if data and data.is_file() else [], overwrite)
 
     from eigensieve.papers.experiment import Run
 

@@ -36,7 +36,8 @@ def present(
         lines += [words.important_columns(report) if report.importances else ""]
         lines += [words.shifted_columns(report), words.shifted_label(report.label_shift)]
     else:
-        lines.append(f"If it will run on different rows, label some: eigensieve suggest {saved} POOL --rows 60")
+        command = f"eigensieve suggest {saved} POOL --rows 60 --out to-label.xlsx"
+        lines.append(f"If it will run on different rows, label some: {command}")
     if report.suspects:
         lines.append(words.to_check(report))
     if page is not None:

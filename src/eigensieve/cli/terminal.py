@@ -20,7 +20,8 @@ def show(text: str = "") -> None:
 
 def show_table(csv: str) -> None:
     """To a pipe or a file, exactly as `--out` would write it, whatever the locale."""
-    _write(sys.stdout, csv, exactly=not (sys.stdout and sys.stdout.isatty()))
+    exactly = not (sys.stdout and sys.stdout.isatty())
+    _write(sys.stdout, csv if exactly else csv.removeprefix("\N{BYTE ORDER MARK}"), exactly=exactly)
 
 
 def show_json(record: Mapping[str, object]) -> None:

@@ -2,8 +2,10 @@
 
 from pathlib import Path
 
-from eigensieve.cli.options import NO_HINTS, Files, Reading, check_outputs
+from eigensieve.cli.options import NO_HINTS, Files, Reading
+from eigensieve.cli.outputs import MODEL, REPORT, check_outputs
 from eigensieve.cli.summary import present
+from eigensieve.cli.terminal import notify_all
 
 
 def update(
@@ -17,6 +19,8 @@ def update(
     group: str | None = None,
     target: str | None = None,
     json: bool = False,
+    replace: bool = False,
+    overwrite: bool = False,
     hints: Reading = NO_HINTS,
 ) -> None:
     """Correct a saved model with trusted rows. It needs no training rows, and takes about a second.
@@ -30,9 +34,11 @@ def update(
         group: The column that says which trusted rows belong together, such as a patient's.
         target: The label column, if it is not named as it was in fit.
         json: Print the report's figures as JSON.
+        replace: Drop the model's earlier trusted rows that are not among these.
+        overwrite: Replace an output file whatever it holds, even labels.
     """
-    check_outputs([out, report], trusted)
-    check_outputs([report], [model])
+    check_outputs([(report, REPORT)], [model], overwrite=True)  # only the new model may take the old one's place
+    check_outputs([(out, MODEL), (report, REPORT)], trusted, overwrite)
 
     from eigensieve import load, save
     from eigensieve.cli.model_inputs import ModelInputs
@@ -40,7 +46,9 @@ def update(
 
     estimator = load(model)
     inherited = kept_of(estimator, "update").background.notices
-    rows = ModelInputs(predictor_of(estimator), trusted, hints).labelled(target, group, baseline)
-    estimator.update(rows.X, rows.y, trusted_groups=rows.groups, baseline=rows.baseline)
+    inputs = ModelInputs(predictor_of(estimator), trusted, hints)
+    rows = inputs.labelled(target, group, baseline)
+    notify_all(inputs.unknown_values())  # first, as they may be why earlier rows are not recognised
+    estimator.update(rows.X, rows.y, trusted_groups=rows.groups, baseline=rows.baseline, replace=replace)
     save(estimator, out)
     present(estimator.report_, "Updated", out, report, json, inherited)
