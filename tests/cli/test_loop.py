@@ -103,6 +103,8 @@ def test_evaluate_leaves_out_the_rows_that_corrected_the_model(run):
     assert (result["rows"], result["unlabelled_rows"]) == (360, 0)
     assert result["loss"] == pytest.approx(np.square(es.load("m").predict(test) - test["y"])[40:].mean())
     assert run("evaluate m trusted.csv").status == 2
+    test[39:].to_csv("one-alike.csv", index=False)  # as may happen by chance
+    assert json.loads(run("evaluate m one-alike.csv --json").out)["rows"] == 361
 
 
 def test_evaluate_keeps_rows_that_agree_with_trusted_ones_by_chance(run):

@@ -87,6 +87,11 @@ def test_labels_are_kept_wherever_they_were_typed(run, line, edit):
     assert_kept(run, line)
 
 
+def test_predictions_replace_those_that_kept_other_columns(run):
+    assert run("predict start pool.csv --keep id,1 --out out").status == 0
+    assert run("predict start pool.csv --out out").status == 0
+
+
 def test_predictions_beside_labels_are_kept(run):
     line = "predict start rows.csv --keep y --out {}"
     assert run(line.format("out")).status == 0

@@ -29,6 +29,7 @@ from eigensieve.tabular.predictor import Predictor
 
 _NAMED_COLUMNS, _MOST_NOTICES = 6, 40
 _RARELY_EQUAL = 0.02  # the share of rows that repeat another
+_BEYOND_CHANCE = 0.25  # of the trusted rows, or of a smaller table's
 _COUNTED_VALUES = 1000  # of a column, which may have another in every row
 
 
@@ -186,11 +187,13 @@ class ModelInputs:
 
 
 def already_trusted(predictor: Predictor[Any], table: pd.DataFrame) -> NDArray[np.bool_]:
-    """The rows that corrected the model. None are known where rows often agree by chance, as with a few categories."""
+    """The rows that corrected the model. A few may agree with those by chance, and many in a table of categories."""
     if predictor.reference is None or not predictor.reference.labelled:
         return np.zeros(len(table), dtype=bool)
     x = predictor.encoding.encode(used_columns(table, predictor.schema, "The table", "The model"), "The table")
-    return predictor.reference.is_labelled(x) & (pd.DataFrame(x).duplicated().mean() <= _RARELY_EQUAL)
+    found = predictor.reference.is_labelled(x)
+    many = found.sum() >= _BEYOND_CHANCE * min(len(found), len(predictor.reference.labelled))
+    return found & (many and pd.DataFrame(x).duplicated().mean() <= _RARELY_EQUAL)
 
 
 def unknown_classes(predictor: Predictor[Any], labels: pd.Series) -> str:

@@ -6,7 +6,7 @@ Labels exist nowhere but in the file that they were typed into, so any file that
 import csv
 import json
 import zipfile
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import takewhile
 from pathlib import Path
@@ -39,15 +39,15 @@ def check_outputs(outputs: Sequence[tuple[Path | None, OutputKind]], inputs: Seq
             raise _refusal(output, f"exists, and is not {kind.name}")
 
 
-def check_columns(output: Path | None, copied: Collection[str], overwrite: bool) -> None:
-    """For a table that passed `check_outputs`, once it is known which of the input's columns will be `copied` to it.
+def check_columns(output: Path | None, copied: Iterable[str], overwrite: bool) -> None:
+    """For a table that passed `check_outputs`, once it is known which columns may have been `copied` to it.
 
-    Only that tells them from a column that somebody added. One that is blank in the input does not count as copied.
+    They are those that the input fills. Only that tells them from a column that somebody added or filled in.
     """
     if output is None or overwrite or not _has_content(output):
         return
     header = list(map(unescaped, next(rows := _rows(output))))
-    own = 1 if header[0] == POOL_ROW else _predicted_columns(header)
+    own, copied = 1 if header[0] == POOL_ROW else _predicted_columns(header), set(copied)
     added = [
         place for place, name in enumerate(header) if place >= own and (name not in copied or name in header[:place])
     ]

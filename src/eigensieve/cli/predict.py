@@ -4,11 +4,15 @@ import gc
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from eigensieve.cli.options import NO_HINTS, Columns, Reading
 from eigensieve.cli.outputs import PREDICTIONS, check_columns, check_outputs, check_suffix
 from eigensieve.cli.terminal import notify, notify_all, show_table
 from eigensieve.files import replacing, to_csv
+
+if TYPE_CHECKING:
+    from eigensieve.reading.table_file import TableFile
 
 
 def predict(
@@ -40,11 +44,9 @@ def predict(
     with _without_collecting():
         check_suffix(out, ".csv")
         check_outputs([(out, PREDICTIONS)], [model, file], overwrite)
-        if not keep:
-            check_columns(out, (), overwrite)
 
         from eigensieve.cli.model_inputs import ModelInputs, check_threshold, predictions
-        from eigensieve.reading.columns import find_names, require_columns
+        from eigensieve.reading.columns import require_columns
         from eigensieve.tabular.predictor_parts import opened, predictor_from
 
     with opened(model) as parts:
@@ -56,12 +58,8 @@ def predict(
         rows = 0
         for piece, table, _ in inputs.pieces():
             kept = piece.named(require_columns(piece.raw.names, keep, piece.raw.source))
-            if not rows:  # the label column is where labels get typed, even if it is copied
-                labels = find_names(piece.raw.names, [predictor.schema.target or ""]).values()
-                copied = [
-                    name for name, place in kept.items() if place not in labels and piece.as_written(place).count()
-                ]
-                check_columns(out, [*copied, *(f"input_{name}" for name in copied)], overwrite)
+            if not rows:
+                check_columns(out, _copied(piece, predictor.schema.target), overwrite)
             result = predictions(predictor, table, device, threshold)
             for name, position in kept.items():
                 result[f"input_{name}" if name in result else name] = piece.as_written(position)
@@ -76,6 +74,16 @@ def predict(
     with replacing(out) as stream:
         rows = write_all(lambda text: stream.write(text.encode()))
     notify(f"Wrote {rows:,} predictions to {out}.")
+
+
+def _copied(file: "TableFile", target: str | None) -> Iterator[str]:
+    """The columns that an earlier --keep may have copied, less the label's, which is where labels get typed."""
+    from eigensieve.reading.columns import find_names
+
+    labels = find_names(file.raw.names, [target] if target else []).values()
+    for place, name in enumerate(file.raw.names):
+        if place not in labels and file.as_written(place).count():
+            yield from (name, f"input_{name}")
 
 
 @contextmanager
