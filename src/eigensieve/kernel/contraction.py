@@ -8,7 +8,6 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from eigensieve.kernel.affine import affine
 from eigensieve.kernel.rows import row_slices
 
 # Thin enough to skip nearly all of the lower triangle, thick enough for matrix multiplies to run at full rate.
@@ -69,7 +68,7 @@ class Total:
         height, width = left.shape[1:3].numel(), right.shape[1:3].numel()
         for rows, columns in self._tiles(len(left), len(right), height, width, left.shape[3]):
             mine, theirs = left[rows], right[columns]
-            gradients = affine(mine.flatten(0, 2), theirs.flatten(0, 2)).view(mine.shape[:3] + theirs.shape[:3])
+            gradients = (mine.flatten(0, 2) @ theirs.flatten(0, 2).T).view(mine.shape[:3] + theirs.shape[:3])
             products = inputs(rows, columns).view(len(mine), 1, mine.shape[2], len(theirs), 1, theirs.shape[2])
             if mine.shape[2] == theirs.shape[2] == 1:
                 self.kernel[rows, :, columns].addcmul_(gradients.squeeze((2, 5)), products.squeeze((2, 5)))

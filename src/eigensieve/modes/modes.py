@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor
 
-from eigensieve.kernel.affine import affine
 from eigensieve.kernel.block import Tangent, Weights
 from eigensieve.kernel.jacobian import Jacobian
 from eigensieve.weights import Sizes, flatten, unflatten
@@ -65,7 +64,7 @@ class RowModes(Modes):
         if not self.rough:
             return jacobian.gram(self.span, self.weights) @ self.basis
         kernel = jacobian.rounded().gram(self.span.rounded(), self.weights)
-        return affine(kernel, self.basis.T.to(kernel)).to(self.basis)
+        return (kernel @ self.basis.to(kernel)).to(self.basis)
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,6 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from eigensieve.kernel.affine import affine
 from eigensieve.kernel.rows import row_slices
 from eigensieve.linearized import Fold
 from eigensieve.tabular.network import SLOPES, TILT, TableNetwork, straightened, through_activation
@@ -156,5 +155,5 @@ class _Stack:
 def _layer(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """Of each perceptron, as (perceptrons, rows, outputs)."""
     if len(x) == 1:
-        return affine(x[0], weight[0], None if bias is None else bias[0])[None]
+        return functional.linear(x[0], weight[0], None if bias is None else bias[0])[None]
     return x @ weight.mT if bias is None else torch.baddbmm(bias[:, None], x, weight.mT)

@@ -14,7 +14,6 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
-from eigensieve.kernel.affine import affine
 from eigensieve.kernel.block import Tangent, Weights
 from eigensieve.kernel.contraction import TILE_ENTRIES, Total, without_dead_units
 from eigensieve.kernel.rows import Rows, row_slices
@@ -81,7 +80,7 @@ class LinearBlock:
 
             def inputs(rows: slice, columns: slice) -> Tensor:
                 mine, theirs = left[rows].flatten(0, 1), right[columns].flatten(0, 1)
-                return affine(mine, theirs, mine.new_full((), on_bias), on_weight)
+                return torch.addmm(mine.new_full((), on_bias), mine, theirs.T, alpha=on_weight)
 
             total.add_factored(*without_dead_units(self.gradients, other.gradients), inputs)
         else:
