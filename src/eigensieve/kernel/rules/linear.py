@@ -6,11 +6,9 @@ On a sequence that is summed over every pair of positions. Forming each row's gr
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self, TypeVar
+from typing import Self
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
@@ -18,11 +16,9 @@ from eigensieve.kernel.block import Tangent, Weights
 from eigensieve.kernel.contraction import TILE_ENTRIES, Total, without_dead_units
 from eigensieve.kernel.rows import Rows, row_slices
 from eigensieve.kernel.rules.call import Call, Keeper, Weight, dense_keeper
-from eigensieve.kernel.threaded import add_products, threads_for
 
 _UNUSED_POSITIONS_FROM, _MOSTLY_USED, _FIRST_LOOK = 8, 0.8, 4
 _LEAST_UNITS = 8
-_Array = TypeVar("_Array", Tensor, NDArray[np.floating])
 
 
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Call | None:
@@ -146,22 +142,13 @@ def _add_formed(sides: Sequence[LinearBlock], weight: float, total: Total) -> No
     """Add the products of per-row gradients, formed some units at a time. A symmetric product has one side."""
     (_, outputs, _, units), features = sides[0].gradients.shape, sides[0].inputs.shape[2]
     tile = max(TILE_ENTRIES // (max(len(side.inputs) for side in sides) * outputs * features), _LEAST_UNITS)
-    if threads := threads_for(total.kernel, units * features):
-        factors = [(side.inputs.numpy(), side.gradients.numpy()) for side in sides]
-
-        def product(some: slice) -> NDArray[np.floating]:
-            formed = [_per_row(inputs, gradients[..., some]) for inputs, gradients in factors]
-            return formed[0] @ formed[-1].T
-
-        add_products(total.kernel, product, row_slices(units, min(tile, -(-units // threads))), weight, threads)
-        return
     for some in row_slices(units, tile):
         formed = [_per_row(side.inputs, side.gradients[..., some]) for side in sides]
         total.add_dense(formed[0], formed[-1], weight)
 
 
-def _per_row(inputs: _Array, gradients: _Array) -> _Array:
+def _per_row(inputs: Tensor, gradients: Tensor) -> Tensor:
     """Of shape (rows * outputs, units * features). One product serves all outputs, so no input is copied."""
     rows, outputs, positions, units = gradients.shape
-    formed = gradients.swapaxes(2, 3).reshape(rows, outputs * units, positions) @ inputs
+    formed = gradients.mT.reshape(rows, outputs * units, positions) @ inputs
     return formed.reshape(rows * outputs, units * inputs.shape[2])
