@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from contextvars import ContextVar
-from functools import cache
 from typing import Any
 
 import torch
@@ -16,7 +15,6 @@ _CALLERS_DEVICE: ContextVar[torch.device | None] = ContextVar("default device", 
 @contextmanager
 def own_defaults() -> Iterator[None]:
     """For every public call. Float32 keeps all its digits, and indices and random numbers are made on the CPU."""
-    _reuse_freed_memory()
     with ExitStack() as stack:
         if torch.is_inference_mode_enabled():
             stack.enter_context(torch.inference_mode(False))
@@ -26,12 +24,6 @@ def own_defaults() -> Iterator[None]:
         without_autocast(stack)
         stack.enter_context(exact_products())
         yield
-
-
-@cache
-def _reuse_freed_memory() -> None:
-    """Once it has freed a block this large, glibc keeps smaller ones for reuse. Fresh pages can double the time."""
-    torch.empty(30 * 2**20, dtype=torch.uint8, device="cpu")
 
 
 def callers_defaults() -> AbstractContextManager[Any]:
