@@ -73,12 +73,10 @@ class RowFunction:
 
     def _run(self, x: Inputs, replaced: Mapping[str, Tensor]) -> Tensor:
         rows, wanted = count_rows(x), torch.is_grad_enabled()
-        is_plain = self._readout is None and self._runner.is_plain
-        running = self._runner.swapping if is_plain else self._runner.holding
-        precision = InPrecision(self.dtype, self.module_dtype) if self.may_round and not is_plain else nullcontext()
+        precision = InPrecision(self.dtype, self.module_dtype) if self.may_round else nullcontext()
         tensors = {**self._constants, **self.parameters, **replaced}
         # Gradients stay on for a module that takes derivatives itself. In any other, nothing here requires them.
-        with torch.enable_grad(), running(tensors), callers_defaults():
+        with torch.enable_grad(), self._runner.holding(tensors), callers_defaults():
             args, kwargs, picks = as_arguments(map_tensors(self._prepared, x))
             with precision:
                 output = self._net(*args, **kwargs)

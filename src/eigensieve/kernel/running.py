@@ -26,15 +26,12 @@ _NO_CHECKPOINTS = {
     "_checkpoint_without_reentrant_generator": lambda *_, **__: iter([None]),
 }
 
-# These keep nothing, follow the type of their inputs, and do the same in training as in evaluation.
-_PLAIN_LAYERS = {nn.Sequential, nn.Linear, nn.Identity, nn.Flatten, nn.LayerNorm}
-_PLAIN_LAYERS |= {nn.Tanh, nn.Sigmoid, nn.ReLU, nn.LeakyReLU, nn.ELU, nn.GELU, nn.SiLU, nn.Softplus}
-
 
 class Runner:
     def __init__(self, net: nn.Module) -> None:
         self._modules = list(net.modules())
         names = {id(tensor): name for name, tensor in (*net.named_parameters(), *net.named_buffers())}
+        # torch.func.functional_call would do this publicly, but it refuses TorchScript and DataParallel.
         self._slots: list[tuple[Any, str, str | None]] = [
             (held, key, names.get(id(tensor)))
             for module in self._modules
@@ -45,43 +42,28 @@ class Runner:
         self._own_modes = [each for each in self._modules if _has_its_own_modes(type(each))]
         self._is_recurrent = any(isinstance(module, nn.RNNBase) for module in self._modules)
 
-    @property
-    def is_plain(self) -> bool:
-        """Whether only torch's simplest layers run, for which `swapping` is enough. It is far quicker."""
-        is_watched = nn.modules.module._global_forward_hooks or nn.modules.module._global_forward_pre_hooks
-        return not is_watched and all(map(_is_plain, self._modules))
-
-    @contextmanager
-    def swapping(self, tensors: Mapping[str, Tensor]) -> Iterator[None]:
-        """Inside the block, calling the module or any part of it computes with these parameters and buffers."""
-        with SWAP_LOCK:
-            own = [held[key] for held, key, _ in self._slots]
-            try:
-                for held, key, name in self._slots:
-                    if name is not None:
-                        held[key] = tensors[name]
-                yield
-            finally:
-                for (held, key, _), tensor in zip(self._slots, own, strict=True):
-                    held[key] = tensor
-
     @contextmanager
     def holding(self, tensors: Mapping[str, Tensor]) -> Iterator[None]:
-        """As `swapping`, with the precautions that any other code needs."""
-        with self.swapping(tensors), _plain_torch(self._is_recurrent):
+        """Inside the block, calling the module or any part of it computes with these parameters and buffers."""
+        with SWAP_LOCK, _plain_torch(self._is_recurrent):
+            own = [held[key] for held, key, _ in self._slots]
             # Pruning, weight_norm and caches keep what they compute in plain attributes.
             attributes = [dict(vars(module)) for module in self._modules]
             training = [module for module in self._modules if module.training]
             try:
+                for held, key, name in self._slots:
+                    if name is not None:
+                        held[key] = tensors[name]
                 for wrapper in self._wrappers:
                     vars(wrapper)["forward"] = wrapper.module
-                if training:
-                    self._evaluate(training)
+                self._evaluate(training)
                 yield
             finally:
                 for module, before in zip(self._modules, attributes, strict=True):
                     _restore(vars(module), before)
                 _set_training(training, True)
+                for (held, key, _), tensor in zip(self._slots, own, strict=True):
+                    held[key] = tensor
 
     def _evaluate(self, training: Sequence[nn.Module]) -> None:
         overriding = [module for module in self._own_modes if module.training]
@@ -112,12 +94,6 @@ class _WeightsKept(TorchFunctionMode):
         if not only_asks and not self._weights.isdisjoint(map(id, args)):
             raise _WeightsTouched
         return func(*args, **kwargs or {})
-
-
-def _is_plain(module: nn.Module) -> bool:
-    if type(module) not in _PLAIN_LAYERS or module._forward_hooks or module._forward_pre_hooks:
-        return False
-    return vars(module).keys().isdisjoint(("forward", "_compiled_call_impl", "weight", "bias"))
 
 
 def _has_its_own_modes(kind: type[nn.Module]) -> bool:
