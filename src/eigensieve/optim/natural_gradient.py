@@ -137,15 +137,15 @@ class NaturalGradient(torch.optim.Optimizer):
     def _fresh_trial(self, state: State, search: Search, momentum: float) -> tuple[State, Trial]:
         if self._options.damping != "auto":
             return state, self._trial(search, state.damping, bends=False)
-        sums, is_quick = column_sums(search.source), state.accelerated and search.gains_at is None
+        sums, is_unfiltered = column_sums(search.source), search.gains_at is None
         last = sums if state.row_sums is None else state.row_sums.to(sums)
         is_sample = last.shape != sums.shape or not (last.equal(sums) or last.allclose(sums, rtol=1e-9))
-        if is_sample and not (is_quick and isinstance(search.source, BlockSource)):  # an equation has no noise
-            state = _guarded_against_noise(state, search.batch, search.lr, is_quick)
-        if is_sample and is_quick and state.step is not None and len(state.step) == search.batch.parameters:
+        if is_sample and not (is_unfiltered and isinstance(search.source, BlockSource)):  # an equation has no noise
+            state = _guarded_against_noise(state, search.batch, search.lr, is_unfiltered)
+        if is_sample and is_unfiltered and state.step is not None and len(state.step) == search.batch.parameters:
             search = replace(search, last=state.step.to(search.outputs), momentum=momentum)
-        trial = self._trial(search, state.damping, bends=is_quick)
-        step = trial.step if is_sample and is_quick else None
+        trial = self._trial(search, state.damping, bends=is_unfiltered)
+        step = trial.step if is_sample and is_unfiltered else None
         return replace(state, row_sums=sums, damping=trial.next_damping, step=step), trial
 
     def _trial(self, search: Search, first: float, *, bends: bool) -> Trial:
@@ -217,8 +217,8 @@ class NaturalGradient(torch.optim.Optimizer):
         self.param_groups[0].update(
             {name: own[name] for name in self.defaults.keys() & own.keys() - self.param_groups[0].keys()}
         )
-        # A run that release 1.0 saved goes on as it would have.
-        self._state = State(**{"accelerated": False} | state_dict[_STATE_KEY])
+        # Release 1.1 also saved a switch between its steps and those of 1.0.
+        self._state = State(**{name: each for name, each in state_dict[_STATE_KEY].items() if name != "accelerated"})
 
     def add_param_group(self, param_group: dict[str, Any]) -> None:
         if self.param_groups:
@@ -237,9 +237,9 @@ class NaturalGradient(torch.optim.Optimizer):
         self._infos: list[weakref.ref[StepInfo]] = []
 
 
-def _guarded_against_noise(state: State, batch: Batch, lr: float, is_quick: bool) -> State:
+def _guarded_against_noise(state: State, batch: Batch, lr: float, is_unfiltered: bool) -> State:
     """Rows that change between steps are a sample, so the step must also help the rows outside it."""
-    if is_quick and batch.outputs.numel() > _ROWS_A_PARAMETER * batch.parameters:
+    if is_unfiltered and batch.outputs.numel() > _ROWS_A_PARAMETER * batch.parameters:
         return state
     curve = remembered(state.left_out, left_out_losses(batch, lr))
     return replace(state, left_out=curve, damping=max(state.damping, least_for_noise(curve)))
