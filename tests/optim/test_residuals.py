@@ -124,6 +124,28 @@ def test_a_step_is_the_dense_formula(name, rows, width, weight_decay, monkeypatc
     assert name not in RULED or slow <= {"rate"}
 
 
+@pytest.mark.parametrize(
+    "name", ["_input_metadata", *(f"_saved_{each}" for each in ("alpha", "beta", "mat1", "self", "dim0", "dims"))]
+)
+def test_a_step_is_the_same_if_torch_renames_what_a_node_keeps(name, monkeypatch):
+    def equation(net, x):
+        first, second, head = net.inner[::2]
+        hidden = torch.addmm(first.bias, x, first.weight.transpose(0, 1), alpha=2, beta=3).tanh()
+        return head((hidden @ second.weight.permute(1, 0)).tanh()) - 1
+
+    def renamed(owner, asked, *default):
+        missed.append(asked == name)
+        return getattr(owner, asked + "_renamed" * missed[-1], *default)
+
+    net, missed = solution(), []
+    blocks, before = blocks_of(net, equation, torch.rand(7, 2).double(), torch.rand(4, 2).double()), weights(net)
+    expected = dense_step(net, blocks, 0.01, 0)[0]
+    monkeypatch.setattr(graph, "getattr", renamed, raising=False)  # the nodes' own types cannot be patched
+    es.NaturalGradient(net, "mse", damping=0.01).step(residuals=blocks)
+    assert_close(weights(net) - before, expected, 1e-9)
+    assert any(missed)
+
+
 @pytest.mark.parametrize("activation", SINGLE_BACKWARD.values(), ids=SINGLE_BACKWARD)
 @pytest.mark.parametrize("mixed", [False, True], ids=["a coefficient", "all weights"])
 def test_a_step_behind_a_backward_pass_that_cannot_be_differentiated(activation, mixed):

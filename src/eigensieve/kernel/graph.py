@@ -2,6 +2,8 @@
 
 Each product of a weight with some lines of numbers adds an outer product to a row's gradient, as a token does in a
 Linear layer. One backward pass for each output gives them for all rows, and one more shows whose each line is.
+
+The products are read from private attributes of the nodes. If torch renames one, the gradients are written out instead.
 """
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -19,6 +21,7 @@ from eigensieve.kernel.transposed import Transposed, random_like, sum_to_zero
 # A node's name, with the place among its inputs of each factor and the name under which it keeps the other one.
 _PRODUCTS = {"MmBackward0": {0: "mat2", 1: "self"}, "AddmmBackward0": {1: "mat2", 2: "mat1"}}
 _SUMS = {"AddmmBackward0": (0,), "AddBackward0": (0, 1)}
+_SCALES = {"AddmmBackward0": ("_saved_alpha", "_saved_beta"), "AddBackward0": ("_saved_alpha",)}
 _PASSES_AT_ONCE = 32
 
 
@@ -28,6 +31,10 @@ class Factors:
 
     left: Tensor  # (rows * outputs, positions, out)
     right: Tensor | None  # (rows * outputs, positions, in)
+
+
+class _Renamed(Exception):
+    pass
 
 
 @dataclass(frozen=True)
@@ -44,17 +51,33 @@ class _Use:
 def per_row_gradients(
     outputs: Tensor, graph: Collection[Any], live: Mapping[str, Tensor]
 ) -> dict[str, Factors | Tensor]:
-    """Of (rows, outputs) `outputs`, exact even where the rows depend on each other. Unused parameters are left out."""
-    uses = _uses(graph, live)
-    nodes = {use.node: use for own in uses.values() for use in own if use is not None}
-    gradients = _by_row(outputs, list(nodes.values()))
+    """Of (rows, outputs) `outputs`, exact even where the rows depend on each other. Unused weights may be left out."""
     found: dict[str, Factors | Tensor] = {}
+    try:
+        uses = _uses(graph, live)
+        nodes = {use.node: use for own in uses.values() for use in own if use is not None}
+        gradients = _by_row(outputs, list(nodes.values()))
+    except _Renamed:
+        return found | _written_out(outputs.flatten(), live)
     for name, own in uses.items():
         parts = [_factors(use, *gradients[use.node]) for use in own if use is not None and use.node in gradients]
         if len(parts) == len(own):
             rights = [each.right for each in parts if each.right is not None]
             found[name] = Factors(torch.cat([each.left for each in parts], 1), torch.cat(rights, 1) if rights else None)
     return found | _written_out(outputs.flatten(), {name: live[name] for name in uses if name not in found})
+
+
+def _private(node: Any, name: str) -> Any:
+    """Never with a default, which would turn a new name into a wrong gradient."""
+    try:
+        return getattr(node, name)
+    except AttributeError as error:
+        raise _Renamed from error
+
+
+def _shape(node: Any) -> list[int]:
+    """Of the tensor that the node's operation made."""
+    return _private(_private(node, "_input_metadata")[0], "shape")
 
 
 def _uses(graph: Collection[Any], live: Mapping[str, Tensor]) -> dict[str, list[_Use | None]]:
@@ -75,21 +98,21 @@ def _transposes(node: Any) -> bool | None:
     """Whether a node transposes a matrix or leaves it as it is. None if it does more."""
     if (name := node.name()) in ("AliasBackward0", "CloneBackward0"):
         return False
-    if name not in ("TBackward0", "PermuteBackward0", "TransposeBackward0") or len(node._input_metadata[0].shape) != 2:
+    if name not in ("TBackward0", "PermuteBackward0", "TransposeBackward0") or len(_shape(node)) != 2:
         return None
     if name == "TransposeBackward0":
-        return (node._saved_dim0 - node._saved_dim1) % 2 == 1
-    return name == "TBackward0" or node._saved_dims[0] % 2 == 1
+        return (_private(node, "_saved_dim0") - _private(node, "_saved_dim1")) % 2 == 1
+    return name == "TBackward0" or _private(node, "_saved_dims")[0] % 2 == 1
 
 
 def _use(node: Any, place: int, is_transposed: bool, shape: torch.Size) -> _Use | None:
-    if any(getattr(node, factor, 1) != 1 for factor in ("_saved_alpha", "_saved_beta")):
+    if any(_private(node, scale) != 1 for scale in _SCALES.get(node.name(), ())):
         return None
     if place in _SUMS.get(node.name(), ()):
-        return _Use(node) if len(shape) == 1 and node._input_metadata[0].shape[-1:] == list(shape) else None
+        return _Use(node) if len(shape) == 1 and _shape(node)[-1:] == list(shape) else None
     if (other := _PRODUCTS.get(node.name(), {}).get(place)) is None:
         return None
-    lines, is_first = getattr(node, f"_saved_{other}").detach(), other == "mat2"
+    lines, is_first = _private(node, f"_saved_{other}").detach(), other == "mat2"
     return _Use(node, lines.T if is_first else lines, is_first, is_transposed)
 
 
@@ -101,7 +124,7 @@ def _by_row(outputs: Tensor, uses: Sequence[_Use]) -> dict[Any, tuple[Tensor, La
     def backward(cotangent: Tensor) -> list[Tensor]:
         edges = [GradientEdge(use.node, 0) for use in uses]
         found = torch.autograd.grad(outputs, edges, cotangent, retain_graph=True, allow_unused=True)
-        zeros = (outputs.new_zeros(use.node._input_metadata[0].shape) for use in uses)
+        zeros = (outputs.new_zeros(_shape(use.node)) for use in uses)
         found = found if all(each is not None for each in found) else tuple(map(_or, found, zeros))
         return [use.by_line(each) for use, each in zip(uses, found, strict=True)]
 
