@@ -12,7 +12,7 @@ from torch.utils.checkpoint import checkpoint
 from torch.utils.data import DataLoader, RandomSampler, SubsetRandomSampler, TensorDataset
 
 import eigensieve as es
-from eigensieve.kernel import products
+from eigensieve.kernel import products, running
 from eigensieve.kernel.running import SWAP_LOCK
 from kernel_cases import CASES, SINGLE_BACKWARD, Custom, mlp, two_layers
 from oracle import assert_close, dense_jacobian
@@ -109,6 +109,29 @@ def test_code_added_to_torch_s_own_layers_still_runs_in_float64(place, request):
     }
     add[place]()
     assert_close(es.tangent_kernel(net, x, readout=Tensor.float if place == "readout" else None), expected, 1e-12)
+
+
+def checkpointed(block, reentrant):
+    return two_layers(lambda net, x: net.b(checkpoint(block, net.a(x), use_reentrant=reentrant)))()
+
+
+@pytest.mark.parametrize("name", running._NO_CHECKPOINTS)
+@pytest.mark.parametrize("reentrant", [False, True])
+def test_only_checkpoints_are_refused_if_torch_renames_their_parts(name, reentrant, monkeypatch):
+    # To the library, a name that torch lacks is the same whichever side has changed it.
+    patches = {key + "_once" * (key == name): each for key, each in running._NO_CHECKPOINTS.items()}
+    monkeypatch.setattr(running, "_NO_CHECKPOINTS", patches)
+    net, x = mlp(2), torch.randn(9, 4)
+    dense = dense_jacobian(net, x)
+    assert_close(es.tangent_kernel(net, x), dense @ dense.T)
+    with pytest.raises(es.InputError, match=f"has no {name}_once.*Turn checkpointing off"):
+        es.tangent_kernel(checkpointed(torch.tanh, reentrant), x)
+
+
+@pytest.mark.parametrize("reentrant", [False, True])
+def test_an_error_inside_a_checkpoint_reaches_the_caller(reentrant):
+    with pytest.raises(RuntimeError, match="invalid for input of size"):
+        es.tangent_kernel(checkpointed(lambda x: x.view(1000), reentrant), torch.randn(9, 4))
 
 
 def test_rms_norm_keeps_the_epsilon_of_its_own_precision():

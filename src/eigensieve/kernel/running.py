@@ -4,6 +4,7 @@ import copy
 import inspect
 import sys
 import threading
+import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from types import SimpleNamespace
@@ -23,7 +24,7 @@ SWAP_LOCK = threading.RLock()
 # Checkpointing would run a block again in the backward pass, when the module has its own tensors back.
 _NO_CHECKPOINTS = {
     "CheckpointFunction": SimpleNamespace(apply=lambda block, _, *inputs: block(*inputs)),
-    "_checkpoint_without_reentrant_generator": lambda *_, **__: iter([None]),
+    "_checkpoint_without_reentrant_generator": lambda *_, **__: (None for _ in range(1)),  # torch throws errors in
 }
 
 
@@ -120,19 +121,50 @@ def _restore(attributes: dict[str, Any], before: dict[str, Any]) -> None:
 def _plain_torch(is_recurrent: bool) -> Iterator[None]:
     """Without the shortcuts that hide a layer's call or its gradient."""
     fused, cudnn = torch.backends.mha.get_fastpath_enabled(), torch.backends.cudnn.enabled
-    checkpoints = {name: getattr(checkpoint, name) for name in _NO_CHECKPOINTS}
     # Attention's fused path is taken only without gradients, and treats padding differently.
     torch.backends.mha.set_fastpath_enabled(False)
     # cuDNN cannot differentiate a recurrent layer in evaluation mode.
     torch.backends.cudnn.enabled = cudnn and not is_recurrent
-    vars(checkpoint).update(_NO_CHECKPOINTS)
     try:
-        with _uncompiled():
+        with _without_checkpoints(), _uncompiled():
             yield
     finally:
         torch.backends.mha.set_fastpath_enabled(fused)
         torch.backends.cudnn.enabled = cudnn
-        vars(checkpoint).update(checkpoints)
+
+
+@contextmanager
+def _without_checkpoints() -> Iterator[None]:
+    """The names that are patched are torch's own business. If one is gone, only modules without checkpoints run."""
+    if missing := _NO_CHECKPOINTS.keys() - vars(checkpoint).keys():
+        with _CheckpointsRefused(min(missing)):
+            yield
+        return
+    own = {name: vars(checkpoint)[name] for name in _NO_CHECKPOINTS}
+    vars(checkpoint).update(_NO_CHECKPOINTS)
+    try:
+        yield
+    finally:
+        vars(checkpoint).update(own)
+
+
+class _CheckpointsRefused(TorchFunctionMode):
+    """Finds a checkpoint on the call stack, which needs none of its names."""
+
+    def __init__(self, missing: str) -> None:
+        super().__init__()
+        self._missing = missing
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        if any(frame.f_globals is vars(checkpoint) for frame, _ in traceback.walk_stack(inspect.currentframe())):
+            raise InputError(
+                f"The module uses activation checkpointing, which cannot be switched off in torch {torch.__version__}: "
+                f"torch.utils.checkpoint has no {self._missing}. Its gradients could be wrong. Turn checkpointing off "
+                "(in transformers, call net.gradient_checkpointing_disable()), or install an earlier torch."
+            )
+        return func(*args, **kwargs or {})
 
 
 def _uncompiled() -> AbstractContextManager[Any]:
