@@ -161,8 +161,8 @@ class ClosedForms:
 
         gradient = problem.objective.gradient(outputs, problem.targets)
         cotangents = outputs.new_zeros(_PROBED_ROWS, *outputs.shape)
-        pulls = problem.repeats.counts[:, None] * left_out_gradient(self._spreads.rough, gradient, self._hessian)
-        cotangents[range(_PROBED_ROWS), rows] = pulls[rows]
+        left_out = problem.repeats.counts[:, None] * left_out_gradient(self._spreads.rough, gradient, self._hessian)
+        cotangents[range(_PROBED_ROWS), rows] = left_out[rows]
         steps = self._solve(self._pull(cotangents))
         linear = self._push(steps)
         real = torch.stack([problem.outputs_at(problem.weights + step) for step in steps]) - problem.outputs
@@ -175,8 +175,8 @@ class ClosedForms:
     def _pull(self, cotangent: Tensor) -> Tensor:
         return flatten(self._jacobian.rmatvec(cotangent), self._problem.shapes).double()
 
-    def _solve(self, pull: Tensor) -> Tensor:
-        return self._solver.solve(pull, self._problem.ridge)
+    def _solve(self, vector: Tensor) -> Tensor:
+        return self._solver.solve(vector, self._problem.ridge)
 
 
 def _predictive_excess(spread: Tensor, gradient: Tensor, hessian: Tensor, nat: float) -> Tensor:

@@ -20,16 +20,16 @@ class MatchedRidge:
     unexplained: float  # the share of the network's outputs, in squares, that the ridge fit does not reproduce
 
 
-def match_ridge(modes: Modes, fitted: Tensor, pull: Tensor) -> MatchedRidge:
+def match_ridge(modes: Modes, fitted: Tensor, negative_gradient: Tensor) -> MatchedRidge:
     """The ridge at which a fit from zero along the modes has learned as much of the labels as the network has.
 
-    `fitted` are the coefficients of the network's outputs, and `pull` is what the rows still ask of it.
+    `fitted` are the coefficients of the network's outputs, and `negative_gradient` is in the same basis.
     """
     seen = modes.eigenvalues > 0
     eigenvalues = modes.eigenvalues[seen].repeat_interleave(fitted[:1].numel())
     # Both are whitened; the labels are the working response of a Newton step.
     fitted = eigenvalues.sqrt() * fitted[seen].flatten()
-    labels = fitted + pull[seen].flatten() / eigenvalues.sqrt()
+    labels = fitted + negative_gradient[seen].flatten() / eigenvalues.sqrt()
     if not len(eigenvalues):
         return MatchedRidge(math.inf, math.inf)
     count = (_DECADES[0] - _DECADES[1]) * _RIDGES_A_DECADE

@@ -131,7 +131,7 @@ class Problem:
         return promised / 2 / self.rows / max(self.training_loss, self.rounding)
 
     def implied_decay(self, loss_gradient: Tensor) -> float:
-        """The weight decay that would balance the loss's pull along the weights, as it must at a minimum."""
+        """The weight decay that would balance the loss's gradient along the weights, as it must at a minimum."""
         size = float(self.weights.square().sum())
         return -float(self.weights @ loss_gradient) / self.rows / size if size else self.weight_decay
 

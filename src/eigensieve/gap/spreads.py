@@ -4,7 +4,7 @@ A probe is a draw `d` from the linearised posterior, which costs one solve. With
 moves `A d` have the covariance `H`, the hat matrix, and the misses `z - A d` have `I - H`. So both are found to a
 small relative error, however near a leverage is to 0 or 1.
 
-A row that occurs `m` times is left out with its copies. Together they pull `m` times as hard, so its spread is `m S`.
+A row that occurs `m` times is left out with its copies. Their gradients add up, so its spread is `m S`.
 """
 
 import math
@@ -99,9 +99,9 @@ class Exact:
         self.jacobian = Linearization(problem.net, problem.readout).jacobian(problem.x)
         self.influence, self._repeats = exact_influence(self.jacobian, hessian, gradient), problem.repeats
 
-    def solve(self, pull: Tensor, ridge: float) -> Tensor:
+    def solve(self, vector: Tensor, ridge: float) -> Tensor:
         shapes = self.jacobian.shapes
-        return flatten(self.influence.solve(unflatten(pull, shapes), ridge), shapes)
+        return flatten(self.influence.solve(unflatten(vector, shapes), ridge), shapes)
 
     def spreads(self, ridge: float, aim: Statistic, *, is_rough: bool) -> Spreads:
         return Spreads(self._repeats.counts[:, None, None] * self.influence.spread(ridge))
@@ -124,8 +124,8 @@ class Probed:
         self._system = Deflated(self.jacobian, self._whitening, self.influence, probing.progress)
         self._repeats = problem.repeats
 
-    def solve(self, pull: Tensor, ridge: float) -> Tensor:
-        return self._system.solve(pull.view(-1, pull.shape[-1]), ridge)[0].view(pull.shape)
+    def solve(self, vector: Tensor, ridge: float) -> Tensor:
+        return self._system.solve(vector.view(-1, vector.shape[-1]), ridge)[0].view(vector.shape)
 
     def spreads(self, ridge: float, aim: Statistic, *, is_rough: bool) -> Spreads:
         """The probes double until the mean of `aim` is known well enough. Later solves are no more exact."""
@@ -156,8 +156,7 @@ class Probed:
         noise = (turn * normal(sets, 1, rows, size).sign() * normal(sets, size, rows, 1).sign()).flatten(0, 1)
         noise = noise[:, self._repeats.codes] / root
         prior = normal(sets * size, len(self._weights)) * (ridge**-0.5 if ridge else 0.0)
-        pull = system.pull(noise)
-        within = system.within(pull + ridge * prior, ridge)[1]
+        within = system.within(system.pull(noise) + ridge * prior, ridge)[1]
         start = system.push(prior)
         moves = system.solve(system.pull(noise - start), ridge, start)[1]
         return (root * torch.stack([noise, moves, within])).unflatten(1, (sets, size))

@@ -32,14 +32,14 @@ class Deflated:
     def pull(self, changes: Tensor) -> Tensor:
         return flatten(self._jacobian.rmatvec(self._whitening.transpose(changes)), self._jacobian.shapes).to(changes)
 
-    def within(self, pulls: Tensor, ridge: float) -> tuple[Tensor, Tensor]:
+    def within(self, vectors: Tensor, ridge: float) -> tuple[Tensor, Tensor]:
         """The solutions within the known modes, and `A` times them."""
-        return self._along(self._modes.project(unflatten(pulls, self._jacobian.shapes)), ridge)
+        return self._along(self._modes.project(unflatten(vectors, self._jacobian.shapes)), ridge)
 
-    def solve(self, pulls: Tensor, ridge: float, offset: Tensor | float = 0.0) -> tuple[Tensor, Tensor]:
+    def solve(self, vectors: Tensor, ridge: float, offset: Tensor | float = 0.0) -> tuple[Tensor, Tensor]:
         """The solutions, and `offset` plus `A` times them."""
-        solution, effect = self.within(pulls, ridge)
-        left = pulls - self.pull(effect) - ridge * solution
+        solution, effect = self.within(vectors, ridge)
+        left = vectors - self.pull(effect) - ridge * solution
         effect = effect + offset
         direction, change = torch.zeros_like(solution), torch.zeros_like(effect)
         size = last = gain = _squares(left)
@@ -62,9 +62,9 @@ class Deflated:
         self.unsolved = max(self.unsolved, min(unsolved, 1.0))
         return solution, effect
 
-    def _along(self, pulls: Tensor, ridge: float) -> tuple[Tensor, Tensor]:
-        """From (modes, count) coefficients of the pulls."""
-        coefficients = pulls / (self._modes.eigenvalues[:, None] + ridge)
+    def _along(self, vectors: Tensor, ridge: float) -> tuple[Tensor, Tensor]:
+        """From (modes, count) coefficients of the right-hand sides."""
+        coefficients = vectors / (self._modes.eigenvalues[:, None] + ridge)
         change = (self._features @ coefficients).T.unflatten(1, self._jacobian.outputs.shape)
         return flatten(self._modes.fold(coefficients), self._jacobian.shapes), self._whitening.apply(change)
 

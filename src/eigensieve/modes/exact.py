@@ -30,8 +30,10 @@ def kernel_modes(jacobian: Jacobian, kernel: Tensor, whitening: Whitening, gradi
     eigenvalues = eigenvalues[: int(eigenvalues.count_nonzero())]
     scaled = vectors[:, : len(eigenvalues)] / eigenvalues.sqrt()
     basis = whitening.transpose(scaled.T.unflatten(1, shape)).flatten(1).T
-    pull = -gradient.flatten() @ kernel @ basis
-    return KernelModes(eigenvalues, pull, jacobian, None, basis, vectors, float(whitened.diagonal().mean()))
+    negative_gradient = -gradient.flatten() @ kernel @ basis
+    return KernelModes(
+        eigenvalues, negative_gradient, jacobian, None, basis, vectors, float(whitened.diagonal().mean())
+    )
 
 
 def check_trace(matrix: Tensor) -> Tensor:
@@ -55,6 +57,8 @@ def exact_influence(jacobian: Jacobian, hessian: Tensor, gradient: Tensor) -> In
     dense = jacobian.dense()
     eigenvalues, directions = decompose(dense.flatten(0, 1).T @ (hessian @ dense).flatten(0, 1))
     features = dense @ directions
-    pull = -torch.tensordot(gradient, features, dims=2)
-    modes = ParameterModes(eigenvalues, pull, jacobian.shapes, lambda: directions)
-    return Influence(modes, features, dense @ dense.mT - features @ features.mT if len(pull) < parameters else None)
+    negative_gradient = -torch.tensordot(gradient, features, dims=2)
+    modes = ParameterModes(eigenvalues, negative_gradient, jacobian.shapes, lambda: directions)
+    return Influence(
+        modes, features, dense @ dense.mT - features @ features.mT if len(eigenvalues) < parameters else None
+    )

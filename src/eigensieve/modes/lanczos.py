@@ -23,10 +23,10 @@ _RESOLVED, _REPEATED = 1e-10, 1e-6  # relative to the top eigenvalue, and to an 
 def lanczos_modes(
     product: Product, start: Tensor, shapes: Sizes, settles: Callable[[Modes], float], *, keep_null: bool = False
 ) -> Modes:
-    """The modes that `start` pulls on, refined until `settles` of them stops changing.
+    """The modes that `start` has a part in, refined until `settles` of them stops changing.
 
     The largest are `F`'s own. Each of the others stands for many, so that for any smooth `f`, `start^T f(F) start` is
-    about `sum(pull^2 f(eigenvalues))`. Only three vectors are held: the directions cost a second run.
+    about `sum(project(start)^2 f(eigenvalues))`. Only three vectors are held: the directions cost a second run.
     """
     length = float(start.norm())
     if length == 0:

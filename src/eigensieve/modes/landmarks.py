@@ -46,9 +46,11 @@ def landmark_modes(
     if rough:
         return _rough_modes(landmarks, weights, chunks, columns)
     whitening = agreed(_whitening(landmarks, weights, 0))
-    fisher, pull = _sums(chunks, lambda each: each.gram(landmarks, weights) @ whitening, whitening, columns)
+    fisher, negative_gradient = _sums(
+        chunks, lambda each: each.gram(landmarks, weights) @ whitening, whitening, columns
+    )
     eigenvalues, rotation = decompose(fisher, keep_null=True)
-    return RowModes(eigenvalues, rotation.T @ pull, landmarks, weights, whitening @ rotation)
+    return RowModes(eigenvalues, rotation.T @ negative_gradient, landmarks, weights, whitening @ rotation)
 
 
 def _rough_modes(landmarks: Jacobian, weights: Weights, chunks: Iterable[Chunk], columns: int) -> RowModes:
@@ -57,23 +59,25 @@ def _rough_modes(landmarks: Jacobian, weights: Weights, chunks: Iterable[Chunk],
     kernel.diagonal().add_(_ROUGH_RIDGE * kernel.trace())
     factor = agreed(torch.linalg.cholesky(kernel))
     whitened = partial(torch.linalg.solve_triangular, factor, upper=False)
-    fisher, pull = _sums(chunks, lambda each: each.rounded().gram(rounded, weights).to(factor), factor, columns)
+    fisher, negative_gradient = _sums(
+        chunks, lambda each: each.rounded().gram(rounded, weights).to(factor), factor, columns
+    )
     eigenvalues, rotation = decompose(whitened(whitened(fisher).T), keep_null=True)
     basis = torch.linalg.solve_triangular(factor.T, rotation, upper=True)
-    return RowModes(eigenvalues, basis.T @ pull, landmarks, weights, basis, rough=True)
+    return RowModes(eigenvalues, basis.T @ negative_gradient, landmarks, weights, basis, rough=True)
 
 
 def _sums(
     chunks: Iterable[Chunk], features_of: Callable[[Jacobian], Tensor], basis: Tensor, columns: int
 ) -> tuple[Tensor, Tensor]:
-    """The Fisher matrix and the pull over all processes, with a feature for each column of `basis`."""
-    total, pull = Total.square(basis.shape[1], basis), basis.new_zeros(basis.shape[1], columns)
+    """The Fisher matrix and the negative gradient over all processes, with a feature per column of `basis`."""
+    total, negative_gradient = Total.square(basis.shape[1], basis), basis.new_zeros(basis.shape[1], columns)
     with together():
         for chunk in chunks:
             features = features_of(chunk.jacobian)
             total.add_dense(features.T, _times_curvature(chunk, features).T, 1.0)
-            pull.addmm_(features.T, chunk.gradient)
-    return summed(total.finished()), summed(pull)
+            negative_gradient.addmm_(features.T, chunk.gradient)
+    return summed(total.finished()), summed(negative_gradient)
 
 
 def landmark_span(
@@ -102,8 +106,8 @@ def modes_within(span: Jacobian, basis: Tensor, features: Tensor, hessian: Tenso
     for part in features.split(_ROWS_AT_ONCE):
         part[..., : len(eigenvalues)] = part @ rotation
     features = features[..., : len(eigenvalues)]
-    pull = -gradient.flatten() @ features.flatten(0, 1)
-    return Influence(RowModes(eigenvalues, pull, span, None, basis @ rotation), features)
+    negative_gradient = -gradient.flatten() @ features.flatten(0, 1)
+    return Influence(RowModes(eigenvalues, negative_gradient, span, None, basis @ rotation), features)
 
 
 def restated(modes: RowModes, landmarks: Jacobian) -> RowModes:

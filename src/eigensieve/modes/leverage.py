@@ -29,13 +29,13 @@ class Influence:
         """`J V diag(variances) V^T J^T` for each row."""
         return (self.features * variances) @ self.features.mT
 
-    def solve(self, pull: Tangent, ridge: float) -> Tangent:
-        """`(F + ridge I)^+ pull`."""
-        eigenvalues, along = self.modes.eigenvalues, self.modes.project(pull).t()
+    def solve(self, vector: Tangent, ridge: float) -> Tangent:
+        """`(F + ridge I)^+ vector`."""
+        eigenvalues, along = self.modes.eigenvalues, self.modes.project(vector).t()
         if self._off_the_modes(ridge) is None:
             return self.modes.fold((along / (eigenvalues + ridge)).t())
         held_back = self.modes.fold((along * eigenvalues / (eigenvalues + ridge)).t())
-        return {name: (pull[name] - held_back[name]) / ridge for name in pull}
+        return {name: (vector[name] - held_back[name]) / ridge for name in vector}
 
     def _off_the_modes(self, ridge: float) -> Tensor | None:
         # Dividing by a ridge near the rounding error of F would only magnify that error.

@@ -21,7 +21,7 @@ class Modes(ABC):
     """
 
     eigenvalues: Tensor  # (modes,), descending
-    pull: Tensor  # the coefficients of the direction in which the rows pull the weights
+    pull: Tensor  # the coefficients of the loss's negative gradient
 
     @abstractmethod
     def fold(self, coefficients: Tensor) -> Tangent:

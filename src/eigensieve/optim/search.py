@@ -151,8 +151,8 @@ class Search:
         change = self.batch.push(last)
         unseen = last - fit(change)
         left = self.batch.push(unseen)
-        pull, size = -float((left * self._residual).sum()), float((left * change).sum())
-        return unseen * (min(max(pull / size, 0), self.momentum) if size > 0 else 0)
+        descent, size = -float((left * self._residual).sum()), float((left * change).sum())
+        return unseen * (min(max(descent / size, 0), self.momentum) if size > 0 else 0)
 
     def _predicted(self, step: Tensor, change: Tensor) -> tuple[float, float]:
         """The change in the objective, and the part of it that is quadratic in the step. `change` is `A step`."""
