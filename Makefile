@@ -2,10 +2,11 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 OLDEST := .venv/oldest
+SERVING := .venv/serving
 TESTS ?= tests
 IN_PARALLEL := --numprocesses auto --maxprocesses 4 --dist loadfile
 
-.PHONY: demo test test-oldest lint install-check
+.PHONY: demo test test-oldest lint serving-check install-check
 
 demo: $(INSTALLED)
 	$(BIN)/eigensieve demo
@@ -26,6 +27,13 @@ lint: $(INSTALLED)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/python benchmarks/referee/tables.py --check
+
+serving-check:
+	$(PYTHON) -m venv --clear $(SERVING)
+	$(SERVING)/bin/pip install --quiet --requirement requirements-serving.txt
+	$(SERVING)/bin/pip install --quiet --no-deps .
+	$(SERVING)/bin/python tests/serving/serve.py tests/fixtures/version-2/rows.csv tests/fixtures/*/[cr][le]*.safetensors > /dev/null
+	du -sm $(SERVING)
 
 install-check: $(INSTALLED)
 	$(BIN)/python benchmarks/install.py

@@ -5,7 +5,7 @@ import pytest
 import torch
 from hypothesis import settings
 
-from samples import FEW_TREES, shrink_defaults
+from samples import shrink_defaults
 
 gc.set_threshold(50_000)  # by default, the many small objects of a fit set off collections that find little
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
@@ -26,15 +26,6 @@ def pytest_collection_finish():
 @pytest.fixture(autouse=True)
 def seeded_torch():
     torch.manual_seed(0)
-
-
-@pytest.fixture(autouse=True, scope="module")
-def few_trees(request):
-    """No argument shrinks the forest, which would take a third of a small fit."""
-    with pytest.MonkeyPatch.context() as patch:
-        if not request.node.get_closest_marker("whole_forest"):
-            patch.setattr("eigensieve.tabular.trees._MOST_TREES", FEW_TREES)
-        yield
 
 
 @pytest.fixture

@@ -13,7 +13,7 @@ from torch import nn
 import eigensieve as es
 from eigensieve import filters
 from kernel_cases import CASES
-from samples import FEW_TREES, TINY, classifier, graded, regressor, table
+from samples import TINY, classifier, graded, regressor, table
 
 LOSSES = ("mse", "cross_entropy", "binary_cross_entropy")
 EVERY_FILTER = (
@@ -108,7 +108,7 @@ def residual_steps(device):
 
 
 def copies_in_loops(copies, device):
-    """How many tensors go to the CPU in a short and in a long run, of a Langevin chain and of a warm-up."""
+    """How many tensors go to the CPU in a short and in a long run, of a Langevin chain and of training."""
     chain, fit = partial(gap, "lfv", "mse", device, chains=1), partial(fitted, regressor, np.sin, device, trusted=0)
     for run, length in ((chain, "steps"), (fit, "max_steps")):
         for steps in (20, 60):
@@ -141,7 +141,6 @@ SIMULATED = {name: job for name, job in (JOBS | RANDOM_JOBS).items() if name not
 if __name__ == "__main__":
     from simulated_device import DEVICE, copies_to_the_cpu
 
-    pytest.MonkeyPatch().setattr("eigensieve.tabular.trees._MOST_TREES", FEW_TREES)
     with pytest.raises(RuntimeError, match="on the CPU, beside"):
         torch.ones(2, device=DEVICE) + torch.ones(2)
     results = {name: (job(DEVICE).cpu(), job("cpu")) for name, job in SIMULATED.items()}

@@ -11,7 +11,6 @@ import eigensieve as es
 
 QUICK = {"width": 16, "max_steps": 60, "n_landmarks": 60, "random_state": 0}
 TINY = {"width": 4, "max_steps": 5, "n_landmarks": 20}
-FEW_TREES = 25
 
 
 def shared_file(name):
@@ -54,6 +53,6 @@ def mse(model, X, y):
 
 
 def shrink_defaults(monkeypatch, **changes):
-    monkeypatch.setattr("eigensieve.tabular.trees._MOST_TREES", FEW_TREES)
+    """For tests of the commands' files and messages, where no flag makes a fit quick."""
     for constructor in (es.SieveRegressor.__init__, es.SieveClassifier.__init__):
         monkeypatch.setattr(constructor, "__kwdefaults__", constructor.__kwdefaults__ | QUICK | changes)

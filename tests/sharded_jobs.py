@@ -40,7 +40,7 @@ def sums(share):
     landmarks = linearization.jacobian(everything[:20])
     chunks = [Chunk(linearization.jacobian(x), y, y.square()[..., None])] if len(y) else []
     modes = landmark_modes(landmarks, dict.fromkeys(landmarks.shapes, 1.0), chunks)
-    return torch.cat([modes.eigenvalues, (modes.basis @ modes.pull)[:, 0]])
+    return torch.cat([modes.eigenvalues, (modes.basis @ modes.negative_gradient)[:, 0]])
 
 
 def steps(share):
@@ -137,11 +137,11 @@ def shared_results():
 
 
 def fit_and_die(arguments):
-    """The command line, with a second process that is killed while the network warms up."""
-    from eigensieve.tabular import warm_up
+    """The command line, with a second process that is killed while the network trains."""
+    from eigensieve.source import ensemble
 
     if os.environ["RANK"] == "1":
-        warm_up._AdamW.step = lambda *_: os._exit(9)
+        ensemble.Ensemble.forward = lambda *_: os._exit(9)
     return main(arguments)
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from eigensieve.copies import copy_codes
+from eigensieve.stats.copies import copy_codes
 
 
 def measured(rows, columns, seed=0):

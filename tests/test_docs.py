@@ -12,8 +12,8 @@ import pytest
 import eigensieve as es
 from cluster import torchrun
 from eigensieve.cli import main
-from eigensieve.posterior.terms import Intercept, Noise
-from eigensieve.tabular import terms
+from eigensieve.shift import table as terms
+from eigensieve.shift.terms import Intercept, Noise
 from samples import mse, regressor, shrink_defaults, table
 
 ROOT = Path(__file__).parents[1]
@@ -36,14 +36,15 @@ def anchors(page):
 @pytest.fixture(scope="module")
 def demo(tmp_path_factory):
     folder = tmp_path_factory.mktemp("demo")
-    with pytest.MonkeyPatch.context() as patch:
-        shrink_defaults(patch)
-        assert main(["demo", str(folder)]) == 0
+    assert main(["demo", str(folder)]) == 0
     return folder
 
 
 @pytest.fixture
-def after_the_demo(demo, quick_fits, tmp_path, monkeypatch):
+def after_the_demo(demo, page, tmp_path, monkeypatch):
+    """The README runs as it is written. The other pages fit many models, and smaller ones."""
+    if page.name != "README.md":
+        shrink_defaults(monkeypatch)
     shutil.copytree(demo, tmp_path / "eigensieve-demo")
     monkeypatch.chdir(tmp_path)
 
@@ -86,7 +87,7 @@ def test_the_manual_s_new_term_corrects_a_shift_that_the_intercept_cannot(monkey
     (X, y), (X_trusted, y_trusted), (X_test, y_test) = table(300), table(40, 1, shift=2), table(400, 2, shift=2)
 
     def loss(*more):
-        monkeypatch.setattr(terms, "table_terms", lambda fit, trusted: [Intercept(), Noise(), *more])
+        monkeypatch.setattr(terms, "table_terms", lambda fit: [Intercept(), Noise(), *more])
         model = regressor(max_steps=150).fit(X, y, X_trusted, y_trusted)
         assert model.report_.expected_loss.low < mse(model, X_test, y_test) < model.report_.expected_loss.high
         return mse(model, X_test, y_test)

@@ -8,6 +8,8 @@ from eigensieve.errors import InputError as InputError
 if TYPE_CHECKING:
     from eigensieve import filters as filters
     from eigensieve.adaptation.adapt import adapt as adapt
+    from eigensieve.estimators.sieve import SieveClassifier as SieveClassifier
+    from eigensieve.estimators.sieve import SieveRegressor as SieveRegressor
     from eigensieve.gap.choice import generalization_gap as generalization_gap
     from eigensieve.kernel.tangent import tangent_kernel as tangent_kernel
     from eigensieve.linearized import LinearizedModel as LinearizedModel
@@ -18,8 +20,6 @@ if TYPE_CHECKING:
     from eigensieve.reading.read import read_table as read_table
     from eigensieve.saving import load as load
     from eigensieve.saving import save as save
-    from eigensieve.tabular.estimators import SieveClassifier as SieveClassifier
-    from eigensieve.tabular.estimators import SieveRegressor as SieveRegressor
 
     __version__: str
 
@@ -27,8 +27,8 @@ if TYPE_CHECKING:
 _HOMES = {
     "LinearizedModel": "linearized",
     "NaturalGradient": "optim.natural_gradient",
-    "SieveClassifier": "tabular.estimators",
-    "SieveRegressor": "tabular.estimators",
+    "SieveClassifier": "estimators.sieve",
+    "SieveRegressor": "estimators.sieve",
     "adapt": "adaptation.adapt",
     "alone": "parallel.group",
     "generalization_gap": "gap.choice",

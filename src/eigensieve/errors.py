@@ -1,7 +1,8 @@
 """The error for a mistake that the user can put right, and checks on the arguments that many calls take."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from numbers import Integral, Real
 
 
@@ -11,6 +12,19 @@ class InputError(ValueError):
 
 class PeerError(InputError):
     """Another process of the same job met an error, and reports it itself."""
+
+
+@contextmanager
+def requiring_torch(call: str) -> Iterator[None]:
+    """Around the imports that an install for serving lacks."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        if error.name != "torch":
+            raise
+        raise InputError(
+            f"{call} needs torch, which is not installed here. Install it, or do this elsewhere."
+        ) from error
 
 
 def check_counts(**given: object) -> None:

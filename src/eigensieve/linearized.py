@@ -21,22 +21,24 @@ _COMPARED_ROWS, _FEW_ROWS = 2, 8
 
 
 @dataclass(frozen=True)
-class Fold:
+class LinearizedUpdate:
     """A fit as weights alone, with no rows: the outputs are `scale * f(x) + J(x) tangent + intercept`."""
 
     scale: Tensor | float = 0.0
     tangent: Tangent = field(default_factory=dict)  # a parameter that is not named does not move
     intercept: Tensor | float = 0.0  # (outputs,)
 
-    def __add__(self, other: "Fold") -> "Fold":
+    def __add__(self, other: "LinearizedUpdate") -> "LinearizedUpdate":
         both = {name: self.tangent[name] + each for name, each in other.tangent.items() if name in self.tangent}
-        return Fold(self.scale + other.scale, self.tangent | other.tangent | both, self.intercept + other.intercept)
+        return LinearizedUpdate(
+            self.scale + other.scale, self.tangent | other.tangent | both, self.intercept + other.intercept
+        )
 
-    def __mul__(self, factor: Tensor | float) -> "Fold":
+    def __mul__(self, factor: Tensor | float) -> "LinearizedUpdate":
         tangent = {name: factor * direction for name, direction in self.tangent.items()}
-        return Fold(factor * self.scale, tangent, factor * self.intercept)
+        return LinearizedUpdate(factor * self.scale, tangent, factor * self.intercept)
 
-    def __sub__(self, other: "Fold") -> "Fold":
+    def __sub__(self, other: "LinearizedUpdate") -> "LinearizedUpdate":
         return self + other * -1
 
     def at(self, outputs: Tensor, jacobian: Jacobian) -> Tensor:
@@ -60,17 +62,20 @@ class LinearizedModel(nn.Module):
     intercept: Tensor
     readout: Readout | None
 
-    def __init__(self, net: nn.Module, fold: Fold, readout: Readout | None = None) -> None:
+    def __init__(self, net: nn.Module, update: LinearizedUpdate, readout: Readout | None = None) -> None:
         super().__init__()
         self.net = net
-        vars(self)["readout"], self._names = readout, tuple(fold.tangent)  # a module as readout is no part of the state
-        self.precision = next(iter(fold.tangent.values())).dtype
+        vars(self)["readout"], self._names = (
+            readout,
+            tuple(update.tangent),
+        )  # a module as readout is no part of the state
+        self.precision = next(iter(update.tangent.values())).dtype
         self._has_forward_mode: bool | None = None
         self.tangent = nn.Module()
-        for name, direction in fold.tangent.items():
+        for name, direction in update.tangent.items():
             self.tangent.register_buffer(_buffer_name(name), direction)
-        self.register_buffer("scale", torch.as_tensor(fold.scale))
-        self.register_buffer("intercept", torch.as_tensor(fold.intercept))
+        self.register_buffer("scale", torch.as_tensor(update.scale))
+        self.register_buffer("intercept", torch.as_tensor(update.intercept))
 
     @own_defaults()
     def forward(self, *inputs: Inputs, **named: Tensor) -> Tensor:
@@ -87,27 +92,29 @@ class LinearizedModel(nn.Module):
         return Linearization(self.net, self.readout, self.precision, self._names)
 
     @property
-    def fold(self) -> Fold:
+    def update(self) -> LinearizedUpdate:
         tangent = {name: self.tangent.get_buffer(_buffer_name(name)).to(self.precision) for name in self._names}
-        return Fold(self.scale.double(), tangent, self.intercept.double())
+        return LinearizedUpdate(self.scale.double(), tangent, self.intercept.double())
 
     def _evaluate(self, plain: Linearization, x: Inputs) -> Tensor:
         if self._has_forward_mode is None:
-            self._has_forward_mode = _forward_mode_agrees(plain, take_rows(x, slice(_COMPARED_ROWS)), self.fold.tangent)
+            self._has_forward_mode = _forward_mode_agrees(
+                plain, take_rows(x, slice(_COMPARED_ROWS)), self.update.tangent
+            )
         size = (
             _FEW_ROWS
             if count_rows(x) <= _FEW_ROWS
             else measure_rows(plain.function, x, self._has_forward_mode, share=4).chunk_rows
         )
-        return in_chunks(partial(self._at, plain, self.fold), x, size)
+        return in_chunks(partial(self._at, plain, self.update), x, size)
 
-    def _at(self, plain: Linearization, fold: Fold, x: Inputs) -> Tensor:
+    def _at(self, plain: Linearization, update: LinearizedUpdate, x: Inputs) -> Tensor:
         if self._has_forward_mode:
-            outputs, change = plain.outputs_and_change(x, fold.tangent)
+            outputs, change = plain.outputs_and_change(x, update.tangent)
         else:
             jacobian = plain.jacobian(x)
-            outputs, change = jacobian.outputs, jacobian.matvec(fold.tangent)
-        return fold.scale * outputs.double() + change + spread_over(fold.intercept, plain.latest_row_shape)
+            outputs, change = jacobian.outputs, jacobian.matvec(update.tangent)
+        return update.scale * outputs.double() + change + spread_over(update.intercept, plain.latest_row_shape)
 
 
 def spread_over(intercept: Tensor | float, shape: torch.Size) -> Tensor:

@@ -28,7 +28,7 @@ def test_repeated_sequences_with_a_label_for_each_token_change_nothing():
     assert astuple(twice.expected_loss) == pytest.approx(astuple(once.expected_loss))
 
 
-def test_a_wild_label_is_named_by_its_position_among_all_the_rows_given():
+def test_an_outlier_is_named_by_its_position_among_all_the_rows_given():
     (net, train), (x, y) = trained("mse", 1), draw(40, "mse", 1, shift=1)
     y[7] = 1e3
     with pytest.warns(UserWarning, match=r"positions \[12\]"):

@@ -11,7 +11,7 @@ import pytest
 
 import eigensieve as es
 from eigensieve.cli import main
-from eigensieve.tabular import base
+from eigensieve.estimators import fitting
 from samples import TINY, regressor, shrink_defaults, table
 
 FIT = "fit train.csv --trusted trusted.csv --target y --out model"
@@ -188,7 +188,7 @@ def test_a_mistake_is_refused_before_training_and_changes_no_file(run, monkeypat
     Path("model").write_bytes(saved)
     Path("old").write_text("prediction,low,high\n2,1,3\n")
     before = {path: path.read_bytes() for path in Path().iterdir()}
-    monkeypatch.setattr(base, "fit_network", lambda *arguments: pytest.fail("It began to train."))
+    monkeypatch.setattr(fitting, "train_source", lambda *arguments: pytest.fail("It began to train."))
     result = run(line)
     assert (result.status, result.out, result.err.count("Error: ")) == (2, "", 1)
     assert message in result.err
@@ -202,7 +202,7 @@ def saved(tmp_path_factory):
     return path.read_bytes()
 
 
-@pytest.mark.parametrize("during", ["eigensieve.tabular.base.fit_network", "os.fsync"])
+@pytest.mark.parametrize("during", ["eigensieve.estimators.fitting.train_source", "os.fsync"])
 def test_ctrl_c_leaves_an_existing_model_intact(run, monkeypatch, saved, during):
     def interrupt(*arguments):
         raise KeyboardInterrupt

@@ -111,9 +111,9 @@ def test_lanczos_matches_the_dense_fisher(loss):
     y = labels(loss, x[:, :3])
     fisher = dense_terms(net, x, y, loss, 0.02)[-1]
     problem, start = Problem(net, (x, y), loss, 0.02, chunk_rows=10), torch.randn(len(fisher)).double()
-    found = modes_at(problem, problem.weights, start, lambda modes: float(modes.pull @ modes.step(0.5)))
+    found = modes_at(problem, problem.weights, start, lambda modes: float(modes.negative_gradient @ modes.step(0.5)))
     assert found.top + 0.5 == approx(torch.linalg.eigvalsh(fisher)[-1], rel=1e-4)
-    assert float(found.pull @ found.step(0.5)) == approx(start @ fisher.inverse() @ start, rel=0.02)
+    assert float(found.negative_gradient @ found.step(0.5)) == approx(start @ fisher.inverse() @ start, rel=0.02)
 
 
 @pytest.mark.parametrize("name", ["unused layer", "embedding, sparse", "embedding, max norm", "convolution"])

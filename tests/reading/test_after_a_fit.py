@@ -5,9 +5,9 @@ import pandas as pd
 import pytest
 
 import eigensieve as es
+from eigensieve.estimators.base import predictor_of
 from eigensieve.reading.frames import read_frame
-from eigensieve.reading.hints import Hints, Reading
-from eigensieve.tabular.base import predictor_of
+from eigensieve.reading.hints import ColumnFormat, Hints
 from samples import TINY, regressor
 
 CLOCK = pd.Series(pd.date_range("2024-03-01", periods=60, freq="5h"), name="at")
@@ -27,13 +27,13 @@ def test_two_digit_years_take_the_century_of_the_fit(first, last, read, tmp_path
         short = days.iloc[[0, -1]].dt.strftime(form).to_frame()
         np.testing.assert_array_equal(model.predict(short), model.predict(days.iloc[[0, -1]].to_frame()))
     assert model.predict(read(short[:1].to_csv(index=False))) == model.predict(days[:1].to_frame())
-    assert predictor_of(model).schema.readings[0].first_year % 10 == 0
+    assert predictor_of(model).schema.formats[0].first_year % 10 == 0
 
 
 def test_a_reading_from_an_older_model_file_takes_what_it_took():
     cells = pd.DataFrame({"a": ["3/25/55"], "b": ["2024-01-31 09:00+09:00"], "c": ["20%"]})
-    readings = [Reading("dates"), Reading("dates"), Reading("numbers", unit="")]
-    row = read_frame(cells, "X", Hints(), readings)[0].iloc[0].tolist()
+    formats = [ColumnFormat("dates"), ColumnFormat("dates"), ColumnFormat("numbers", unit="")]
+    row = read_frame(cells, "X", Hints(), formats)[0].iloc[0].tolist()
     assert row == [pd.Timestamp("2055-03-25"), pd.Timestamp("2024-01-31", tz="UTC"), 0.2]
 
 

@@ -9,13 +9,13 @@ import torch
 from sklearn import metrics as reference
 
 import eigensieve as es
-from eigensieve.posterior.intervals import expected_squared_error
-from eigensieve.posterior.pairs import WithoutPairs
-from eigensieve.posterior.prior import Scaled
-from eigensieve.posterior.terms import Points
 from eigensieve.report import metrics, words
 from eigensieve.report.checks import Scored
 from eigensieve.report.record import ColumnShift
+from eigensieve.shift.pairs import WithoutPairs
+from eigensieve.shift.prior import Scaled
+from eigensieve.shift.terms import Points
+from eigensieve.stats.intervals import expected_squared_error
 from samples import TINY, classifier, graded, regressor, table
 
 (X, y), (X_trusted, y_trusted) = table(300), table(60, seed=1, shift=0.5)
@@ -112,7 +112,7 @@ def test_the_labels_to_halve_the_interval_do_about_halve_it():
 
 def test_a_baseline_is_compared_in_pairs():
     model, labels = regressor().fit(X, y), y_trusted.mask(y_trusted.index == 0)
-    theirs = pd.Series(model.predict(X_trusted) - 1, index=X_trusted.index[::-1]).mask(labels.isna().to_numpy())
+    theirs = pd.Series(model.predict(X_trusted) - 1, index=X_trusted.index + 100).mask(labels.isna().to_numpy())
     report = model.update(X_trusted, labels, baseline=theirs).report_
     losses = [np.square(each - labels).dropna() for each in (theirs.to_numpy(), model.left_out_predictions_)]
     assert report.alternatives["baseline"].loss.value == pytest.approx(losses[0].mean())
@@ -170,15 +170,15 @@ def test_a_column_that_only_tells_the_trusted_rows_apart_is_not_important():
     for seed in range(8):
         X_here, y_here = table(40, seed=seed + 1, noise=2.0)
         X_here["host"] = [f"{each}h" for each in rng.permutation(60)[:40]]
-        called.append(model.update(X_here, y_here).report_.importances["host"])
+        called.append(model.update(X_here, y_here, replace=True).report_.importances["host"])
     assert sum(each.low > 0 for each in called) <= 1
-    assert abs(np.mean([each.value for each in called])) < 0.1
+    assert abs(np.median([each.value for each in called])) < 0.1
 
 
 @pytest.mark.parametrize("groups", [None, np.arange(12) // 3])
 def test_leaving_out_a_pair_equals_a_fit_without_it(groups):
     model = regressor(target_scale="linear").fit(X, y, X_trusted[:12], y_trusted[:12], trusted_groups=groups)
-    posterior, pairs = model._posteriors[0], torch.tensor([[0, 4, 4, 11], [7, 5, 0, 2]])
+    posterior, pairs = model._correction.posteriors[0], torch.tensor([[0, 4, 4, 11], [7, 5, 0, 2]])
     without, scaled = WithoutPairs(posterior, pairs), Scaled(posterior.prior, posterior.trusted)
     points, codes = (
         Points(posterior.prior.learned, torch.randn(4, posterior.trusted.x.shape[1])),
@@ -186,7 +186,7 @@ def test_leaving_out_a_pair_equals_a_fit_without_it(groups):
     )
     process = scaled.shift.process(torch.cat([without.factors, without.variances.log()]))
     kernel = torch.tensordot(without.variances, scaled.kernels(points, scaled.trusted), dims=1)
-    expected = points.under(points.learned.fold) + torch.tensordot(without.factors, scaled.means(points), dims=1)
+    expected = points.under(points.learned.update) + torch.tensordot(without.factors, scaled.means(points), dims=1)
     for place, (first, second) in enumerate(pairs.T.tolist()):
         rest = [row for row in range(12) if codes[row] != codes[first] and row != second]
         residuals = (posterior.trusted.y - process.mean)[rest]

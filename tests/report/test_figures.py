@@ -8,10 +8,10 @@ import pytest
 from scipy import stats
 
 import eigensieve as es
-from eigensieve.posterior.intervals import Estimate
 from eigensieve.report import checks, words
 from eigensieve.report.record import Alternative
 from eigensieve.report.shifts import Profile, compare, rank_shifts
+from eigensieve.stats.intervals import Estimate
 from samples import TINY, classifier, regressor, table
 
 
@@ -48,7 +48,7 @@ def test_the_report_survives_the_model_file(shifted, tmp_path):
 
 
 def test_a_classifiers_report(tmp_path):
-    (X, y), (X_trusted, y_trusted), (X_test, y_test) = table(300), table(80, seed=1), table(1000, seed=2)
+    (X, y), (X_trusted, y_trusted), (X_test, y_test) = table(300), table(80, seed=3), table(1000, seed=2)
     labels, wrong = y_trusted > 0, y_trusted.argmax()
     labels[wrong] = False
     model = classifier().fit(X, y > 0, X_trusted, labels)

@@ -1,14 +1,10 @@
+import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
-from scipy.stats import hypergeom
 
-from eigensieve.report.shifts import smaller_tail
+from eigensieve.encoding.profiles import Profile
+from eigensieve.report.shifts import compare
 
 
-@given(st.integers(1, 500), st.integers(1, 100_000), st.floats(0, 1), st.floats(0, 1))
-def test_the_exact_test_of_two_shares_is_scipys(rows, other_rows, share, other_share):
-    hits, other_hits = round(share * rows), round(other_share * other_rows)
-    table = (rows + other_rows, hits + other_hits, rows)
-    expected = min(hypergeom.cdf(hits, *table), hypergeom.sf(hits - 1, *table))
-    assert smaller_tail(hits, rows, other_hits, other_rows) == pytest.approx(expected, rel=1e-6, abs=1e-200)
+def test_two_shares_are_compared_by_fisher_s_exact_test():
+    training, trusted = (Profile.of_categories("tea", np.repeat([0, 1], each), ["a", "b"]) for each in ([5, 0], [0, 5]))
+    assert compare(training, trusted).p_value == pytest.approx(2 / 252)  # both ways to choose 5 of 10 cups

@@ -22,10 +22,10 @@ from eigensieve.kernel.trunk import frozen_parts_remembered
 from eigensieve.labelled import Labelled, read_rows
 from eigensieve.objective.loss import Criterion, Loss, LossName
 from eigensieve.parallel.shares import own_share, summed
-from eigensieve.posterior import beliefs
-from eigensieve.posterior.intervals import Estimate, expected_loss
-from eigensieve.posterior.posterior import Posterior, infer_robustly
 from eigensieve.progress import Progress, silent
+from eigensieve.shift.posterior import Posterior, infer_robustly
+from eigensieve.stats.intervals import Estimate, expected_brier_score, expected_squared_error
+from eigensieve.stats.tails import OUTLIER_BELOW
 
 MOST_TRUSTED_SLOTS = 10_000
 _LARGE_FROM = 1_000_000  # parameters
@@ -56,7 +56,7 @@ def adapt(
         loss: "mse", or "cross_entropy" or "binary_cross_entropy" on logits, or torch's module for one of them.
         readout: Picks the outputs from what the module returns. By default that itself, or its `logits`.
         n_landmarks: How many training rows times outputs span the modes. Every row counts regardless.
-        seed: For the choice of landmarks and the averaging over the prior's settings.
+        seed: For the choice of landmarks and the averaging over the prior's hyperparameters.
         dtype: What the network runs in. By default float32 from a million parameters up, and otherwise float64.
         progress: Called with a stage, the units done and their total.
     """
@@ -83,15 +83,15 @@ def adapt(
     learned = learned_by(network, own, rows, given.objective, n_landmarks, generator, progress)
     prior = (prior_on_numbers if given.objective.has_noise else prior_on_logits)(learned, head)
     progress("Weighing the trusted rows", 0, 1)
-    (posterior,), chances = infer_robustly([prior], [rows], generator)
+    (posterior,), inliers = infer_robustly([prior], [rows], generator)
     progress("Weighing the trusted rows", 1, 1)
 
     # The posterior itself holds Jacobians, which for a large network are far larger than its weights.
-    fold = replace(posterior.fold, tangent={name: each[0] for name, each in posterior.fold.tangent.items()})
+    update = replace(posterior.update, tangent={name: each[0] for name, each in posterior.update.tangent.items()})
     if (picks := picks_of(rows.x)) is not None and picks[0, 1] - picks[0, 0] > 1:  # the classes come first
         ones = [1] * (len(network.latest_row_shape) - 1)
-        fold = replace(fold, intercept=torch.as_tensor(fold.intercept).view(-1, *ones))
-    return AdaptedModel(net, fold, readout, _expected_loss(posterior, rows, chances, positions, is_new[positions]))
+        update = replace(update, intercept=torch.as_tensor(update.intercept).view(-1, *ones))
+    return AdaptedModel(net, update, readout, _expected_loss(posterior, rows, inliers, positions, is_new[positions]))
 
 
 def _numbered(rows: Labelled[Inputs]) -> Labelled[Inputs]:
@@ -141,22 +141,27 @@ def _check_size(rows: int, outputs: int) -> None:
 
 
 def _expected_loss(
-    posterior: Posterior, rows: Labelled[Inputs], chances: Tensor, positions: Tensor, is_new: Tensor
+    posterior: Posterior, rows: Labelled[Inputs], inliers: Tensor, positions: Tensor, is_new: Tensor
 ) -> Estimate:
     """From the rows that are new to the network. `positions` are those of the rows as they were given."""
     objective = posterior.prior.learned.objective
     predicted, labels, weights = (
-        each.cpu().numpy() for each in (objective.predict(posterior.left_out), rows.y, chances)
+        each.cpu().numpy() for each in (objective.predict(posterior.left_out), rows.y, inliers)
     )
     new = is_new.numpy()
     weights_used = weights * new if (weights * new).any() else 1.0 * new
     used = weights_used > 0
     groups = None if rows.groups is None else rows.groups.cpu().numpy()[used]
-    estimate = expected_loss(objective, predicted[used], labels[used], groups, weights_used[used])
-    if not len(wild := np.flatnonzero(weights < beliefs.DISCOUNTED_BELOW)):
+    if objective.has_noise:
+        errors = (predicted - labels)[used]
+        estimate = expected_squared_error(np.square(errors).sum(1), groups, weights_used[used], errors)
+    else:
+        by_class = map(objective.by_class, (predicted[used], labels[used]))
+        estimate = expected_brier_score(next(by_class), next(by_class), groups, weights_used[used])
+    if not len(outliers := np.flatnonzero(weights < OUTLIER_BELOW)):
         return estimate
     warnings.warn(
-        f"adapt discounted the trusted rows at positions {positions[wild].tolist()}, whose labels are too far from "
+        f"adapt discounted the trusted rows at positions {positions[outliers].tolist()}, whose labels are too far from "
         "what the others imply. Only the upper end of the expected loss counts them in full. Correct any that are "
         "mistyped.",
         stacklevel=4,

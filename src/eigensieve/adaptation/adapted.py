@@ -17,9 +17,9 @@ from eigensieve.kernel.function import Readout
 from eigensieve.kernel.rows import Inputs, take_rows
 from eigensieve.kernel.running import SWAP_LOCK, copy_module
 from eigensieve.kernel.trunk import frozen_parts_remembered
-from eigensieve.linearized import Fold, LinearizedModel
-from eigensieve.posterior.intervals import Estimate
+from eigensieve.linearized import LinearizedModel, LinearizedUpdate
 from eigensieve.progress import Progress, silent
+from eigensieve.stats.intervals import Estimate
 from eigensieve.weights import set_weights
 
 _TOO_FAR = 0.4  # of what adapt changed
@@ -45,8 +45,10 @@ class AdaptedModel(LinearizedModel):
 
     loss_estimate: Tensor
 
-    def __init__(self, net: nn.Module, fold: Fold, readout: Readout | None, expected_loss: Estimate) -> None:
-        super().__init__(net, fold, readout)
+    def __init__(
+        self, net: nn.Module, update: LinearizedUpdate, readout: Readout | None, expected_loss: Estimate
+    ) -> None:
+        super().__init__(net, update, readout)
         self.register_buffer("loss_estimate", self.scale.new_tensor(astuple(expected_loss)))
 
     @property
@@ -65,16 +67,16 @@ class AdaptedModel(LinearizedModel):
             x: Rows from where it will run, to match the outputs on. They need no labels, and more are better.
             progress: Called with a stage, the units done and their total.
         """
-        fold = self.fold
-        network = Chunked(self.net, self.readout, self.precision, fold.tangent)
+        update = self.update
+        network = Chunked(self.net, self.readout, self.precision, update.tangent)
         x = without_labels(gather_inputs(x, self.net, network.function))
         head, wanted = head_names(self.net, network, take_rows(x, slice(2))), self.outputs(x)
         change, size = _size(network.outputs(x) - wanted), sum(each.numel() for each in self.net.parameters())
-        with SWAP_LOCK, frozen_parts_remembered(self.net, fold.tangent):
-            start = first_guess(network.function.parameters, fold, head)
-            weights, unseen = Matching(network, x, wanted, start, fold.tangent).run(size, change, progress or silent)
+        with SWAP_LOCK, frozen_parts_remembered(self.net, update.tangent):
+            start = first_guess(network.function.parameters, update, head)
+            weights, unseen = Matching(network, x, wanted, start, update.tangent).run(size, change, progress or silent)
         set_weights(net := copy_module(self.net), weights)
-        departure = _size(Chunked(net, self.readout, self.precision, fold.tangent).outputs(x) - wanted)
+        departure = _size(Chunked(net, self.readout, self.precision, update.tangent).outputs(x) - wanted)
         if (worst := max(departure, _size(unseen))) > _TOO_FAR * change > _NO_CHANGE * _size(wanted):
             remedy = "" if head else ", or let the last Linear layer train (in peft, name it in modules_to_save)"
             warnings.warn(

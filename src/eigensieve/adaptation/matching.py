@@ -14,7 +14,7 @@ from eigensieve.kernel import memory
 from eigensieve.kernel.block import Tangent
 from eigensieve.kernel.linearization import Linearization
 from eigensieve.kernel.rows import Inputs, row_slices, take_rows
-from eigensieve.linearized import Fold
+from eigensieve.linearized import LinearizedUpdate
 from eigensieve.progress import Progress
 from eigensieve.weights import flatten, unflatten
 
@@ -26,14 +26,14 @@ _LEAST_SCALE = 0.02
 _EXACT = 100  # epsilons
 
 
-def first_guess(weights: Tangent, fold: Fold, head: Sequence[str]) -> Tangent:
+def first_guess(weights: Tangent, update: LinearizedUpdate, head: Sequence[str]) -> Tangent:
     """Exact to first order where there is a head, as that takes the scale and the intercept."""
-    scale = float(fold.scale) if head and abs(float(fold.scale)) > _LEAST_SCALE else 1.0
-    moved = {name: weights[name] + each / scale for name, each in fold.tangent.items()}
-    moved |= {name: float(fold.scale) * weights[name] + fold.tangent[name] for name in head}
+    scale = float(update.scale) if head and abs(float(update.scale)) > _LEAST_SCALE else 1.0
+    moved = {name: weights[name] + each / scale for name, each in update.tangent.items()}
+    moved |= {name: float(update.scale) * weights[name] + update.tangent[name] for name in head}
     for bias in head[1:]:
-        if torch.as_tensor(fold.intercept).numel() in (1, len(moved[bias])):
-            moved[bias] += torch.as_tensor(fold.intercept).flatten()
+        if torch.as_tensor(update.intercept).numel() in (1, len(moved[bias])):
+            moved[bias] += torch.as_tensor(update.intercept).flatten()
     return moved
 
 

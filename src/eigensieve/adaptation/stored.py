@@ -2,48 +2,59 @@
 
 import hashlib
 from collections.abc import Mapping
+from typing import Any
 
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from eigensieve.adaptation.adapted import AdaptedModel
-from eigensieve.container import Part
 from eigensieve.errors import InputError
+from eigensieve.files import PathLike
+from eigensieve.kernel.defaults import own_defaults
 from eigensieve.kernel.function import Readout
 from eigensieve.kernel.running import check_module, copy_module
-from eigensieve.linearized import Fold, LinearizedModel
-from eigensieve.posterior.intervals import Estimate
+from eigensieve.linearized import LinearizedModel, LinearizedUpdate
+from eigensieve.serving.container import Part, read_parts, write_parts
+from eigensieve.stats.intervals import Estimate
 from eigensieve.weights import set_weights
 
 
-def parts_of(fit: LinearizedModel) -> dict[str, Part]:
+@own_defaults()
+def save_change(fit: LinearizedModel, path: PathLike) -> None:
     """A weight that does not move is stored in place of its change. A new LoRA draws half of its own at random."""
-    fold, own = fit.fold, dict(fit.net.named_parameters())
-    unmoved = {name: own[name].detach() for name, each in fold.tangent.items() if not each.any()}
-    record = {"names": list(fold.tangent), "checksums": _checksums(fit.net), "has_readout": fit.readout is not None}
+    update, own = fit.update, dict(fit.net.named_parameters())
+    unmoved = {name: own[name].detach() for name, each in update.tangent.items() if not each.any()}
+    record = {"names": list(update.tangent), "checksums": _checksums(fit.net), "has_readout": fit.readout is not None}
     numbers = {name: each for name, each in fit.named_buffers(recurse=False) if name in fit.state_dict()}
-    return {
+    parts = {
         "change": Part(record, _on_cpu(numbers)),
-        "tangent": Part({}, _on_cpu({name: each for name, each in fold.tangent.items() if name not in unmoved})),
+        "tangent": Part({}, _on_cpu({name: each for name, each in update.tangent.items() if name not in unmoved})),
         "unmoved": Part({"dtype": str(fit.precision).removeprefix("torch.")}, _on_cpu(unmoved)),
     }
+    write_parts(parts, path)
 
 
-def model_from(parts: Mapping[str, Part], net: nn.Module, readout: Readout | None, path: object) -> LinearizedModel:
+@own_defaults()
+def load_change(path: PathLike, net: nn.Module, readout: Readout | None) -> LinearizedModel:
+    if "change" not in (parts := read_parts(path)):
+        raise InputError(f"{path} holds a table's model, which has its own network. Leave net= out.")
     check_module(net)
-    record, unmoved = parts["change"].record, parts["unmoved"].tensors
+    record, unmoved = parts["change"].record, _tensors(parts["unmoved"])
     if record["has_readout"] and readout is None:
         raise InputError(f"{path} was fitted with a readout, which is code and not in the file. Pass it as readout=.")
     _check_network(record["checksums"], net, unmoved, path)
     net, dtype = copy_module(net), getattr(torch, parts["unmoved"].record["dtype"])
     set_weights(net, unmoved)
-    changes = parts["tangent"].tensors | {name: torch.zeros_like(each, dtype=dtype) for name, each in unmoved.items()}
+    changes = _tensors(parts["tangent"]) | {name: torch.zeros_like(each, dtype=dtype) for name, each in unmoved.items()}
     device = dict(net.named_parameters())[record["names"][0]].device
-    numbers = {name: each.to(device) for name, each in parts["change"].tensors.items()}
-    fold = Fold(numbers["scale"], {name: changes[name].to(device) for name in record["names"]}, numbers["intercept"])
+    numbers = {name: each.to(device) for name, each in _tensors(parts["change"]).items()}
+    update = LinearizedUpdate(
+        numbers["scale"], {name: changes[name].to(device) for name in record["names"]}, numbers["intercept"]
+    )
     if "loss_estimate" not in numbers:
-        return LinearizedModel(net, fold, readout)
-    return AdaptedModel(net, fold, readout, Estimate(*numbers["loss_estimate"].tolist()))
+        return LinearizedModel(net, update, readout)
+    return AdaptedModel(net, update, readout, Estimate(*numbers["loss_estimate"].tolist()))
 
 
 def _check_network(expected: Mapping[str, str], net: nn.Module, unmoved: Mapping[str, Tensor], path: object) -> None:
@@ -75,6 +86,11 @@ def _values(tensor: Tensor) -> bytes:
     return real.to("cpu", torch.float32).numpy().tobytes()
 
 
-def _on_cpu(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    """In a type that numpy has, for the file's checksum."""
-    return {name: each.to("cpu", torch.promote_types(each.dtype, torch.float32)) for name, each in tensors.items()}
+def _tensors(part: Part) -> dict[str, Tensor]:
+    return {name: torch.from_numpy(each) for name, each in part.arrays.items()}
+
+
+def _on_cpu(tensors: Mapping[str, Tensor]) -> dict[str, NDArray[Any]]:
+    """In a type that NumPy has."""
+    wide = {name: each.to("cpu", torch.promote_types(each.dtype, torch.float32)) for name, each in tensors.items()}
+    return {name: each.detach().numpy() for name, each in wide.items()}

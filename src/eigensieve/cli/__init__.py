@@ -1,11 +1,8 @@
 """Arguments in, text out. Each command imports the library when it runs, which keeps `--help` quick."""
 
-import atexit
-import gc
 import os
 import sys
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
 
 from cyclopts import App, CycloptsError, MissingArgumentError, Parameter
 
@@ -17,14 +14,13 @@ from eigensieve.cli.reproduce import reproduce
 from eigensieve.cli.suggest import suggest
 from eigensieve.cli.terminal import notify, writing_to
 from eigensieve.cli.update import update
-from eigensieve.errors import InputError, PeerError
+from eigensieve.errors import InputError, PeerError, requiring_torch
 
 app = App(
     name="eigensieve",
     help="Fit on plenty of slightly wrong rows and a few trusted ones, with an honest error estimate.",
     default_parameter=Parameter(negative=(), json_list=False),
 )
-atexit.register(gc.freeze)  # or Python's last collection spends a second on torch's modules
 _COMMANDS: tuple[Callable[..., None], ...] = (demo, fit, suggest, update, predict, evaluate, reproduce)
 for position, command in enumerate(_COMMANDS):
     app.command(command, sort_key=position)
@@ -34,7 +30,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     """Run one command and return the exit status: 2 for a mistake that the user can put right."""
     try:
         command, bound, _ = app.parse_args(arguments, exit_on_error=False, print_error=False)
-        with nullcontext() if command in _COMMANDS or not sys.stdout else writing_to(sys.stdout):  # help or version
+        is_help = command not in _COMMANDS and sys.stdout
+        with writing_to(sys.stdout) if is_help else requiring_torch("This command"):
             command(*bound.args, **bound.kwargs)
     except MissingArgumentError as error:
         chain, name = " ".join(error.command_chain or ()), error.argument.name if error.argument else "more"

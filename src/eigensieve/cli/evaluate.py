@@ -31,9 +31,9 @@ def evaluate(
     """
     from eigensieve import load
     from eigensieve.cli.model_inputs import ModelInputs, already_trusted, check_threshold, unknown_classes
+    from eigensieve.estimators import evaluation
+    from eigensieve.estimators.base import predictor_of
     from eigensieve.report import words
-    from eigensieve.tabular import evaluation
-    from eigensieve.tabular.base import predictor_of
 
     estimator = load(model)
     check_threshold(predictor_of(estimator), threshold)

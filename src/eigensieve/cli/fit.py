@@ -106,7 +106,7 @@ def _launched(device: str) -> Iterator[str]:
     if int(os.environ.get("WORLD_SIZE", "1")) == 1 or "RANK" not in os.environ:
         yield device
         return
-    from eigensieve.tabular.arguments import usable_device
+    from eigensieve.estimators.arguments import usable_device
 
     own = f"cuda:{os.environ.get('LOCAL_RANK', '0')}" if device == "cuda" else device
     with process_group(str(usable_device(own))):

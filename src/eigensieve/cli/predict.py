@@ -1,8 +1,6 @@
 """`eigensieve predict`."""
 
-import gc
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -38,19 +36,18 @@ def predict(
         out: Where to write the CSV, in place of standard output.
         keep: A column to copy into the predictions, such as an identifier. May be repeated.
         threshold: Of two classes, name the positive one wherever its probability is at least this.
-        device: Where to compute, such as cuda.
+        device: Has no effect, as predictions are made on the CPU.
         overwrite: Replace the output file whatever it holds, even labels.
     """
-    with _without_collecting():
-        check_suffix(out, ".csv")
-        check_outputs([(out, PREDICTIONS)], [model, file], overwrite)
+    check_suffix(out, ".csv")
+    check_outputs([(out, PREDICTIONS)], [model, file], overwrite)
 
-        from eigensieve.cli.model_inputs import ModelInputs, check_threshold, predictions
-        from eigensieve.reading.columns import require_columns
-        from eigensieve.tabular.predictor_parts import opened, predictor_from
+    from eigensieve.cli.model_inputs import ModelInputs, check_threshold, predictions
+    from eigensieve.reading.columns import require_columns
+    from eigensieve.serving.model_file import ModelFile
+    from eigensieve.serving.predictor import Predictor
 
-    with opened(model) as parts:
-        predictor = predictor_from(parts)
+    predictor = ModelFile(model).read("predictor", Predictor)
     check_threshold(predictor, threshold)
     inputs = ModelInputs(predictor, file, hints)
 
@@ -60,7 +57,7 @@ def predict(
             kept = piece.named(require_columns(piece.raw.names, keep, piece.raw.source))
             if not rows:
                 check_columns(out, _copied(piece, predictor.schema.target), overwrite)
-            result = predictions(predictor, table, device, threshold)
+            result = predictions(predictor, table, threshold)
             for name, position in kept.items():
                 result[f"input_{name}" if name in result else name] = piece.as_written(position)
             write(to_csv(result, header=not rows))
@@ -84,14 +81,3 @@ def _copied(file: "TableFile", target: str | None) -> Iterator[str]:
     for place, name in enumerate(file.raw.names):
         if place not in labels and file.as_written(place).count():
             yield from (name, f"input_{name}")
-
-
-@contextmanager
-def _without_collecting() -> Iterator[None]:
-    """Imports make no garbage, and looking for it takes a tenth of their time."""
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.freeze()
-        gc.enable()

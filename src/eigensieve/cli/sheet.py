@@ -15,7 +15,7 @@ from eigensieve.errors import InputError
 from eigensieve.files import escaped, to_csv
 from eigensieve.reading.cells import as_numbers, spelling
 from eigensieve.reading.dates import MICROSECONDS_A_DAY
-from eigensieve.reading.hints import Reading
+from eigensieve.reading.hints import ColumnFormat
 from eigensieve.reading.numerals import MAYBE_THOUSANDS
 from eigensieve.reading.table_file import TableFile
 
@@ -26,7 +26,7 @@ _MOST_COLUMNS, _COLUMN_WIDTH = 16_384, 16
 @dataclass(frozen=True)
 class Sheet:
     cells: pd.DataFrame  # text; the last column is for the labels
-    readings: Mapping[str, Reading]  # of the columns that the model reads
+    formats: Mapping[str, ColumnFormat]  # of the columns that the model reads
     classes: bool
     separator: str | None
     decimal: str
@@ -52,7 +52,7 @@ class Sheet:
             heading = book.add_format({"num_format": "@", "bold": True})
             blank = book.add_format({"num_format": "@" if self.classes else "General", "bg_color": "#FFF8DC"})
             for place, (name, column) in enumerate(self.cells.items()):
-                categories = name in self.readings and self.readings[name].holds == "text"
+                categories = name in self.formats and self.formats[name].holds == "text"
                 numbers = not categories and all(map(plain.fullmatch, column))
                 page.write_string(0, place, _kept_whole(name), heading)
                 for row, cell in enumerate(column, 1):
@@ -81,7 +81,7 @@ class Sheet:
             while True:
                 (path := Path(folder) / "the sheet").write_bytes(content := write(sheet))
                 file = read(path)
-                if not (wrong := [name for name in self.readings if not self._comes_back(file, values[name])]):
+                if not (wrong := [name for name in self.formats if not self._comes_back(file, values[name])]):
                     return content
                 if respelled.issuperset(wrong):
                     raise InputError(
@@ -99,31 +99,31 @@ class Sheet:
             found, wanted = self._meaning(file.table([column.name])[column.name]), self._meaning(column)
         except InputError:
             return False
-        if self.readings[column.name].holds == "text" or len(found) != len(wanted):
+        if self.formats[column.name].holds == "text" or len(found) != len(wanted):
             return found == wanted
         return np.allclose(found, wanted, rtol=1e-14, atol=0, equal_nan=True)  # a workbook keeps 16 digits
 
     def _meaning(self, column: pd.Series) -> list[str] | list[float]:
-        if (holds := self.readings[column.name].holds) == "text":
+        if (holds := self.formats[column.name].holds) == "text":
             return ["" if pd.isna(cell) else spelling(cell) for cell in column]
         return as_numbers(column, "The pool", dates=holds == "dates").tolist()
 
     def _unambiguous(self, column: pd.Series) -> list[str]:
-        reading = self.readings[column.name]
-        return [each if isinstance(each, str) else self._spelled(each, reading) for each in self._meaning(column)]
+        column_format = self.formats[column.name]
+        return [each if isinstance(each, str) else self._spelled(each, column_format) for each in self._meaning(column)]
 
-    def _spelled(self, value: float, reading: Reading) -> str:
+    def _spelled(self, value: float, column_format: ColumnFormat) -> str:
         if np.isnan(value):
             return ""
-        if reading.holds == "dates":
+        if column_format.holds == "dates":
             return (
                 str(np.datetime64(round(value * MICROSECONDS_A_DAY), "us"))
                 .removesuffix(".000000")
                 .removesuffix("T00:00:00")
             )
-        if reading.unit == "duration":
+        if column_format.unit == "duration":
             return str(pd.Timedelta(microseconds=round(value * MICROSECONDS_A_DAY)))
-        percent = reading.unit == "%"
+        percent = column_format.unit == "%"
         text = f"{Decimal(repr(value)).scaleb(2 * percent).normalize():f}"
         text += "0" if re.match(MAYBE_THOUSANDS, text) else ""  # a fourth decimal shows that it is no thousands mark
         return text.replace(".", self.decimal) + "%" * percent

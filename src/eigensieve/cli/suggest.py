@@ -44,23 +44,23 @@ def suggest(
     from eigensieve import load
     from eigensieve.cli.model_inputs import ModelInputs
     from eigensieve.cli.sheet import Sheet
+    from eigensieve.estimators import suggestion
+    from eigensieve.estimators.base import predictor_of, source_model_of
     from eigensieve.report import words
-    from eigensieve.tabular.base import kept_of, predictor_of, suggestions
-    from eigensieve.tabular.suggestion import Lottery
 
     estimator = load(model)
-    kept_of(estimator, "suggest")
+    source = source_model_of(estimator, "suggest")
     predictor, report = predictor_of(estimator), estimator.report_
     inputs, lottery, label = (
         ModelInputs(predictor, pool, hints),
-        Lottery(rows, seed),
+        suggestion.Lottery(rows, seed),
         predictor.schema.target or "label",
     )
     typed, written, total, marks = pd.DataFrame(), pd.DataFrame(), 0, {str(hints.decimal)}
     for piece, table, _ in inputs.pieces():
         if not total:
-            readings, separator = inputs.readings_of(piece), piece.raw.separator
-        names, moved = _names_in_the_sheet(piece.raw.names, list(readings), label, piece.raw.source)
+            formats, separator = inputs.formats_of(piece), piece.raw.separator
+        names, moved = _names_in_the_sheet(piece.raw.names, list(formats), label, piece.raw.source)
         if not total:
             copied = {name for place, name in enumerate(names) if piece.as_written(place).count()}
             check_columns(out, copied, overwrite)
@@ -73,7 +73,7 @@ def suggest(
         )
         total += len(table)
         marks.update(piece.conventions.values())
-    chosen, notices = suggestions(estimator, typed, str(pool), rows, seed)
+    chosen, notices = suggestion.suggest(predictor, source, typed, str(pool), rows, seed, "cpu")
 
     result = written.iloc[chosen].map(_as_text).rename_axis(POOL_ROW).reset_index().astype(str).assign(**{label: ""})
     if moved and (result[moved] == "").all(axis=None):
@@ -81,7 +81,7 @@ def suggest(
     elif moved:
         notices.append(f"{pool} has labels already. They are shown as {moved!r}; update reads only {label!r}.")
     decimal = "," if "," in marks or (separator == ";" and "." not in marks) else "."
-    sheet = Sheet(result, readings, predictor.has_classes, separator, decimal)
+    sheet = Sheet(result, formats, predictor.has_classes, separator, decimal)
     write = Sheet.workbook if out is not None and out.suffix.lower() == ".xlsx" else Sheet.csv
     content = sheet.exactly(typed.iloc[chosen], write, lambda path: ModelInputs(predictor, path, NO_HINTS).whole(label))
     if out is None:

@@ -42,10 +42,10 @@ def update(
 
     from eigensieve import load, save
     from eigensieve.cli.model_inputs import ModelInputs
-    from eigensieve.tabular.base import kept_of, predictor_of
+    from eigensieve.estimators.base import predictor_of, source_model_of
 
     estimator = load(model)
-    inherited = kept_of(estimator, "update").background.notices
+    inherited = source_model_of(estimator, "update").summary.notices
     inputs = ModelInputs(predictor_of(estimator), trusted, hints)
     rows = inputs.labelled(target, group, baseline)
     notify_all(inputs.unknown_values())  # first, as they may be why earlier rows are not recognised

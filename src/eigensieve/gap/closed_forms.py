@@ -6,7 +6,6 @@ from functools import cached_property, partial
 import torch
 from torch import Tensor
 
-from eigensieve.gap.matched_ridge import match_ridge
 from eigensieve.gap.problem import Problem, one_nat
 from eigensieve.gap.result import Finding, waic
 from eigensieve.gap.spreads import Exact, Probed, Probing, Spreads
@@ -19,6 +18,7 @@ from eigensieve.modes.leverage import (
     quadratic_form,
     times,
 )
+from eigensieve.modes.matched_ridge import match_ridge
 from eigensieve.objective.whitening import Whitening, each_decomposed
 from eigensieve.weights import flatten, unflatten
 
@@ -85,7 +85,7 @@ class ClosedForms:
         """For a network that is not at a smooth minimum: leave-one-out under the ridge that reproduces its fit."""
         problem, modes = self._problem, self._influence.modes
         weighted = torch.tensordot(times(self._hessian, problem.outputs), self._influence.features, dims=2)
-        matched = match_ridge(modes, weighted / modes.eigenvalues, modes.pull)
+        matched = match_ridge(modes, weighted / modes.eigenvalues, modes.negative_gradient)
         spreads = self._solver.spreads(matched.ridge, partial(self._rises, problem.outputs), is_rough=True)
         finding = self._left_out(problem.outputs, spreads)
         note = (

@@ -98,7 +98,7 @@ def _hat_spectrum(problem: Problem, generator: torch.Generator) -> tuple[Tensor,
             "The loss has no curvature at these weights, so there is no posterior to sample. Check that the trainable "
             "parameters reach the outputs, and that the logits are not saturated."
         )
-    return nodes, torch.cat([probe.pull.square() for probe in probes]) / (nodes + problem.ridge) / _PROBES
+    return nodes, torch.cat([probe.negative_gradient.square() for probe in probes]) / (nodes + problem.ridge) / _PROBES
 
 
 def modes_at(problem: Problem, weights: Tensor, start: Tensor, settles: Callable[[Modes], float]) -> Modes:
@@ -112,7 +112,7 @@ def _settled(problem: Problem, start: Tensor) -> Modes:
 
 def _inverse_form(modes: Modes, ridge: float) -> float:
     """`start^T (F + ridge I)^-1 start`."""
-    return float(modes.pull @ modes.step(ridge))
+    return float(modes.negative_gradient @ modes.step(ridge))
 
 
 def _sample(

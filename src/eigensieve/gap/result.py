@@ -11,7 +11,7 @@ from torch import Tensor
 from eigensieve.errors import InputError
 from eigensieve.gap.problem import Problem
 from eigensieve.kernel.repeats import Repeats
-from eigensieve.posterior.intervals import Estimate, deviations_for
+from eigensieve.stats.intervals import Estimate, deviations_for
 
 
 @dataclass(frozen=True)

@@ -9,9 +9,9 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from eigensieve.copies import copy_codes
 from eigensieve.kernel.data import IGNORED, join_rows
 from eigensieve.kernel.rows import Inputs, tensors_of
+from eigensieve.stats.copies import copy_codes
 
 _MOST_COLUMNS = 128  # of each tensor
 

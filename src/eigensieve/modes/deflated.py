@@ -66,7 +66,7 @@ class Deflated:
         """From (modes, count) coefficients of the right-hand sides."""
         coefficients = vectors / (self._modes.eigenvalues[:, None] + ridge)
         change = (self._features @ coefficients).T.unflatten(1, self._jacobian.outputs.shape)
-        return flatten(self._modes.fold(coefficients), self._jacobian.shapes), self._whitening.apply(change)
+        return flatten(self._modes.as_update(coefficients), self._jacobian.shapes), self._whitening.apply(change)
 
 
 def _squares(vectors: Tensor) -> Tensor:

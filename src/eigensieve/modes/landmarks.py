@@ -23,7 +23,7 @@ from eigensieve.progress import Progress
 _ROUGH_CUTOFF = 1e-7  # of the largest eigenvalue; whitening a weaker direction would magnify the rounding
 _ROUGH_RIDGE = 1e-8  # of the trace, for the same reason
 _SPAN_CUTOFF = 1e-10
-_LEAST_CHANCE = 0.1  # of the mean, for a row without curvature to be a landmark
+_LEAST_PROBABILITY = 0.1  # of the mean, for a row without curvature to be a landmark
 _ROWS_AT_ONCE = 2048
 
 
@@ -85,8 +85,8 @@ def landmark_span(
 ) -> tuple[Jacobian, Tensor, Tensor]:
     """Landmarks drawn by their curvature, an orthonormal basis of their gradients, and every row's features on it."""
     (rows, outputs, _), curvatures = hessian.shape, hessian.diagonal(dim1=1, dim2=2).sum(1).cpu()
-    chances = curvatures + _LEAST_CHANCE * curvatures.mean() + torch.finfo(hessian.dtype).tiny
-    chosen = torch.multinomial(chances, min(math.ceil(slots / outputs), rows), generator=generator)
+    probabilities = curvatures + _LEAST_PROBABILITY * curvatures.mean() + torch.finfo(hessian.dtype).tiny
+    chosen = torch.multinomial(probabilities, min(math.ceil(slots / outputs), rows), generator=generator)
     landmarks = network.jacobian(take_rows(x, chosen))
     basis = _whitening(landmarks, None, _SPAN_CUTOFF)
     features = hessian.new_empty(rows, outputs, basis.shape[1])
@@ -115,7 +115,9 @@ def restated(modes: RowModes, landmarks: Jacobian) -> RowModes:
     whitening = _whitening(landmarks, modes.weights, _ROUGH_CUTOFF)
     overlaps = whitening.T @ modes.features(landmarks)
     eigenvalues, rotation = decompose(overlaps * modes.eigenvalues @ overlaps.T, keep_null=True)
-    return RowModes(eigenvalues, rotation.T @ overlaps @ modes.pull, landmarks, modes.weights, whitening @ rotation)
+    return RowModes(
+        eigenvalues, rotation.T @ overlaps @ modes.negative_gradient, landmarks, modes.weights, whitening @ rotation
+    )
 
 
 def _whitening(landmarks: Jacobian, weights: Weights | None, cutoff: float) -> Tensor:

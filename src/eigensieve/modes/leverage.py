@@ -33,8 +33,8 @@ class Influence:
         """`(F + ridge I)^+ vector`."""
         eigenvalues, along = self.modes.eigenvalues, self.modes.project(vector).t()
         if self._off_the_modes(ridge) is None:
-            return self.modes.fold((along / (eigenvalues + ridge)).t())
-        held_back = self.modes.fold((along * eigenvalues / (eigenvalues + ridge)).t())
+            return self.modes.as_update((along / (eigenvalues + ridge)).t())
+        held_back = self.modes.as_update((along * eigenvalues / (eigenvalues + ridge)).t())
         return {name: (vector[name] - held_back[name]) / ridge for name in vector}
 
     def _off_the_modes(self, ridge: float) -> Tensor | None:

@@ -21,10 +21,10 @@ class Modes(ABC):
     """
 
     eigenvalues: Tensor  # (modes,), descending
-    pull: Tensor  # the coefficients of the loss's negative gradient
+    negative_gradient: Tensor  # of the loss, as coefficients
 
     @abstractmethod
-    def fold(self, coefficients: Tensor) -> Tangent:
+    def as_update(self, coefficients: Tensor) -> Tangent:
         """`V c`: the change of weights."""
 
     @abstractmethod
@@ -33,11 +33,11 @@ class Modes(ABC):
 
     def features(self, jacobian: Jacobian) -> Tensor:
         """`J V`: how far a unit step along each mode moves each output, of shape (rows * outputs, modes)."""
-        return jacobian.matvec(self.fold(torch.eye(len(self.eigenvalues)).to(self.eigenvalues))).flatten(1).T
+        return jacobian.matvec(self.as_update(torch.eye(len(self.eigenvalues)).to(self.eigenvalues))).flatten(1).T
 
     def step(self, ridge: float) -> Tensor:
         """The coefficients of the Gauss-Newton step under this ridge."""
-        return (self.pull.t() / (self.eigenvalues + ridge)).t()
+        return (self.negative_gradient.t() / (self.eigenvalues + ridge)).t()
 
     @property
     def top(self) -> float:
@@ -54,7 +54,7 @@ class RowModes(Modes):
     basis: Tensor  # (rows * outputs, modes)
     rough: bool = field(default=False, kw_only=True)  # whether features may be multiplied out in single precision
 
-    def fold(self, coefficients: Tensor) -> Tangent:
+    def as_update(self, coefficients: Tensor) -> Tangent:
         return self.span.rmatvec((self.basis @ coefficients).t().unflatten(-1, self.span.outputs.shape), self.weights)
 
     def project(self, tangent: Tangent) -> Tensor:
@@ -74,7 +74,7 @@ class ParameterModes(Modes):
     shapes: Sizes
     directions: Callable[[], Tensor]  # (parameters, modes)
 
-    def fold(self, coefficients: Tensor) -> Tangent:
+    def as_update(self, coefficients: Tensor) -> Tangent:
         return unflatten((self.directions() @ coefficients).t(), self.shapes)
 
     def project(self, tangent: Tangent) -> Tensor:

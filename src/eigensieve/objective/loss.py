@@ -79,9 +79,9 @@ class Loss:
             if y.numel() == len(targets):
                 count = float((classes * targets).sum())
             if criterion.weight is not None or criterion.label_smoothing:
-                pulls = classes * (targets + criterion.label_smoothing * (1 / targets.shape[1] - targets))
-                weights = pulls.sum(1, keepdim=True)
-                targets = (pulls / weights).where(weights > 0, targets)
+                weighted = classes * (targets + criterion.label_smoothing * (1 / targets.shape[1] - targets))
+                weights = weighted.sum(1, keepdim=True)
+                targets = (weighted / weights).where(weights > 0, targets)
         elif isinstance(criterion, nn.BCEWithLogitsLoss):
             positive = _spread(criterion.pos_weight, targets, row_shape, "pos_weight") * targets
             total = positive + 1 - targets

@@ -81,7 +81,7 @@ class Batch:
 
     def tangent(self, moves: Tensor) -> Tangent:
         """The smallest change of the weights that moves the outputs this far along each mode."""
-        return self.modes.fold(moves / self.eigenvalues.sqrt())
+        return self.modes.as_update(moves / self.eigenvalues.sqrt())
 
     def gains(self, filter: Filter | None, trusted: "Batch | None", damping: float, lr: float) -> Tensor:
         asked = None if trusted is None else self._asked_by(trusted, damping, floor_of(filter) / len(self.outputs))

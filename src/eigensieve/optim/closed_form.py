@@ -18,7 +18,7 @@ from eigensieve.kernel.repeats import Repeats
 from eigensieve.kernel.rows import in_chunks
 from eigensieve.kernel.running import check_module, copy_module
 from eigensieve.labelled import read_rows
-from eigensieve.linearized import Fold, LinearizedModel
+from eigensieve.linearized import LinearizedModel, LinearizedUpdate
 from eigensieve.modes.exact import KernelModes
 from eigensieve.modes.gains import Filter, check_filter
 from eigensieve.modes.landmarks import landmark_span, modes_within
@@ -64,7 +64,7 @@ class Solution(LinearizedModel):
         gains: Tensor,
         damping: float,
     ) -> None:
-        super().__init__(net, Fold(gains.new_ones(()), tangent, gains.new_zeros(())), readout)
+        super().__init__(net, LinearizedUpdate(gains.new_ones(()), tangent, gains.new_zeros(())), readout)
         self._loss, self.damping = loss, damping
         self.register_buffer("eigenvalues", batch.eigenvalues, persistent=False)
         self.register_buffer("gains", gains, persistent=False)

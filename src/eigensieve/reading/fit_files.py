@@ -100,8 +100,8 @@ def _sample(labels: pd.Series) -> pd.Series:
 
 
 def _with_trusted(data: FitData, paths: Sequence[Path], roles: Roles, hints: Hints, known: Known) -> FitData:
-    X, readings = data.X, {**origin_of(data.X).readings, **origin_of(data.y).readings}
-    known = replace(known, readings=readings, separator=origin_of(X).separator)
+    X, formats = data.X, {**origin_of(data.X).formats, **origin_of(data.y).formats}
+    known = replace(known, formats=formats, separator=origin_of(X).separator)
     files = [TableFile(raw, hints, known) for path in paths for raw in read_pieces(path, hints, known, whole=True)]
     classes = data.task == "classification"
     groups, baseline = groups_and_baseline(files, roles.group, roles.baseline, roles.target, classes)

@@ -8,8 +8,8 @@ import pandas as pd
 import pyarrow as pa
 
 from eigensieve.reading.grid import RawTable
-from eigensieve.reading.hints import Hints, Reading
-from eigensieve.reading.typist import Typist
+from eigensieve.reading.hints import ColumnFormat, Hints
+from eigensieve.reading.inference import TypeInference
 
 _SOURCE, _NOTICES = "eigensieve.source", "eigensieve.notices"
 
@@ -17,7 +17,7 @@ _SOURCE, _NOTICES = "eigensieve.source", "eigensieve.notices"
 @dataclass(frozen=True)
 class Origin:
     columns: tuple[str, ...] | None = None  # all of the file's, in its order
-    readings: Mapping[str, Reading] = field(default_factory=dict)
+    formats: Mapping[str, ColumnFormat] = field(default_factory=dict)
     hints: Hints = field(default_factory=Hints)
     separator: str | None = None
     # Columns that a model may read otherwise: the values that they were given, and their cells as written.
@@ -70,10 +70,10 @@ def as_written(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def read_frame(
-    table: pd.DataFrame, where: str, hints: Hints, readings: Sequence[Reading]
-) -> tuple[pd.DataFrame, Typist]:
-    """The typed columns, and the typist who knows how they were read."""
+    table: pd.DataFrame, where: str, hints: Hints, formats: Sequence[ColumnFormat]
+) -> tuple[pd.DataFrame, TypeInference]:
+    """The typed columns, and the inference who knows how they were read."""
     raw = RawTable(where, list(table.columns), [column for _, column in table.items()], [], index=table.index)
-    typist = Typist(raw, hints, dict(enumerate(readings)))
-    columns = {position: typist.column(position).array for position in range(len(readings))}
-    return pd.DataFrame(columns, index=table.index, copy=False).set_axis(table.columns, axis=1), typist
+    inference = TypeInference(raw, hints, dict(enumerate(formats)))
+    columns = {position: inference.column(position).array for position in range(len(formats))}
+    return pd.DataFrame(columns, index=table.index, copy=False).set_axis(table.columns, axis=1), inference

@@ -52,7 +52,7 @@ class _Sample:
         whole = [grid.row(index) for index in range(min(len(grid), _SAMPLE_ROWS))]
         self.lines, self.lengths, self.categories = grid.lines, [len(row) for row in whole], known.categories
         self.length = Counter(reversed(self.lengths[len(whole) // 2 :])).most_common(1)[0][0]
-        needed = [name for name in known.readings if name != known.target]
+        needed = [name for name in known.formats if name != known.target]
         headers = (
             index for index, row in enumerate(whole[:_MOST_TITLES]) if len(find_names(row, needed)) == len(needed)
         )
@@ -61,9 +61,9 @@ class _Sample:
         reach = int(grid.reaches[len(whole) // 2 :].max())
         names = (known.names_for(self.length, reach) if self.known_header is None else whole[self.known_header]) or []
         names = [""] * (reach - len(names)) + names + [""] * self.length  # R leaves its row names without a name
-        settled = {loosely(name): reading.holds != "text" for name, reading in known.readings.items()}
+        settled = {loosely(name): each.holds != "text" for name, each in known.formats.items()}
         # What the fit can read, though it is no value, says as little as a missing cell does.
-        missing = {*hints.missing, *(text for reading in known.readings.values() for text in reading.missing)}
+        missing = {*hints.missing, *(text for each in known.formats.values() for text in each.missing)}
         missing |= {cell for row in whole for cell in row if settled and _NO_WORD.fullmatch(cell)}
         whole = [["?" if cell in missing and _present(cell) else cell for cell in row] for row in whole]
 

@@ -55,7 +55,7 @@ class Hints:
 
 
 @dataclass(frozen=True)
-class Reading:
+class ColumnFormat:
     """How one column was read. None is what its rows left open."""
 
     holds: Holds
@@ -74,7 +74,7 @@ class Known:
 
     columns: Sequence[str] = ()  # all of the training file's, in its order
     target: str | None = None
-    readings: Mapping[str, Reading] = field(default_factory=dict)
+    formats: Mapping[str, ColumnFormat] = field(default_factory=dict)
     categories: Collection[str] = ()  # of all columns
     separator: str | None = None
 

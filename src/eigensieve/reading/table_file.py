@@ -13,17 +13,17 @@ from eigensieve.files import POOL_ROW, unescaped
 from eigensieve.reading.columns import find_column, find_names, match_columns
 from eigensieve.reading.frames import Origin, notices_of, origin_of, remember, source_of
 from eigensieve.reading.grid import RawTable
-from eigensieve.reading.hints import Hints, Known, Reading
+from eigensieve.reading.hints import ColumnFormat, Hints, Known
+from eigensieve.reading.inference import TypeInference
 from eigensieve.reading.parsing import only
-from eigensieve.reading.typist import Typist
 
 
-class TableFile(Typist):
+class TableFile(TypeInference):
     def __init__(self, raw: RawTable, hints: Hints, known: Known) -> None:
         written, raw = raw.names, _without_escapes(raw) if find_names(raw.names, [POOL_ROW]) else raw
         self._unescaped = dict(zip(written, raw.names, strict=True))
         raw = _named_like(raw, known) if known.columns else raw
-        fitted = {place: known.readings[name] for name, place in find_names(raw.names, list(known.readings)).items()}
+        fitted = {place: known.formats[name] for name, place in find_names(raw.names, list(known.formats)).items()}
         super().__init__(raw, hints, fitted)
         self._categorical = {find_column(raw.names, name) for name in self._own(hints.categorical)}
 
@@ -36,17 +36,17 @@ class TableFile(Typist):
 
     def table(self, names: Sequence[str], *, as_text: bool = False, keep_cells: bool = False) -> pd.DataFrame:
         """`keep_cells` lets a model read the cells again, in its own way."""
-        columns, readings, guessed = {}, {}, {}
+        columns, formats, guessed = {}, {}, {}
         positions = self.named(self._own(names))
         self.parse_together(positions.values())
         for name, position in positions.items():
             chosen, cells = position in self._categorical, self.raw.columns[position]
             column = self.text(position) if as_text or chosen else self.column(position)
-            columns[name], readings[name] = column.astype("category") if chosen else column, self.reading(position)
+            columns[name], formats[name] = column.astype("category") if chosen else column, self.format_of(position)
             if keep_cells and isinstance(cells, pa.Array):
                 guessed[name] = columns[name], cells
         table = pd.DataFrame(columns, index=None if columns else pd.RangeIndex(len(self.raw.columns[0])))
-        origin = Origin(tuple(self.raw.names), readings, self.hints, self.raw.separator, guessed)
+        origin = Origin(tuple(self.raw.names), formats, self.hints, self.raw.separator, guessed)
         return remember(table, self.raw.source, self.notices, origin)
 
     def labels(self, name: str, *, classes: bool) -> pd.Series:
@@ -60,14 +60,14 @@ class TableFile(Typist):
 def read_alike(
     raws: Sequence[RawTable], hints: Hints, known: Known, names: Sequence[str], of_all: Callable[[Any], Any] = list
 ) -> list[TableFile]:
-    """The parts of a table, with one reading of each column, as a column of codes may be all numbers in one of them.
+    """The parts of a table, with one format for each column, as a column of codes may be all numbers in one of them.
 
     `of_all` adds the other processes' surveys of their parts.
     """
     files = (TableFile(raw, hints, known) for raw in raws)
     surveys = of_all({name: file.survey(place) for name, place in file.named(names).items()} for file in files)
     shown = {name: set(filter(None, (survey[name] for survey in surveys))) for name in names}
-    known = replace(known, readings={name: _merged(readings) for name, readings in shown.items() if readings})
+    known = replace(known, formats={name: _merged(formats) for name, formats in shown.items() if formats})
     return [TableFile(raw, hints, known) for raw in raws]
 
 
@@ -83,11 +83,11 @@ def stacked(parts: Sequence[Any]) -> Any:
     return remember(joined.infer_objects(), source, notices, origin_of(parts[0]))
 
 
-def _merged(readings: set[Reading]) -> Reading:
-    if texts := [set(reading.missing) for reading in readings if reading.holds == "text"]:
-        return Reading("text", missing=tuple(sorted(set.intersection(*texts))))
-    conventions = {reading.convention for reading in readings if reading.convention}
-    return Reading("dates" if all(reading.holds == "dates" for reading in readings) else "numbers", only(conventions))
+def _merged(formats: set[ColumnFormat]) -> ColumnFormat:
+    if texts := [set(each.missing) for each in formats if each.holds == "text"]:
+        return ColumnFormat("text", missing=tuple(sorted(set.intersection(*texts))))
+    conventions = {each.convention for each in formats if each.convention}
+    return ColumnFormat("dates" if all(each.holds == "dates" for each in formats) else "numbers", only(conventions))
 
 
 def _without_escapes(raw: RawTable) -> RawTable:

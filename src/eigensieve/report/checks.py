@@ -9,9 +9,9 @@ import numpy as np
 import scipy
 from numpy.typing import NDArray
 
-from eigensieve.posterior.intervals import Codes, Estimate, Floats, Sample, deviations_for
 from eigensieve.privacy import FEWEST_SHARING
 from eigensieve.report.record import Bin, Histogram, Suspect
+from eigensieve.stats.intervals import Codes, Estimate, Floats, Sample, deviations_for
 
 UNKNOWN = Estimate(0.0, 0.0, 1.0)  # a share of no rows
 _TAIL = 0.05

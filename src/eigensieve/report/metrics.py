@@ -10,7 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.metrics import r2_score, roc_auc_score
 
-from eigensieve.posterior.intervals import (
+from eigensieve.report.checks import UNKNOWN, Scored, accuracy, share_of
+from eigensieve.stats.intervals import (
     Estimate,
     Floats,
     allowing_for_tails,
@@ -20,7 +21,6 @@ from eigensieve.posterior.intervals import (
     rows_worth,
     skewed_mean,
 )
-from eigensieve.report.checks import UNKNOWN, Scored, accuracy, share_of
 
 _LEAST_PROBABILITY = 1e-15
 _UNSEEN_MISTAKES = 2.3  # with none among the rows, so many are still plausible

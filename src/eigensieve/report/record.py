@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from eigensieve.posterior.intervals import Estimate
+from eigensieve.stats.intervals import Estimate, TrainingGap
 
 
 @dataclass(frozen=True)
@@ -31,17 +31,7 @@ class ColumnShift:
 class ModeGains:
     eigenvalues: tuple[float, ...]  # descending
     gains: tuple[float, ...]  # the factor by which the trusted rows rescaled what training learned along each mode
-    scale: float  # the slope of the model's outputs on the training fit's, over the trusted rows
-
-
-@dataclass(frozen=True)
-class TrainingGap:
-    """How far the training loss understates that on new training rows: in squared error, or nats for classes."""
-
-    training_loss: float
-    functional_variance: float
-    leave_one_out: float  # approximate, like the functional variance, from the rows that were trained on
-    held_out: float  # measured on the rows that were held back from the warm-up
+    scale: float  # the slope of the model's outputs on the source model's, over the trusted rows
 
 
 @dataclass(frozen=True)
@@ -108,7 +98,7 @@ class Facts:
     label_shift: ColumnShift | None = field(repr=False)
     column_shifts: tuple[ColumnShift, ...] = field(repr=False)
     spectrum: ModeGains | None = field(repr=False)
-    training_gap: TrainingGap = field(repr=False)
+    training_gap: TrainingGap | None = field(repr=False)
     calibration: tuple[Bin, ...] = field(repr=False)
     residuals: Histogram | None = field(repr=False)
     suspects: tuple[Suspect, ...]

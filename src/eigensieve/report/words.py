@@ -5,8 +5,10 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from eigensieve.posterior.intervals import Estimate
+from eigensieve.phrases import count as count
+from eigensieve.phrases import row_list
 from eigensieve.report.record import Alternative, ColumnShift, Facts, ModeGains, Suspect
+from eigensieve.stats.intervals import Estimate, TrainingGap
 
 Verdict = Literal["better", "as good", "not clearly worse", "worse"]
 
@@ -32,7 +34,7 @@ _AS_GOOD_WITHIN = 0.02  # of the expected loss
 _LOPSIDED = 0.8  # one class's share of the rows
 _BY_CHANCE = {"r2": 0.0, "roc_auc": 0.5}
 _CLEAR_BY_CHANCE = 0.05  # the share of useless columns whose interval lies above 0
-_NAMED_COLUMNS, _NAMED_ROWS = 4, 8
+_NAMED_COLUMNS = 4
 _STRONG_MODES = 20
 
 
@@ -50,15 +52,6 @@ def interval(estimate: Estimate) -> str:
 
 def target_name(report: Facts) -> str:
     return "the label" if report.target is None else f"'{report.target}'"
-
-
-def count(amount: int, noun: str) -> str:
-    return f"{amount:,} {noun}{'' if amount == 1 else 's'}"
-
-
-def row_list(rows: list[int]) -> str:
-    more = f" and {len(rows) - _NAMED_ROWS:,} more" if len(rows) > _NAMED_ROWS else ""
-    return f"{'row' if len(rows) == 1 else 'rows'} {', '.join(map(str, rows[:_NAMED_ROWS]))}{more}"
 
 
 def is_unknown(name: str, estimate: Estimate) -> bool:
@@ -300,8 +293,7 @@ def to_check(report: Facts) -> str:
     return "There are no trusted rows to check."
 
 
-def overfitting(report: Facts) -> str:
-    gap = report.training_gap
+def overfitting(gap: TrainingGap) -> str:
     text = (
         f"The fit to the training rows has a loss of {number(gap.training_loss)} on rows that the network was trained "
         f"on, and of {number(gap.training_loss + gap.held_out)} on those held back."

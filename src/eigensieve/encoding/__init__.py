@@ -1,0 +1,1 @@
+"""Typed columns and labels, as numbers for a model. It needs no torch."""

@@ -1,0 +1,1 @@
+"""The scikit-learn estimators. They import torch only to fit, update or suggest."""

@@ -1,0 +1,151 @@
+"""Gathering a correction's report."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+from torch import Tensor
+
+from eigensieve.encoding.labels import ClassLabels, NumberLabels
+from eigensieve.kernel.defaults import own_defaults
+from eigensieve.parallel.group import alone
+from eigensieve.phrases import count, row_list
+from eigensieve.reading.cells import Floats
+from eigensieve.report import checks, metrics
+from eigensieve.report.checks import Scored
+from eigensieve.report.comparison import compare_fits
+from eigensieve.report.importance import Predict, importances
+from eigensieve.report.record import Alternative, ColumnShift, ModeGains
+from eigensieve.report.report import Report
+from eigensieve.report.scoring import Scorer
+from eigensieve.report.shifts import compare, rank_shifts
+from eigensieve.shift.correction import Correction
+from eigensieve.shift.pairs import WithoutPairs
+from eigensieve.source.model import TrainingSummary
+from eigensieve.source.preparation import TrustedData
+from eigensieve.stats.intervals import Estimate
+from eigensieve.stats.tails import OUTLIER_BELOW
+
+_FEW_SCORED_ROWS = 10
+_TOO_FAR = "for lying too far from what the other rows imply."
+
+
+@own_defaults()
+@alone()
+def build_report(correction: Correction) -> Report:
+    """One process may ask for it without the others."""
+    labels, trusted, training = correction.predictor.labels, correction.trusted, correction.source.summary
+    scorer = Scorer(labels, None if training.losses is None else np.array(training.losses))
+    rows, comparison = _scored(correction, correction.expected), compare_fits(correction)
+    own, classes = rows.counted, labels.names if isinstance(labels, ClassLabels) else None
+    alternatives, baseline_metrics, spectrum = {}, dict[str, Estimate](), None
+    if trusted is not None and trusted.baseline is not None:
+        alternatives["baseline"], baseline_metrics = scorer.beside(trusted.baseline, rows)
+    if comparison is not None:
+        spectrum = ModeGains(_rounded(comparison.eigenvalues), _rounded(comparison.gains), comparison.scale)
+        for name, expected in comparison.alternatives.items():
+            other = _scored(correction, expected)
+            alternatives[name] = Alternative(scorer.loss(other), checks.excess_loss(other, rows))
+    numbers = np.zeros(0, dtype=int) if trusted is None else trusted.dataset.table.index.to_numpy() + 1
+    discounted = (correction.inliers < OUTLIER_BELOW)[: len(numbers)]
+    label_shift, column_shifts = (None, ()) if trusted is None else _shifts(trusted, training)
+    measured = scorer.metrics(rows)
+    notices = [*training.notices, *(trusted.notices if trusted else ())]
+    notices += [*_scored_row_notices(rows, numbers[discounted].tolist()), *_outlier_notices(correction)]
+    return Report(
+        expected_loss=scorer.loss(rows),
+        metric=labels.metric,
+        target=correction.source.schema.target,
+        scored_on="training" if trusted is None else "trusted",
+        scored_rows=len(rows.targets),
+        training_rows=training.rows,
+        trusted_rows=len(numbers),
+        trusted_groups=None if rows.groups is None else rows.sample.groups,
+        accuracy=measured.get("accuracy"),
+        commonest_class_share=None if classes is None else float((own.shares @ own.targets).max()),
+        constant_loss=checks.constant_loss(own),
+        alternatives=alternatives,
+        label_shift=label_shift,
+        column_shifts=column_shifts,
+        spectrum=spectrum,
+        training_gap=training.gap,
+        calibration=checks.calibration(own, classes is not None),
+        residuals=checks.residual_histogram(own) if classes is None else None,
+        suspects=checks.suspects(rows, numbers, classes, discounted),
+        notices=tuple(dict.fromkeys(notices)),
+        metrics=measured,
+        baseline_metrics=baseline_metrics,
+        positive_class=labels.positive_name if isinstance(labels, ClassLabels) else None,
+        importances=_importances(correction),
+        rows_to_halve=None if trusted is None else metrics.rows_to_halve(rows, scorer.loss),
+    )
+
+
+def _scored(correction: Correction, expected: Floats) -> Scored:
+    """The scored rows with these left-out predictions. Discounted rows have a weight of 0."""
+    rows, labels = correction.scored, correction.predictor.labels
+    weights = np.where(correction.inliers < OUTLIER_BELOW, 0, 1.0 if rows.weights is None else rows.weights.numpy())
+    targets, groups = rows.y.numpy()[:, : expected.shape[1]], None if rows.groups is None else rows.groups.numpy()
+    return Scored(labels.decode(expected), labels.decode(targets), groups, weights)
+
+
+def _importances(correction: Correction) -> dict[str, Estimate]:
+    """On the leading scale. Without a posterior to take labels out of, they are those of a model that saw none."""
+    predictor, kept = correction.predictor, np.flatnonzero(correction.inliers >= OUTLIER_BELOW)
+
+    def without(pairs: Tensor) -> Predict:
+        if not correction.posteriors:
+            return lambda x, _: predictor.labels.expected(correction.unseen(x.numpy()))
+        device = correction.fits[0].model.device
+        posterior = WithoutPairs(correction.posteriors[correction.leading], pairs.new_tensor(kept)[pairs].to(device))
+        return lambda x, pair: correction.expected_from(posterior.outputs(x.to(device), pair.to(device)))
+
+    profiles = zip(predictor.encoder.columns, correction.source.summary.columns, strict=True)
+    names = [name for _, name in sorted((column.position, profile.name) for column, profile in profiles)]
+    return importances(correction.scored.take(correction.scored.x.new_tensor(kept).long()), predictor, names, without)
+
+
+def _scored_row_notices(rows: Scored, discounted: list[int]) -> Iterator[str]:
+    if (groups := rows.sample.groups) < _FEW_SCORED_ROWS:
+        unit = "row" if rows.groups is None else "group"
+        yield f"The expected loss rests on only {count(groups, unit)}: go by its interval."
+    if discounted:
+        yield (
+            f"The fit discounted trusted {row_list(discounted)}, {_TOO_FAR} The expected loss leaves such rows "
+            "out, and the upper end of its interval counts them in full. Correct any typo."
+        )
+
+
+def _outlier_notices(correction: Correction) -> Iterator[str]:
+    labels, rows = correction.predictor.labels, list(correction.source.summary.outliers.rows)
+    if isinstance(labels, NumberLabels) and (added := labels.scales.outliers * labels.unit):
+        yield (
+            f"Both tables have labels that lie far from what the other rows imply, as in training {row_list(rows)}. So "
+            f"they were taken as real, and move every prediction by {added:+.3g}. If they are typos, correct them."
+        )
+    elif rows:
+        yield (
+            f"The fit discounted training {row_list(rows)}, {_TOO_FAR} The upper end of the expected loss allows for "
+            "such rows. They count in the predictions once trusted rows show the like."
+        )
+
+
+def _shifts(trusted: TrustedData, training: TrainingSummary) -> tuple[ColumnShift, tuple[ColumnShift, ...]]:
+    rows, labels, label = trusted.dataset, trusted.labels, training.label
+    cells = trusted.encoder.counted(training.columns, rows.table, rows.where)
+    columns = [
+        compare(profile, profile.counting(each), rows.independent)
+        for profile, each in zip(training.columns, cells, strict=True)
+    ]
+    if isinstance(labels, ClassLabels):  # the trusted rows may have added some
+        counts = dict(zip(label.marks, label.counts[1:], strict=True))
+        label = replace(label, marks=tuple(labels.names), counts=(0, *(counts.get(name, 0) for name in labels.names)))
+    shift = rank_shifts([compare(label, label.counting(labels.cells(rows)), rows.independent)])[0]
+    positive = labels.positive_name if isinstance(labels, ClassLabels) else None
+    if positive not in (None, shift.level) and shift.training is not None and shift.trusted is not None:
+        shift = replace(shift, level=positive, training=1 - shift.training, trusted=1 - shift.trusted)
+    return shift, rank_shifts(columns)
+
+
+def _rounded(values: Tensor) -> tuple[float, ...]:
+    return tuple(float(f"{value:.4g}") for value in values.tolist())

@@ -1,0 +1,1 @@
+"""What a fitted model predicts with, and its file. It needs no torch."""

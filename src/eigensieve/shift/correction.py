@@ -1,0 +1,113 @@
+"""From a source model and trusted rows to the posterior, and from that to a predictor."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+
+from eigensieve.encoding.labels import NumberLabels
+from eigensieve.labelled import Encoded
+from eigensieve.linearized import LinearizedUpdate
+from eigensieve.modes.gains import Filter
+from eigensieve.privacy import FEWEST_SHARING
+from eigensieve.reading.cells import Floats
+from eigensieve.serving.expansion import Expansion
+from eigensieve.serving.predictor import Predictor, Reference, fingerprints
+from eigensieve.shift.filtered import filtered, filtered_alone
+from eigensieve.shift.number import Residuals, fitted_spread, log_variance_ratio, mixed_scales
+from eigensieve.shift.posterior import Posterior, infer_robustly
+from eigensieve.shift.table import TableFit, table_fits, table_prior
+from eigensieve.source.model import HeldOut, SourceModel
+from eigensieve.source.preparation import TrustedData
+from eigensieve.source.training import Validation
+from eigensieve.stats.tails import OUTLIER_BELOW
+
+
+@dataclass(frozen=True)
+class Correction:
+    """A predictor, with all that its report needs. It holds rows, so it is never saved."""
+
+    predictor: Predictor
+    source: SourceModel
+    trusted: TrustedData | None
+    scored: Encoded  # on the CPU: the trusted rows, or without those the held-out ones
+    inliers: Floats  # the probability that each of their labels is no outlier
+    expected: Floats  # for each, without its label: probabilities, or a column of standard means
+    unseen: Expansion  # a model that saw none of them
+    fits: list[TableFit]  # one for classes, or one for each scale of a number
+    updates: list[LinearizedUpdate]  # the corrected model of each
+    posteriors: list[Posterior]  # unless a filter took their place
+
+    @property
+    def leading(self) -> int:
+        """The fit that has the largest share in the prediction."""
+        labels = self.predictor.labels
+        return labels.scales.leading if isinstance(labels, NumberLabels) else 0
+
+    def expected_from(self, outputs: torch.Tensor) -> Floats:
+        """What the leading fit's outputs stand for."""
+        labels, own = self.predictor.labels, outputs.cpu().numpy()
+        return labels.scales.decode(own, self.leading) if isinstance(labels, NumberLabels) else labels.expected(own)
+
+
+def correct(
+    source: SourceModel, trusted: TrustedData, filter: Filter | None, generator: torch.Generator, device: torch.device
+) -> Correction:
+    rows, labels = trusted.rows.to(device), trusted.labels
+    fits = table_fits(source, labels, rows.x)
+    views = [replace(rows, y=rows.y[:, source.outputs_of(index)]) for index in range(len(fits))]
+    posteriors, inliers = list[Posterior](), np.ones(len(rows))
+    if filter is None:
+        posteriors, probabilities = infer_robustly(list(map(table_prior, fits, views)), views, generator)
+        results, inliers = [(each.update, each.left_out) for each in posteriors], probabilities.cpu().numpy()
+    else:
+        results = [filtered(fit, filter, view, generator) for fit, view in zip(fits, views, strict=True)]
+    updates, left_out = [each for each, _ in results], torch.cat([each for _, each in results], dim=1).cpu().numpy()
+
+    expected, spread, extra = labels.expected(left_out), None, []
+    if isinstance(labels, NumberLabels):
+        training, own = source.held_out, HeldOut(inliers, left_out, trusted.rows.y.numpy())
+        scales, means = mixed_scales(labels.scales, training, own, trusted.rows.groups)
+        on_training = Residuals.of(training, scales, scales.mean(training.outputs))
+        ratio, log_ratios = LinearizedUpdate(), np.zeros(len(rows))
+        if posteriors:
+            ratio, log_ratios = log_variance_ratio(posteriors[scales.leading], fits[0], trusted.encoder.continuous)
+        are_real, added, shifts = source.summary.outliers.shown_by(own.labels[:, 0] - means, inliers < OUTLIER_BELOW)
+        inliers, means, scales = np.where(are_real, 1, inliers), means + shifts, replace(scales, outliers=added)
+        spread = fitted_spread(on_training, Residuals.of(replace(own, weights=inliers), scales, means, log_ratios))
+        labels, expected, extra = replace(labels, scales=scales), means[:, None], [ratio]
+
+    outputs, unseen = (
+        fits[0].model.as_expansion(*updates, *extra),
+        fits[0].model.as_expansion(*(f.update for f in fits)),
+    )
+    predictor = Predictor(source.schema, trusted.encoder, labels, outputs, spread, _reference(source, trusted))
+    return Correction(predictor, source, trusted, trusted.rows, inliers, expected, unseen, fits, updates, posteriors)
+
+
+def uncorrected(source: SourceModel, validation: Validation, filter: Filter | None, device: torch.device) -> Correction:
+    """Without trusted rows, the source model predicts and its held-out rows are scored."""
+    rows, labels, outputs, left_out = validation.rows, source.labels, source.mean, validation.outputs
+    if filter is not None:
+        fits = table_fits(source, labels, (x := rows.x.to(device))[:0])
+        outputs = fits[0].model.as_expansion(*(filtered_alone(fit, filter) for fit in fits))
+        left_out = left_out + outputs(x.cpu().numpy()) - source.mean(x.cpu().numpy())
+    expected, spread = labels.expected(left_out), None
+    if isinstance(labels, NumberLabels):
+        assert rows.weights is not None
+        own = HeldOut(validation.inliers * rows.weights.numpy(), left_out, rows.y.numpy())
+        scales, means = mixed_scales(labels.scales, own, own, None)
+        labels, expected = replace(labels, scales=scales), means[:, None]
+        spread = fitted_spread(Residuals.of(own, scales, means), None)
+        outputs = outputs.mixed(np.eye(labels.outputs + 1, labels.outputs, dtype=np.float32))  # a log ratio of 0
+    predictor = Predictor(source.schema, source.encoder, labels, outputs, spread, _reference(source, None))
+    return Correction(predictor, source, None, rows, validation.inliers, expected, validation.unseen, [], [], [])
+
+
+def _reference(source: SourceModel, trusted: TrustedData | None) -> Reference:
+    if trusted is None:
+        return Reference("training", source.summary.columns)
+    rows, labelled = trusted.dataset, tuple(sorted(fingerprints(trusted.rows.x.numpy()).tolist()))
+    if len(rows) < FEWEST_SHARING:
+        return Reference("training", source.summary.columns, labelled=labelled)
+    return Reference("trusted", trusted.encoder.profiles(rows.table, rows.where), rows.independent, labelled)

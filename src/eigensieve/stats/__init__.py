@@ -1,0 +1,1 @@
+"""Statistics of rows and their errors, in NumPy."""

@@ -1,1 +1,0 @@
-"""The scikit-learn estimators: encoding, default network, fit and model file."""
