@@ -2,7 +2,7 @@
 
     python benchmarks/answers.py TASKS [TASKS ...] [--seeds 2] [--first-seed 0] [--runs FILE.csv]
 
-TASKS are folders of tasks, such as benchmark-data/shift. Each split gets a column of noise and one training fit, which
+TASKS are folders of tasks, such as benchmark-data/shift. Each split gets a column of noise and one source model, which
 is updated with several draws of trusted rows. The truth is scikit-learn's metric on the test rows. With no TASKS, the
 runs in the file are summarised.
 """
@@ -97,7 +97,7 @@ def of_groups(model: Any, split: Split, labels: np.ndarray, rng: np.random.Gener
     for count, effect in ((count, effect) for count in GROUPS for effect in GROUP_EFFECTS):
         rows, groups = rng.permutation(len(split.y_trusted))[:GROUP_ROWS], np.arange(GROUP_ROWS) % count
         y = split.y_trusted.iloc[rows] + effect * error * rng.normal(size=count)[groups]
-        loss = model.update(split.X_trusted.iloc[rows], y, trusted_groups=groups).report_.expected_loss
+        loss = model.update(split.X_trusted.iloc[rows], y, trusted_groups=groups, replace=True).report_.expected_loss
         truth = losses(model, model.predict(split.X_test[:1000]), labels[:1000]).mean() + (effect * error) ** 2
         yield f"expected loss covers: {count} groups", loss.low <= truth <= loss.high, 1
 
@@ -126,12 +126,13 @@ def of_task(task: Path, seed: int) -> Iterator[Finding]:
     on_pool, on_test = predicted(model, split.X_trusted), predicted(model, split.X_test)
     for count in DRAWS * (5 if "typos" in spec else 1):  # a draw holds only a few
         rows = rng.permutation(len(wrong))[:count]
-        model.update(split.X_trusted.iloc[rows], y := split.y_trusted.iloc[rows], baseline=on_pool[rows])
+        model.update(split.X_trusted.iloc[rows], y := split.y_trusted.iloc[rows], baseline=on_pool[rows], replace=True)
         yield from of_intervals(model, split, labels, on_test)
         yield from of_suspects(model, y, wrong[rows], rare[rows])
         yield from of_check(model, split.X_test, rng)
     if split.classes is None and "typos" not in spec:
-        yield from of_groups(model.update(split.X_trusted[:64], split.y_trusted[:64]), split, labels, rng)
+        model.update(split.X_trusted[:64], split.y_trusted[:64], replace=True)
+        yield from of_groups(model, split, labels, rng)
 
 
 def of_dates_and_copies(seed: int) -> Iterator[Finding]:
@@ -146,7 +147,7 @@ def of_dates_and_copies(seed: int) -> Iterator[Finding]:
     X, y = sales(1000, 0, 730)
     model = es.SieveRegressor(random_state=seed).fit(X, y)
     for days in (30, 90, 365):
-        model.update(*sales(32, 730, days))
+        model.update(*sales(32, 730, days), replace=True)
         for rows in (1, 30, 1000):
             yield "check warns: unshifted rows", bool(model.check(sales(rows, 730, days)[0])), 1
         yield "check warns: dates a year on", bool(model.check(sales(200, 730 + 365, days)[0])), 1

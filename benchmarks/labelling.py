@@ -1,4 +1,4 @@
-"""What `suggest` gains over random rows, and what `update` loses beside a whole new fit.
+"""What `suggest` gains over random rows.
 
     python benchmarks/labelling.py TASKS [--seeds 3] [--first-seed 0] [--labels 32]
 
@@ -15,7 +15,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from referee.tasks import Split, draw
-from sklearn.base import clone
 
 import eigensieve as es
 from eigensieve.papers.experiment import markdown_table
@@ -26,8 +25,8 @@ TRAINING_ROWS, POOL_ROWS, DRAWS = 3000, 600, 4
 def loss_on_test_rows(model: Any, split: Split, labels: np.ndarray) -> float:
     if split.classes is None:
         return split.loss(model.predict(split.X_test), labels)
-    chances = pd.DataFrame(model.predict_proba(split.X_test), columns=model.classes_)
-    return split.loss(chances.reindex(columns=split.classes, fill_value=0).to_numpy(), labels)
+    probabilities = pd.DataFrame(model.predict_proba(split.X_test), columns=model.classes_)
+    return split.loss(probabilities.reindex(columns=split.classes, fill_value=0).to_numpy(), labels)
 
 
 def runs(task: Path, seed: int, count: int) -> Iterator[dict[str, Any]]:
@@ -38,16 +37,15 @@ def runs(task: Path, seed: int, count: int) -> Iterator[dict[str, Any]]:
     for number in range(DRAWS):
         at_random = rng.permutation(len(split.y_trusted))[:count]
         choices = {"random": at_random, "suggested": start.suggest(split.X_trusted, count, random_state=number)}
-        for way, rows in (choices | ({} if number else {"refit": at_random})).items():
+        for way, rows in choices.items():
             trusted, model = (split.X_trusted.iloc[rows], split.y_trusted.iloc[rows]), copy.deepcopy(start)
             began = time.perf_counter()
-            model = clone(model).fit(split.X, split.y, *trusted) if way == "refit" else model.update(*trusted)
+            model.update(*trusted)
             seconds, expected = time.perf_counter() - began, model.report_.expected_loss
             loss = loss_on_test_rows(model, split, labels)
             yield {
                 "task": task.name,
                 "way": way,
-                "draw": number,
                 "seconds": seconds,
                 "loss": loss,
                 "miss": np.log(expected.value / loss),
@@ -56,23 +54,19 @@ def runs(task: Path, seed: int, count: int) -> Iterator[dict[str, Any]]:
 
 
 def summary(found: pd.DataFrame) -> str:
-    def line(title: str, way: str, among: pd.DataFrame) -> list[str]:
-        own, losses = among[among["way"] == way], among.pivot_table("loss", "task", "way")
+    def line(way: str) -> list[str]:
+        own, losses = found[found["way"] == way], found.pivot_table("loss", "task", "way")
         ratio, spread = np.exp(np.log(losses[way] / losses["random"]).mean()), own["miss"].pow(2).mean() ** 0.5
         return [
-            title,
+            way,
             f"{ratio:.3f}",
             f"{spread:.3f}",
             f"{own['covered'].mean():.0%}",
             f"{own['seconds'].median():.1f}",
         ]
 
-    lines = [
-        line("random rows, `update`", "random", found),
-        line("suggested rows, `update`", "suggested", found),
-        line("random rows, a new `fit`", "refit", found[found["draw"] == 0]),
-    ]
-    return markdown_table(["Way", "Test loss over the first's", "Spread", "Covered", "Seconds"], lines)
+    lines = [line("random"), line("suggested")]
+    return markdown_table(["Rows", "Test loss over the first's", "Spread", "Covered", "Seconds"], lines)
 
 
 def main() -> None:

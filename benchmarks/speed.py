@@ -1,9 +1,9 @@
-"""The speed of a fit and of prediction, beside release 1.0, CatBoost and scikit-learn's boosted trees.
+"""The speed of a fit and of prediction, beside release 1.1, CatBoost and scikit-learn's boosted trees.
 
     python benchmarks/speed.py TASKS [--only turbine adult] [--rounds 5] [--million]
 
 TASKS is a folder of tasks, such as benchmark-data/shift. It needs catboost, and this repository's history for release
-1.0. Each library runs in a process of its own, on 3,000 training and 128 trusted rows. A shared machine's speed drifts,
+1.1. Each library runs in a process of its own, on 3,000 training and 128 trusted rows. A shared machine's speed drifts,
 so the libraries take turns. Times are medians over the rounds, and so are the ratios, each taken within its round.
 """
 
@@ -27,10 +27,10 @@ from referee.tasks import Split, draw
 import eigensieve as es
 from eigensieve.papers.experiment import markdown_table
 
-RELEASE, MANY_ROWS, COMMAND_ROWS = "34db98a", 50_000, 300_000
-OURS, OLD = "eigensieve", "release 1.0"
+RELEASE, MANY_ROWS, COMMAND_ROWS, FEW_ROWS = "dcb0ca8", 50_000, 300_000, 100
+OURS, OLD = "eigensieve", "release 1.1"
 HEADER = ["Table", "Library", "Rows a second", "One row, ms", "Fit, s", "Fit, report and file, s"]
-HEADER += [f"`predict` on {COMMAND_ROWS:,} rows, s"]
+HEADER += [f"`predict` on {COMMAND_ROWS:,} rows, s", f"`predict` on {FEW_ROWS} rows, s"]
 
 
 def seconds(job: Callable[[], object], repeats: int = 3) -> float:
@@ -76,8 +76,11 @@ def measured(library: str, task: Path, folder: Path) -> list[float]:
         return times
     times.append(seconds(lambda: es.save(fit(), folder / "model"), 1))
     command = [sys.executable, "-m", "eigensieve", "predict", "model", "rows.csv", "--out", "out.csv"]
-    repeated(test, COMMAND_ROWS).to_csv(folder / "rows.csv", index=False)
-    return [*times, seconds(lambda: subprocess.run(command, cwd=folder, check=True, capture_output=True), 1)]
+    for rows, repeats in ((COMMAND_ROWS, 1), (FEW_ROWS, 3)):
+        repeated(test, rows).to_csv(folder / "rows.csv", index=False)
+        times.append(seconds(lambda: subprocess.run(command, cwd=folder, check=True, capture_output=True), repeats))
+        (folder / "out.csv").unlink()
+    return times
 
 
 def on_a_million_rows(folder: Path) -> list[float]:
@@ -101,7 +104,7 @@ def lines_of(task: Path, rounds: int, folder: str) -> list[list[str]]:
         times = [f"{MANY_ROWS / many:,.0f}", f"{1000 * one:.1f}", *(f"{each:.1f}" for each in others)]
         lines.append([task.name, library, *times, *[""] * (len(HEADER) - 2 - len(times))])
     ratios = np.median([np.divide(each[OLD], each[OURS]) for each in taken], axis=0)
-    lines.insert(2, [task.name, "times as fast as 1.0", *(f"{each:.2f}" for each in ratios)])
+    lines.insert(2, [task.name, "times as fast as 1.1", *(f"{each:.2f}" for each in ratios)])
     return lines
 
 

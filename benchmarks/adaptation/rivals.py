@@ -111,13 +111,15 @@ RIVALS = {
 
 def cross_validated(name: str, case: Case, rows: Rows, x_test: tuple[Tensor, ...]) -> Tensor:
     """The test logits under the setting that does best on held-out folds."""
-    rival, y, fold = RIVALS[name], rows[1], torch.arange(len(rows[1])) % FOLDS
+    rival, y, update = RIVALS[name], rows[1], torch.arange(len(rows[1])) % FOLDS
     held_out = [
-        torch.stack([predict(*taken(rows, fold == k)[0]).detach() for predict in rival(case, taken(rows, fold != k))])
+        torch.stack(
+            [predict(*taken(rows, update == k)[0]).detach() for predict in rival(case, taken(rows, update != k))]
+        )
         for k in range(FOLDS)
     ]
     labels, temperatures = (
-        y[fold.argsort(stable=True)],
+        y[update.argsort(stable=True)],
         [1.0] if rival is temperature_and_bias else TEMPERATURES.tolist(),
     )
     scores = {
