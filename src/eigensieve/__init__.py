@@ -8,6 +8,8 @@ from eigensieve.errors import InputError as InputError
 if TYPE_CHECKING:
     from eigensieve import filters as filters
     from eigensieve.adaptation.adapt import adapt as adapt
+    from eigensieve.estimators.corrected import CorrectedClassifier as CorrectedClassifier
+    from eigensieve.estimators.corrected import CorrectedRegressor as CorrectedRegressor
     from eigensieve.estimators.sieve import SieveClassifier as SieveClassifier
     from eigensieve.estimators.sieve import SieveRegressor as SieveRegressor
     from eigensieve.gap.choice import generalization_gap as generalization_gap
@@ -25,6 +27,8 @@ if TYPE_CHECKING:
 
 # Imported on first use, so that `eigensieve --help` loads neither torch nor scikit-learn.
 _HOMES = {
+    "CorrectedClassifier": "estimators.corrected",
+    "CorrectedRegressor": "estimators.corrected",
     "LinearizedModel": "linearized",
     "NaturalGradient": "optim.natural_gradient",
     "SieveClassifier": "estimators.sieve",

@@ -1,7 +1,7 @@
 """`save` and `load`, for an estimator and for the change to a network. Only the second needs torch."""
 
 import sys
-from typing import TYPE_CHECKING, overload
+from typing import TYPE_CHECKING, Any, overload
 
 from eigensieve.errors import InputError
 from eigensieve.files import PathLike
@@ -9,7 +9,7 @@ from eigensieve.files import PathLike
 if TYPE_CHECKING:
     from torch import nn
 
-    from eigensieve.estimators.sieve import Estimator
+    from eigensieve.estimators.storage import Estimator
     from eigensieve.kernel.function import Readout
     from eigensieve.linearized import LinearizedModel
 
@@ -23,11 +23,11 @@ def save(model: "Estimator | LinearizedModel", path: PathLike) -> None:
         from eigensieve.adaptation.stored import save_change
 
         return save_change(model, path)
-    from eigensieve.estimators import sieve, storage
+    from eigensieve.estimators import storage
 
-    if not isinstance(model, sieve.Estimator):
+    if not isinstance(model, storage.Estimator):
         raise InputError(
-            f"save takes a SieveRegressor or SieveClassifier, or what adapt returned, and then a path; got a "
+            f"save takes one of eigensieve's estimators, or what adapt returned, and then a path; got a "
             f"{type(model).__name__}. Store a Pipeline or a search with joblib, and a torch module's state_dict with "
             "torch.save."
         )
@@ -35,11 +35,11 @@ def save(model: "Estimator | LinearizedModel", path: PathLike) -> None:
 
 
 @overload
-def load(path: PathLike) -> "Estimator": ...
+def load(path: PathLike, *, base: Any = None) -> "Estimator": ...
 @overload
 def load(path: PathLike, *, net: "nn.Module", readout: "Readout | None" = None) -> "LinearizedModel": ...
 def load(
-    path: PathLike, *, net: "nn.Module | None" = None, readout: "Readout | None" = None
+    path: PathLike, *, net: "nn.Module | None" = None, readout: "Readout | None" = None, base: Any = None
 ) -> "Estimator | LinearizedModel":
     """Read what `save` wrote. Loading runs no code from the file.
 
@@ -47,11 +47,12 @@ def load(
         path: The file.
         net: For the change to a network: that network, as it was when it was adapted. It is left as it is.
         readout: The one that it was adapted with, if any.
+        base: For the correction of an estimator: that estimator, as it was then. The file does not hold it.
     """
     if net is None:
         from eigensieve.estimators import storage
 
-        return storage.load(path)
+        return storage.load(path, base)
     from eigensieve.adaptation.stored import load_change
 
     return load_change(path, net, readout)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 
 from cyclopts import App, CycloptsError, MissingArgumentError, Parameter
 
+from eigensieve.cli.correct import correct
 from eigensieve.cli.demo import demo
 from eigensieve.cli.evaluate import evaluate
 from eigensieve.cli.fit import fit
@@ -21,7 +22,7 @@ app = App(
     help="Fit on plenty of slightly wrong rows and a few trusted ones, with an honest error estimate.",
     default_parameter=Parameter(negative=(), json_list=False),
 )
-_COMMANDS: tuple[Callable[..., None], ...] = (demo, fit, suggest, update, predict, evaluate, reproduce)
+_COMMANDS: tuple[Callable[..., None], ...] = (demo, fit, correct, suggest, update, predict, evaluate, reproduce)
 for position, command in enumerate(_COMMANDS):
     app.command(command, sort_key=position)
 

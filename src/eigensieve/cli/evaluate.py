@@ -26,17 +26,18 @@ def evaluate(
         file: Labelled rows that the model was not fitted on.
         target: The label column, if it is not named as it was in fit.
         baseline: The column with the predictions of the model in use today, to compare with.
-        threshold: Of two classes, name the positive one wherever its probability is at least this.
+        threshold: Of two classes, name the positive one wherever its probability is at least this, in place of
+            the model's own.
         json: Print the result as JSON.
     """
     from eigensieve import load
-    from eigensieve.cli.model_inputs import ModelInputs, already_trusted, check_threshold, unknown_classes
+    from eigensieve.cli.model_inputs import ModelInputs, already_trusted, threshold_of, unknown_classes
     from eigensieve.estimators import evaluation
     from eigensieve.estimators.base import predictor_of
     from eigensieve.report import words
 
     estimator = load(model)
-    check_threshold(predictor_of(estimator), threshold)
+    threshold = threshold_of(predictor_of(estimator), threshold, getattr(estimator, "threshold", None))
     inputs, expected = ModelInputs(predictor_of(estimator), file, hints), estimator.report_.expected_loss
     rows = inputs.labelled(target, None, baseline)
     seen = already_trusted(predictor_of(estimator), rows.X) & rows.y.notna()

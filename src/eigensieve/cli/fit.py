@@ -6,10 +6,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Literal
 
-from eigensieve.cli.options import NO_HINTS, Columns, Files, Reading
+from eigensieve.cli.options import NO_HINTS, Columns, Files, Reading, set_threshold
 from eigensieve.cli.outputs import MODEL, REPORT, check_outputs
-from eigensieve.cli.summary import present
-from eigensieve.cli.terminal import notify, progress_bar
+from eigensieve.cli.summary import present, state_task
+from eigensieve.cli.terminal import progress_bar
 from eigensieve.errors import InputError
 from eigensieve.parallel.group import process_group, rank, together
 
@@ -28,6 +28,7 @@ def fit(
     weight: str | None = None,
     group: str | None = None,
     baseline: str | None = None,
+    threshold: float | None = None,
     filter: Literal["agreement", "ideal"] | None = None,
     device: str = "cpu",
     seed: int = 0,
@@ -51,6 +52,7 @@ def fit(
         weight: The column that says how much each training row counts.
         group: The column that says which trusted rows belong together, such as a patient's.
         baseline: The trusted files' column with the predictions of the model in use today, to compare with.
+        threshold: Of two classes, name the positive one wherever its probability is at least this. It is saved.
         filter: Use this criterion of modified natural gradient in place of the posterior, to compare them.
         device: Where to compute, such as cuda.
         seed: One seed gives one result.
@@ -71,9 +73,8 @@ def fit(
 
         roles = Roles(target, ignore, weight, group, baseline)
         data = read_fit_files(train, trusted, roles, task, hints)
-        if data.reason is not None and leads:
-            other = "regression" if data.task == "classification" else "classification"
-            notify(f"Chose {data.task}, because {data.reason}. To override: --task {other}")
+        if leads:
+            state_task(data.task, data.reason)
 
         from eigensieve import SieveClassifier, SieveRegressor, filters, save  # only now: a bad file is refused at once
 
@@ -84,6 +85,7 @@ def fit(
             model.set_params(target_scale=target_scale)
         elif target_scale != "auto":
             raise InputError(f"--target-scale is for a number, but the task is {data.task}. Pass --task regression.")
+        set_threshold(model, threshold)
         with progress_bar() as bar:
             tables = (data.X, data.y, data.X_trusted, data.y_trusted)
             model.fit(

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from eigensieve.cli.terminal import notify
 from eigensieve.encoding.labels import ClassLabels
 from eigensieve.errors import InputError
+from eigensieve.estimators.arguments import check_threshold
 from eigensieve.files import POOL_ROW
 from eigensieve.reading.cells import count_spellings
 from eigensieve.reading.columns import require_column
@@ -148,15 +149,11 @@ def unknown_classes(predictor: Predictor, labels: pd.Series) -> str:
     return listed([text for text, place in zip(texts, places, strict=True) if place < 0])
 
 
-def check_threshold(predictor: Predictor, threshold: float | None) -> None:
-    if threshold is None:
-        return
-    if not 0 <= threshold <= 1:
-        raise InputError(f"--threshold is {threshold}. Make it a probability from 0 to 1, such as 0.2.")
-    if (positive := getattr(predictor.labels, "positive_name", None)) is None:
-        predicts = f"has {predictor.labels.outputs}" if predictor.has_classes else "predicts a number"
-        raise InputError(f"--threshold is for two classes, and this model {predicts}. Leave it out.")
-    notify(f"Naming {positive!r} wherever its probability is at least {threshold:g}.")
+def threshold_of(predictor: Predictor, given: float | None, saved: float | None) -> float | None:
+    check_threshold(threshold := saved if given is None else given, predictor.labels)
+    if threshold is not None and isinstance(predictor.labels, ClassLabels):
+        notify(f"Naming {predictor.labels.positive_name!r} wherever its probability is at least {threshold:g}.")
+    return threshold
 
 
 def predictions(predictor: Predictor, table: pd.DataFrame, threshold: float | None) -> pd.DataFrame:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from eigensieve.cli.options import NO_HINTS, Columns, Reading
 from eigensieve.cli.outputs import PREDICTIONS, check_columns, check_outputs, check_suffix
@@ -27,42 +27,49 @@ def predict(
 ) -> None:
     """Write a CSV of predictions, one row per input row. The file is read in pieces, so it may be of any size.
 
-    After the prediction come the ends of its 90% interval, or each class's probability. A notice says if the
-    rows differ from those that the model knows.
+    After the prediction come the ends of its 90% interval, or each class's probability. It also estimates the
+    rows' mean label, and says if they differ from those that the model knows.
 
     Args:
         model: A file that fit or update saved.
         file: A file, a folder or a quoted pattern, with the columns that the model was fitted on. Others are ignored.
         out: Where to write the CSV, in place of standard output.
         keep: A column to copy into the predictions, such as an identifier. May be repeated.
-        threshold: Of two classes, name the positive one wherever its probability is at least this.
+        threshold: Of two classes, name the positive one wherever its probability is at least this, in place of
+            the model's own.
         device: Has no effect, as predictions are made on the CPU.
         overwrite: Replace the output file whatever it holds, even labels.
     """
     check_suffix(out, ".csv")
     check_outputs([(out, PREDICTIONS)], [model, file], overwrite)
 
-    from eigensieve.cli.model_inputs import ModelInputs, check_threshold, predictions
-    from eigensieve.reading.columns import require_columns
-    from eigensieve.serving.model_file import ModelFile
-    from eigensieve.serving.predictor import Predictor
+    import numpy as np
 
-    predictor = ModelFile(model).read("predictor", Predictor)
-    check_threshold(predictor, threshold)
+    from eigensieve.cli.model_inputs import ModelInputs, predictions, threshold_of
+    from eigensieve.reading.columns import require_columns
+    from eigensieve.report import words
+    from eigensieve.serving.model_file import ModelFile
+
+    predictor = (saved := ModelFile(model)).predictor()
+    threshold = threshold_of(predictor, threshold, saved.read("parameters", dict[str, Any]).get("threshold"))
     inputs = ModelInputs(predictor, file, hints)
 
     def write_all(write: Callable[[str], object]) -> int:
-        rows = 0
+        rows, totals = 0, 0
         for piece, table, _ in inputs.pieces():
             kept = piece.named(require_columns(piece.raw.names, keep, piece.raw.source))
             if not rows:
                 check_columns(out, _copied(piece, predictor.schema.target), overwrite)
             result = predictions(predictor, table, threshold)
+            totals += result.iloc[:, 1:].sum() if predictor.has_classes else result.iloc[:, :1].sum()
             for name, position in kept.items():
                 result[f"input_{name}" if name in result else name] = piece.as_written(position)
             write(to_csv(result, header=not rows))
             rows += len(result)
         notify_all(inputs.notices())
+        if rows:
+            means = predictor.mean_label(np.asarray(totals) / rows, rows)
+            notify(words.mean_label(predictor.schema.target, means, getattr(predictor.labels, "names", None)))
         return rows
 
     if out is None:

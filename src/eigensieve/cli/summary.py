@@ -1,14 +1,20 @@
-"""What `fit` and `update` say when they are done."""
+"""What `fit`, `correct` and `update` say when they are done."""
 
 import shlex
 from collections.abc import Collection
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from eigensieve.cli.terminal import notify_all, show, show_json
+from eigensieve.cli.terminal import notify, notify_all, show, show_json
 
 if TYPE_CHECKING:
     from eigensieve.report.report import Report
+
+
+def state_task(task: str, reason: str | None) -> None:
+    if reason is not None:
+        other = "regression" if task == "classification" else "classification"
+        notify(f"Chose {task}, because {reason}. To override: --task {other}")
 
 
 def present(
@@ -25,17 +31,18 @@ def present(
         show_json({"task": task, "model": str(model), **report.to_dict()})
         return
 
-    rows = f"{report.training_rows:,} training and {report.trusted_rows:,} trusted rows"
-    lines = [f"{verb} {words.target_name(report)} ({task}) on {rows}."]
+    training = f"{report.training_rows:,} training and " if report.training_rows else ""
+    lines = [f"{verb} {words.target_name(report)} ({task}) on {training}{report.trusted_rows:,} trusted rows."]
     if "baseline" in report.alternatives:
         lines.append(f"Does it beat the current model? {words.against_baseline(report)}")
+        lines.append(words.against_corrected(report))
     lines += [words.headline(report), words.metric_list(report.metrics), words.about_classes(report)]
-    lines.append(words.expected_loss(report))
+    lines += [words.about_threshold(report), words.expected_loss(report), words.more_labels(report)]
     if report.label_shift is not None:
-        lines += [words.more_labels(report), f"Did the trusted rows help? {words.worth(report)}"]
+        lines += [f"Did the trusted rows help? {words.worth(report)}"]
         lines += [words.important_columns(report) if report.importances else ""]
         lines += [words.shifted_columns(report), words.shifted_label(report.label_shift)]
-    else:
+    elif not report.trusted_rows:
         command = f"eigensieve suggest {saved} POOL --rows 60 --out to-label.xlsx"
         lines.append(f"If it will run on different rows, label some: {command}")
     if report.suspects:

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from eigensieve.cli.options import NO_HINTS, Files, Reading
+from eigensieve.cli.options import NO_HINTS, Files, Reading, set_threshold
 from eigensieve.cli.outputs import MODEL, REPORT, check_outputs
 from eigensieve.cli.summary import present
 from eigensieve.cli.terminal import notify_all
@@ -18,6 +18,7 @@ def update(
     baseline: str | None = None,
     group: str | None = None,
     target: str | None = None,
+    threshold: float | None = None,
     json: bool = False,
     replace: bool = False,
     overwrite: bool = False,
@@ -33,6 +34,7 @@ def update(
         baseline: The trusted files' column with the predictions of the model in use today, to compare with.
         group: The column that says which trusted rows belong together, such as a patient's.
         target: The label column, if it is not named as it was in fit.
+        threshold: Of two classes, name the positive one wherever its probability is at least this. It is saved.
         json: Print the report's figures as JSON.
         replace: Drop the model's earlier trusted rows that are not among these.
         overwrite: Replace an output file whatever it holds, even labels.
@@ -45,6 +47,7 @@ def update(
     from eigensieve.estimators.base import predictor_of, source_model_of
 
     estimator = load(model)
+    set_threshold(estimator, threshold)
     inherited = source_model_of(estimator, "update").summary.notices
     inputs = ModelInputs(predictor_of(estimator), trusted, hints)
     rows = inputs.labelled(target, group, baseline)

@@ -11,7 +11,7 @@ from eigensieve.errors import InputError
 from eigensieve.reading.cells import Floats, as_codes, as_numbers, holds
 from eigensieve.reading.spellings import find_spellings, listed
 
-_ROUNDING = 0.02  # of the sum of a row's probabilities
+ROUNDING = 0.02  # of the sum of a row's probabilities
 
 
 @dataclass(frozen=True)
@@ -51,13 +51,17 @@ def _one_column(dataset: Dataset, column: pd.Series, labels: ClassLabels, notice
         dataset, (probabilities < 0) | (probabilities > 1), "is neither a class nor a probability from 0 to 1", remedy
     )
     both = np.column_stack([1 - probabilities, probabilities])
+    return Baseline(both if class_meant(probabilities, dataset, labels, "The baseline", notices) else both[:, ::-1])
+
+
+def class_meant(probabilities: Floats, dataset: Dataset, labels: ClassLabels, what: str, notices: list[str]) -> int:
+    """Which of two classes one column of probabilities is of: yes rather than no, or else the one that fits better."""
     if labels.are_truths:
-        return Baseline(both if labels.positive else both[:, ::-1])
-    meant = int((both * labels.encode(dataset)).sum(1).mean() >= 0.5)
-    notices.append(
-        f"The baseline was taken as the probability of {labels.names[meant]!r}, which fits the labels better."
-    )
-    return Baseline(both if meant else both[:, ::-1])
+        return int(bool(labels.positive))
+    second = labels.encode(dataset)[:, 1]
+    meant = int((probabilities * second + (1 - probabilities) * (1 - second)).mean() >= 0.5)
+    notices.append(f"{what} was taken as the probability of {labels.names[meant]!r}, which fits the labels better.")
+    return meant
 
 
 def _by_class(dataset: Dataset, table: pd.DataFrame, labels: ClassLabels) -> Baseline:
@@ -72,7 +76,7 @@ def _by_class(dataset: Dataset, table: pd.DataFrame, labels: ClassLabels) -> Bas
         )
     probabilities = np.zeros((len(table), len(labels.classes)))
     probabilities[:, places] = np.column_stack([as_numbers(column, dataset.where) for _, column in table.items()])
-    wrong = (probabilities < 0).any(1) | (abs(probabilities.sum(1) - 1) > _ROUNDING)
+    wrong = (probabilities < 0).any(1) | (abs(probabilities.sum(1) - 1) > ROUNDING)
     _refuse(dataset, wrong, "is not probabilities that sum to 1", "Give those, or a class for each row.")
     return Baseline(probabilities / probabilities.sum(1, keepdims=True))
 

@@ -1,6 +1,6 @@
 """A table's columns to one matrix of about unit scale."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple, Self
@@ -36,9 +36,10 @@ class Encoder:
     continuous: int  # how many quantities the training rows had
 
     @classmethod
-    def learn(cls, table: pd.DataFrame, where: str, notices: list[str]) -> Self:
+    def learn(cls, table: pd.DataFrame, where: str, notices: list[str], given: Mapping[int, Column] = {}) -> Self:
+        """The `given` columns, by position, have a role that the user named."""
         columns = tuple(
-            next(filter(None, (kind.learn(position, cells, where, notices) for kind in KINDS)))
+            given.get(position) or next(filter(None, (kind.learn(position, cells, where, notices) for kind in KINDS)))
             for position, (_, cells) in enumerate(table.items())
         )
         first = tuple((owner, name) for owner, column in enumerate(columns) for name in column.continuous)

@@ -86,6 +86,12 @@ class NumberLabels(Labels):
     unit: float
     scales: Scales = field(default_factory=Scales)
 
+    @classmethod
+    def of(cls, values: Floats) -> Self:
+        """On the linear scale alone."""
+        _check_values(values, "linear")
+        return cls(*moments(tamed(values))) if np.ptp(values) else cls(float(values[0]), _no_unit(float(values[0])))
+
     @staticmethod
     def present(dataset: Dataset) -> NDArray[np.bool_]:
         return ~np.isnan(as_numbers(dataset.labels, dataset.where))
@@ -96,30 +102,29 @@ class NumberLabels(Labels):
         _check_values(values, scale)
         if not np.ptp(values):
             notices.append("Every training row has the same label.")
-            # A constant target has no unit; one near its rounding error makes it come back as it went in.
-            return cls(float(values[0]), 1e-15 * float(np.abs(values).max()) or 1e-100)
-        centre, unit = moments(tamed := _tamed(values))
+            return cls.of(values)
+        centre, unit = moments(usual := tamed(values))
         if values.min() < 0:
             return cls(centre, unit)
-        if scale == "linear" or (scale == "auto" and unit < _LEAST_VARIATION * tamed.mean()):
+        if scale == "linear" or (scale == "auto" and unit < _LEAST_VARIATION * usual.mean()):
             return cls(centre, unit, Scales(-centre / unit))
         least = _LOG_OFFSET * (centre or unit)  # small counts would otherwise outweigh large ones
         offset = least * _rounded_up(max(1 - values.min() / least, 0))
-        logs = np.log((tamed + offset) / unit)
+        logs = np.log((usual + offset) / unit)
         log = LogScale(-(centre + offset) / unit, *moments(logs), _rounded_up(logs.max()))
         return cls(centre, unit, Scales(-centre / unit, log, 1.0 if scale == "log" else 0.0))
 
     def extended(self, trusted: Dataset, training: Profile, notices: list[str]) -> Self:
         values, known = self.cells(trusted), np.array(training.marks or [self.centre])
         _check_values(values, "log" if self.scales.log_share == 1 else "auto")
-        if not np.ptp(known) and self.scales.floor is None and (reach := np.abs(_tamed(values) - self.centre).max()):
-            return replace(self, unit=2 ** _rounded_up(math.log2(reach)))  # the training labels gave no unit
+        if self.unit == _no_unit(self.centre) and (reach := np.abs(tamed(values) - self.centre).max()):
+            return replace(self, unit=2 ** _rounded_up(math.log2(reach)))
         notices += _other_scale_notices(known, values)
         if values.min() < 0:
             return replace(self, scales=Scales())
         if (log := self.scales.log) is None:
             return self
-        above = (_tamed(values) - self.centre) / self.unit - log.zero
+        above = (tamed(values) - self.centre) / self.unit - log.zero
         least = math.exp(_rounded_up(math.log(_LOG_OFFSET * min(-log.zero, above.mean() or np.inf) / 2)))
         log = replace(log, top=max(log.top, _rounded_up(math.log(max(above.max(), least)))), least=least)
         return replace(self, scales=replace(self.scales, log=log))
@@ -155,7 +160,12 @@ def _check_values(values: Floats, scale: TargetScale) -> None:
         )
 
 
-def _tamed(values: Floats) -> Floats:
+def _no_unit(constant: float) -> float:
+    """A constant label has no unit. One near its rounding error makes it come back as it went in."""
+    return 1e-15 * abs(constant) or 1e-100
+
+
+def tamed(values: Floats) -> Floats:
     """With any outlier pulled in, so that it cannot set the unit."""
     reach = _FAR * usual_range(values)
     return values.clip(np.median(values) - reach, np.median(values) + reach) if reach else values

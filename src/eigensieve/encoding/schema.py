@@ -63,10 +63,13 @@ class Schema:
         return read_frame(selected, source_of(table, where), origin.hints, formats)[0]
 
 
-def learn_schema(table: pd.DataFrame, where: str, trusted_names: Sequence[str] | None, notices: list[str]) -> Schema:
+def learn_schema(
+    table: pd.DataFrame, where: str, trusted_names: Sequence[str] | None, notices: list[str], named: Sequence[int] = ()
+) -> Schema:
+    """The columns at the `named` positions have a role, and are used whatever they look like."""
     origin, table = origin_of(table), table.copy(deep=False)
     table.attrs = {}  # pandas would copy them for every column that is looked at
-    used, left_out = usable_columns(table, trusted_names)
+    used, left_out = usable_columns(table, trusted_names, named)
     notices += left_out
     if not used:
         notices.append("No column is left to learn from, so every row gets the same prediction.")

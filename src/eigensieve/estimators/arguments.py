@@ -1,13 +1,36 @@
 """The estimators' arguments, checked."""
 
-from typing import TYPE_CHECKING
+import numbers
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from eigensieve.encoding.labels import ClassLabels, Labels
 from eigensieve.errors import InputError, is_seed
 
 if TYPE_CHECKING:
     import torch
+
+
+class Settings(NamedTuple):
+    """What a correction needs to know of its estimator."""
+
+    name: str
+    random_state: Any
+    filter: Any = None
+    device: str = "cpu"
+    width: int = 128
+    is_in_a_pipeline: bool = False
+
+
+def check_threshold(threshold: object, labels: Labels | None = None) -> None:
+    if threshold is None:
+        return
+    if not isinstance(threshold, numbers.Real) or not 0 <= float(threshold) <= 1:
+        raise InputError(f"The threshold is {threshold!r}. Make it a probability from 0 to 1, such as 0.2.")
+    if labels is not None and getattr(labels, "positive", None) is None:
+        predicts = f"has {labels.outputs}" if isinstance(labels, ClassLabels) else "predicts a number"
+        raise InputError(f"A threshold is for two classes, and this model {predicts}. Leave it out.")
 
 
 def seed_from(random_state: int | np.random.RandomState | None) -> int:

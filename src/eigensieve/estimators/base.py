@@ -1,100 +1,39 @@
-"""What the regressor and the classifier share."""
+"""What every model of a table does once it is fitted, whatever its source model."""
 
 import warnings
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils import Tags
-from sklearn.utils.metadata_routing import UNUSED
 from sklearn.utils.validation import check_is_fitted
 
+from eigensieve.encoding.encoder import Matrix
 from eigensieve.encoding.inputs import as_new_table
-from eigensieve.encoding.labels import Labels
+from eigensieve.encoding.labels import ClassLabels, Labels, NumberLabels
 from eigensieve.errors import InputError, check_counts, requiring_torch
-from eigensieve.estimators.arguments import seed_from
-from eigensieve.estimators.wrappers import check_wrappers
-from eigensieve.parallel.group import together
-from eigensieve.progress import Progress, silent
+from eigensieve.estimators.arguments import Settings, check_threshold, seed_from
 from eigensieve.reading.cells import Floats
 from eigensieve.reading.frames import source_of
 from eigensieve.report.drift import DriftMonitor
 from eigensieve.report.report import Report
 from eigensieve.serving.predictor import Predictor
 from eigensieve.source.model import SourceModel
+from eigensieve.stats.intervals import Estimate
 
 if TYPE_CHECKING:
-    from eigensieve.modes.gains import Filter
     from eigensieve.shift.correction import Correction
-    from eigensieve.source.learner import Learner
 
 
-class SieveEstimator(BaseEstimator):
-    __metadata_request__fit: ClassVar[dict[str, str]] = {"progress": UNUSED}
-
+class TableEstimator(BaseEstimator):
+    random_state: Any
     _label_type: type[Labels]
     _predictor: Predictor
     _source: SourceModel | None = None  # format version 1 has none
     _correction: "Correction | None" = None  # it holds rows, so it is neither saved nor pickled
-    _is_in_a_pipeline = False
-
-    def __init__(
-        self,
-        *,
-        width: int = 128,
-        max_steps: int | None = None,
-        n_landmarks: int = 1000,
-        filter: "Filter | None" = None,
-        device: str = "cpu",
-        random_state: int | np.random.RandomState | None = None,
-    ) -> None:
-        self.width = width
-        self.max_steps = max_steps
-        self.n_landmarks = n_landmarks
-        self.filter = filter
-        self.device = device
-        self.random_state = random_state
-
-    def fit(
-        self,
-        X: Any,
-        y: Any,
-        X_trusted: Any = None,
-        y_trusted: Any = None,
-        *,
-        sample_weight: Any = None,
-        trusted_groups: Any = None,
-        baseline: Any = None,
-        progress: Progress | None = None,
-    ) -> Self:
-        """Learn from the training rows, and then `update` with any trusted rows.
-
-        Under an initialised `torch.distributed` process group, every process calls this with its share of the rows.
-
-        Args:
-            X: The training rows: a DataFrame or an array. Text, dates and missing cells are fine.
-            y: Their labels. Rows without one are left out, and counted in `report_.notices`.
-            X_trusted: Rows from where the model will run, with the columns of `X`.
-            y_trusted: Their labels.
-            sample_weight: How much each training row counts, relative to the others. 0 leaves a row out.
-            trusted_groups: Each trusted row's group, such as its patient. The expected loss is then for new groups.
-            baseline: What the model in use today predicts for each trusted row, for the report to compare with:
-                numbers, classes or probabilities.
-            progress: Called as `progress(stage, done, total)` while the fit runs.
-        """
-        with requiring_torch("fit"):
-            from eigensieve.estimators import fitting
-
-        with together():
-            is_in_a_pipeline = check_wrappers(X_trusted, y_trusted)
-        trusted = fitting.trusted_dataset(X_trusted, y_trusted, trusted_groups, baseline)
-        self._install(
-            fitting.fit(self, fitting.training_dataset(self, X, y, sample_weight), trusted, progress or silent)
-        )
-        self._is_in_a_pipeline = is_in_a_pipeline
-        return self
 
     def update(
         self, X_trusted: Any, y_trusted: Any, *, trusted_groups: Any = None, baseline: Any = None, replace: bool = False
@@ -109,19 +48,23 @@ class SieveEstimator(BaseEstimator):
             from eigensieve.estimators import fitting
 
         source = source_model_of(self, "update")
-        if (trusted := fitting.trusted_dataset(X_trusted, y_trusted, trusted_groups, baseline)) is None:
+        trusted = fitting.trusted_dataset(X_trusted, y_trusted, trusted_groups, baseline, self._with_base)
+        if trusted is None:
             raise InputError("update got no trusted rows. Pass some, with their labels.")
-        self._install(fitting.update(self, source, trusted, None if replace else self._predictor))
+        self._install(fitting.update(self._settings, source, trusted, None if replace else self._predictor))
         return self
 
-    def _learner(self) -> "Learner":
-        """What learns from the training rows."""
-        from eigensieve.source.networks_and_trees import NetworksAndTrees
+    @property
+    def _settings(self) -> Settings:
+        return Settings(type(self).__name__, self.random_state)
 
-        return NetworksAndTrees(int(self.width), None if self.max_steps is None else int(self.max_steps))
+    def _with_base(self, X: Any, where: str) -> Any:
+        """The rows with any columns that the model adds to them."""
+        return X
 
     def _install(self, correction: "Correction") -> None:
         """Nothing is set before all is known, so that a call that fails leaves the model as it was."""
+        check_threshold(getattr(self, "threshold", None), correction.predictor.labels)
         self._correction, self._predictor, self._source = correction, correction.predictor, correction.source
         self.__dict__.pop("report_", None)
 
@@ -139,21 +82,24 @@ class SieveEstimator(BaseEstimator):
         with requiring_torch("suggest"):
             from eigensieve.estimators.suggestion import Lottery, suggest
 
-        source = source_model_of(self, "suggest")
         check_counts(n=n)
-        table, seed = as_new_table(X_pool, "X_pool"), seed_from(random_state)
-        candidates = Lottery(int(n), seed).draw(len(table))
-        chosen, notices = suggest(self._predictor, source, table.iloc[candidates], "X_pool", int(n), seed, self.device)
+        table, seed = as_new_table(self._with_base(X_pool, "X_pool"), "X_pool"), seed_from(random_state)
+        table = table.iloc[candidates := Lottery(int(n), seed).draw(len(table))]
+        chosen, notices = suggest(*self._guides(table), table, "X_pool", int(n), seed, self._settings.device)
         for notice in notices:
             warnings.warn(notice, stacklevel=2)
         return candidates[chosen]
+
+    def _guides(self, pool: pd.DataFrame) -> tuple[Predictor, SourceModel]:
+        """What `suggest` goes by."""
+        return predictor_of(self), source_model_of(self, "suggest")
 
     def check(self, X: Any) -> list[str]:
         """Notices on how these rows differ from the trusted ones, or without those, from the training ones.
 
         With none, nothing in the columns speaks against the report. A change in the labels alone cannot be seen here.
         """
-        predictor, table = predictor_of(self), as_new_table(X, "X")
+        predictor, table = predictor_of(self), as_new_table(self._with_base(X, "X"), "X")
         if predictor.reference is None:
             raise _too_old("check")
         monitor = DriftMonitor(predictor.encoder, predictor.reference)
@@ -167,7 +113,7 @@ class SieveEstimator(BaseEstimator):
             raise AttributeError("report_ is there after a fit.")
         from eigensieve.report.assembly import build_report
 
-        return build_report(self._correction)
+        return build_report(self._correction, getattr(self, "threshold", None))
 
     @property
     def left_out_predictions_(self) -> Floats:
@@ -205,19 +151,74 @@ class SieveEstimator(BaseEstimator):
         tags.input_tags.allow_nan = tags.input_tags.string = True
         return tags
 
+    def _matrix(self, X: Any) -> Matrix:
+        return predictor_of(self).matrix(self._with_base(X, "X"), type(self).__name__)
+
     def _expected(self, X: Any) -> Floats:
-        predictor = predictor_of(self)
-        return predictor.labels.decode(predictor.expected(predictor.matrix(X, type(self).__name__).values))
+        values = self._matrix(X).values
+        return self._predictor.labels.decode(self._predictor.expected(values))
+
+    def _mean_label(self, X: Any) -> list[Estimate]:
+        expected = self._expected(X)
+        return self._predictor.mean_label(expected.mean(0), len(expected))
+
+
+class Regressor(RegressorMixin, TableEstimator):
+    _label_type = NumberLabels
+
+    def predict(self, X: Any) -> Floats:
+        """The expected label of each row."""
+        return self._expected(X)[:, 0]
+
+    def predict_interval(self, X: Any, coverage: float = 0.9) -> Floats:
+        """A (rows, 2) array of bounds that should hold the share `coverage` of labels. Their width varies by row."""
+        if not 0 < coverage < 1:
+            raise InputError(f"coverage is {coverage!r}. Make it a share between 0 and 1, such as 0.9.")
+        return predictor_of(self).with_bounds(self._matrix(X), coverage)[:, 1:]
+
+    def estimate_mean(self, X: Any) -> Estimate:
+        """The mean label of these unlabelled rows, with its 90% interval. They should be like the trusted rows."""
+        return self._mean_label(X)[0]
+
+
+class Classifier(ClassifierMixin, TableEstimator):
+    threshold: float | None
+    _label_type = ClassLabels
+
+    @property
+    def classes_(self) -> NDArray[Any]:
+        """The sorted labels."""
+        return self._labels.classes
+
+    def predict_proba(self, X: Any) -> Floats:
+        """A (rows, classes) array of probabilities, in the order of `classes_`."""
+        return self._expected(X)
+
+    def predict(self, X: Any) -> NDArray[Any]:
+        """The most probable class of each row; with a `threshold`, the positive class wherever it reaches that."""
+        probabilities = self.predict_proba(X)
+        check_threshold(self.threshold, self._labels)
+        return self.classes_[self._labels.answers(probabilities, self.threshold)]
+
+    def estimate_mean(self, X: Any) -> dict[Any, Estimate]:
+        """Each class's share of these unlabelled rows, with its 90% interval. They should be like the trusted rows."""
+        shares = self._mean_label(X)
+        return dict(zip(self.classes_.tolist(), shares, strict=True))
+
+    @property
+    def _labels(self) -> ClassLabels:
+        assert isinstance(self._predictor.labels, ClassLabels)
+        return self._predictor.labels
 
 
 # These are functions, not methods, so that the package can use them without their becoming public.
-def predictor_of(model: SieveEstimator) -> Predictor:
+def predictor_of(model: TableEstimator) -> Predictor:
     if not hasattr(model, "_predictor"):  # scikit-learn's check takes as long as predicting a row
         check_is_fitted(model)
     return model._predictor
 
 
-def source_model_of(model: SieveEstimator, call: str) -> SourceModel:
+def source_model_of(model: TableEstimator, call: str) -> SourceModel:
     check_is_fitted(model)
     if model._source is None:
         raise _too_old(call)

@@ -9,8 +9,7 @@ import torch
 from eigensieve.encoding.baseline import read_baseline
 from eigensieve.encoding.dataset import Dataset, as_dataset, with_baseline
 from eigensieve.errors import InputError
-from eigensieve.estimators.base import predictor_of
-from eigensieve.estimators.sieve import Estimator, SieveClassifier
+from eigensieve.estimators.base import Classifier, TableEstimator, predictor_of
 from eigensieve.labelled import Encoded
 from eigensieve.reading.cells import as_numbers
 from eigensieve.report.checks import Scored
@@ -32,7 +31,7 @@ class Evaluation:
 
 
 def evaluate(
-    model: Estimator, X: pd.DataFrame, y: pd.Series, baseline: pd.Series | None, threshold: float | None
+    model: TableEstimator, X: pd.DataFrame, y: pd.Series, baseline: pd.Series | None, threshold: float | None
 ) -> tuple[Evaluation, Report]:
     """Also the model's report, with its loss, metrics, baseline and importances as they were measured here."""
     predictor, given = predictor_of(model), with_baseline(as_dataset(X, y, "The table"), baseline)
@@ -42,7 +41,7 @@ def evaluate(
     counts, dataset = (int(labelled.sum()), int((~labelled).sum())), given.take(labelled)
     scorer, theirs = Scorer(labels, threshold=threshold), read_baseline(dataset, labels, notices)
 
-    if isinstance(model, SieveClassifier):
+    if isinstance(model, Classifier):
         rows = Scored(model.predict_proba(X)[labelled], labels.encode(dataset))
         unknown, metrics = ~rows.targets.any(axis=1), scorer.metrics(rows)
         loss = (rows.losses + unknown).mean()  # the model gives such a class no probability, which costs 1

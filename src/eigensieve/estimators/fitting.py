@@ -1,6 +1,7 @@
 """An estimator's `fit` and `update`. A fit trains a source model, and then corrects it just as an update does."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, Protocol, get_args
 
@@ -11,7 +12,7 @@ from eigensieve.encoding.inputs import as_new_table, as_table, column_names
 from eigensieve.encoding.labels import ClassLabels, Labels
 from eigensieve.encoding.scales import TargetScale
 from eigensieve.errors import InputError, check_counts, unless_none
-from eigensieve.estimators.arguments import seed_from, usable_device
+from eigensieve.estimators.arguments import Settings, seed_from, usable_device
 from eigensieve.kernel.defaults import own_defaults
 from eigensieve.kernel.memory import capacity, require_memory
 from eigensieve.modes.gains import check_filter
@@ -41,13 +42,14 @@ class Arguments(Protocol):
     device: str
     random_state: Any
     _label_type: type[Labels]
-    _is_in_a_pipeline: bool
 
     def _learner(self) -> Learner: ...
 
 
 @own_defaults()
-def fit(model: Arguments, training: Dataset | None, trusted: Dataset | None, progress: Progress) -> Correction:
+def fit(
+    model: Arguments, settings: Settings, training: Dataset | None, trusted: Dataset | None, progress: Progress
+) -> Correction:
     check_filter(model.filter)
     check_counts(width=model.width, n_landmarks=model.n_landmarks, **unless_none(max_steps=model.max_steps))
     if (scale := getattr(model, "target_scale", "linear")) not in get_args(TargetScale):
@@ -57,25 +59,25 @@ def fit(model: Arguments, training: Dataset | None, trusted: Dataset | None, pro
     if trusted is not None:  # now, so that a mistake in them does not wait for the training
         prepared = prepare_trusted(trusted, data.schema, data.encoder, data.labels, data.label, type(model).__name__)
         data = data.without(prepared.dataset)
-    _check_memory(model, data.encoder.width, data.labels, prepared, device)
+    _check_memory(settings, data.encoder.width, data.labels, prepared, device)
     sizes, seed = (int(model.width), int(model.n_landmarks)), agreed(seed_from(model.random_state))
     source, validation = train_source(data, model._learner(), *sizes, seed, device, progress)
     if prepared is None:
         return uncorrected(source, validation, model.filter, device)
-    return _corrected(model, source, prepared, progress)
+    return _corrected(settings, source, prepared, progress)
 
 
 @own_defaults()
-def update(model: Arguments, source: SourceModel, trusted: Dataset, earlier: Predictor | None) -> Correction:
+def update(settings: Settings, source: SourceModel, trusted: Dataset, earlier: Predictor | None) -> Correction:
     """The trusted rows must include those of any `earlier` correction."""
-    check_filter(model.filter)
-    if model._is_in_a_pipeline and source.schema.names is None and column_names(trusted.table):
+    check_filter(settings.filter)
+    if settings.is_in_a_pipeline and source.schema.names is None and column_names(trusted.table):
         raise InputError(
             "This model was fitted on the arrays that a Pipeline's earlier steps gave it, and X_trusted has not "
             "been through them. Pass pipeline[:-1].transform(X_trusted)."
         )
     known = source.schema, source.encoder, source.labels, source.summary.label
-    prepared = prepare_trusted(trusted, *known, type(model).__name__)
+    prepared = prepare_trusted(trusted, *known, settings.name)
     if earlier is not None:
         _check_nothing_is_dropped(earlier, prepared.dataset)
     rows = encoded(prepared.dataset, source.encoder, source.labels)
@@ -85,14 +87,14 @@ def update(model: Arguments, source: SourceModel, trusted: Dataset, earlier: Pre
             "its expected loss would flatter it. Leave them out, or fit again and pass them as X_trusted "
             "(--trusted), which takes them out of the training rows."
         )
-    _check_memory(model, prepared.encoder.width, prepared.labels, prepared, usable_device(model.device))
-    return _corrected(model, source, prepared, silent)
+    _check_memory(settings, prepared.encoder.width, prepared.labels, prepared, usable_device(settings.device))
+    return _corrected(settings, source, prepared, silent)
 
 
-def _corrected(model: Arguments, source: SourceModel, trusted: TrustedData, progress: Progress) -> Correction:
-    generator = torch.Generator().manual_seed(agreed(seed_from(model.random_state)))
+def _corrected(settings: Settings, source: SourceModel, trusted: TrustedData, progress: Progress) -> Correction:
+    generator = torch.Generator().manual_seed(agreed(seed_from(settings.random_state)))
     progress("Weighing the trusted rows", 0, 1)
-    correction = correct(source, trusted, model.filter, generator, usable_device(model.device))
+    correction = correct(source, trusted, settings.filter, generator, usable_device(settings.device))
     progress("Weighing the trusted rows", 1, 1)
     return correction
 
@@ -106,7 +108,9 @@ def training_dataset(model: object, X: Any, y: Any, sample_weight: Any) -> Datas
     return None if _is_empty_share(X) else with_weights(as_dataset(as_table(X, "X"), y, "X"), sample_weight)
 
 
-def trusted_dataset(X: Any, y: Any, groups: Any, baseline: Any) -> Dataset | None:
+def trusted_dataset(
+    X: Any, y: Any, groups: Any, baseline: Any, with_base: Callable[[Any, str], Any] = lambda X, _: X
+) -> Dataset | None:
     """The rows of all processes."""
     own = None
     with together():
@@ -117,7 +121,7 @@ def trusted_dataset(X: Any, y: Any, groups: Any, baseline: Any) -> Dataset | Non
         if X is not None and not _is_empty_share(X):
             check_alignment(X, "X_trusted", y_trusted=y, trusted_groups=groups, baseline=baseline)
             # Copied, as the report is worked out later and the caller may change them before that.
-            own = as_dataset(as_new_table(X, "X_trusted").copy(), y, "X_trusted")
+            own = as_dataset(as_new_table(with_base(X, "X_trusted"), "X_trusted").copy(), y, "X_trusted")
             own = with_baseline(with_groups(replace(own, labels=own.labels.copy()), groups), baseline)
     return all_shares(own)
 
@@ -143,9 +147,9 @@ def _check_nothing_is_dropped(earlier: Predictor, trusted: Dataset) -> None:
 
 @together()
 def _check_memory(
-    model: Arguments, columns: int, labels: Labels, trusted: TrustedData | None, device: torch.device
+    settings: Settings, columns: int, labels: Labels, trusted: TrustedData | None, device: torch.device
 ) -> None:
-    width, outputs, rows = int(model.width), labels.outputs, 0 if trusted is None else len(trusted.rows)
+    width, outputs, rows = int(settings.width), labels.outputs, 0 if trusted is None else len(trusted.rows)
     fixed = _MODES_BYTES + 8 * _WEIGHT_COPIES * outputs * (MEMBERS * width * (columns + width + outputs) + 2 * width**2)
     what = f"A fit of width {width}" + (f" with {outputs} classes" if isinstance(labels, ClassLabels) else "")
     require_memory(fixed, device, what, "Pass a smaller width, join rare classes, or allow it more memory.")

@@ -1,22 +1,100 @@
-"""The estimators for a numeric label and for classes."""
+"""The estimators that train a model of their own, for a numeric label and for classes."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
-from numpy.typing import NDArray
-from sklearn.base import ClassifierMixin, RegressorMixin
+from sklearn.utils.metadata_routing import UNUSED
 
-from eigensieve.encoding.labels import ClassLabels, NumberLabels
 from eigensieve.encoding.scales import TargetScale
-from eigensieve.errors import InputError
-from eigensieve.estimators.base import SieveEstimator, predictor_of
-from eigensieve.reading.cells import Floats
+from eigensieve.errors import requiring_torch
+from eigensieve.estimators.arguments import Settings, check_threshold
+from eigensieve.estimators.base import Classifier, Regressor, TableEstimator
+from eigensieve.estimators.wrappers import check_wrappers
+from eigensieve.parallel.group import together
+from eigensieve.progress import Progress, silent
 
 if TYPE_CHECKING:
     from eigensieve.modes.gains import Filter
+    from eigensieve.source.learner import Learner
 
 
-class SieveRegressor(RegressorMixin, SieveEstimator):
+class SieveEstimator(TableEstimator):
+    __metadata_request__fit: ClassVar[dict[str, str]] = {"progress": UNUSED}
+
+    _is_in_a_pipeline = False
+
+    def __init__(
+        self,
+        *,
+        width: int = 128,
+        max_steps: int | None = None,
+        n_landmarks: int = 1000,
+        filter: "Filter | None" = None,
+        device: str = "cpu",
+        random_state: int | np.random.RandomState | None = None,
+    ) -> None:
+        self.width = width
+        self.max_steps = max_steps
+        self.n_landmarks = n_landmarks
+        self.filter = filter
+        self.device = device
+        self.random_state = random_state
+
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        X_trusted: Any = None,
+        y_trusted: Any = None,
+        *,
+        sample_weight: Any = None,
+        trusted_groups: Any = None,
+        baseline: Any = None,
+        progress: Progress | None = None,
+    ) -> Self:
+        """Learn from the training rows, and then `update` with any trusted rows.
+
+        Under an initialised `torch.distributed` process group, every process calls this with its share of the rows.
+
+        Args:
+            X: The training rows: a DataFrame or an array. Text, dates and missing cells are fine.
+            y: Their labels. Rows without one are left out, and counted in `report_.notices`.
+            X_trusted: Rows from where the model will run, with the columns of `X`.
+            y_trusted: Their labels.
+            sample_weight: How much each training row counts, relative to the others. 0 leaves a row out.
+            trusted_groups: Each trusted row's group, such as its patient. The expected loss is then for new groups.
+            baseline: What the model in use today predicts for each trusted row, for the report to compare with:
+                numbers, classes or probabilities.
+            progress: Called as `progress(stage, done, total)` while the fit runs.
+        """
+        with requiring_torch("fit"):
+            from eigensieve.estimators import fitting
+
+        check_threshold(getattr(self, "threshold", None))
+        with together():
+            is_in_a_pipeline = check_wrappers(X_trusted, y_trusted)
+        trusted = fitting.trusted_dataset(X_trusted, y_trusted, trusted_groups, baseline)
+        self._install(
+            fitting.fit(
+                self, self._settings, fitting.training_dataset(self, X, y, sample_weight), trusted, progress or silent
+            )
+        )
+        self._is_in_a_pipeline = is_in_a_pipeline
+        return self
+
+    def _learner(self) -> "Learner":
+        """What learns from the training rows."""
+        from eigensieve.source.networks_and_trees import NetworksAndTrees
+
+        return NetworksAndTrees(int(self.width), None if self.max_steps is None else int(self.max_steps))
+
+    @property
+    def _settings(self) -> Settings:
+        name = type(self).__name__
+        return Settings(name, self.random_state, self.filter, self.device, self.width, self._is_in_a_pipeline)
+
+
+class SieveRegressor(SieveEstimator, Regressor):
     """Predicts a number, from many training rows and a few trusted rows from where the model will run.
 
     Args:
@@ -35,8 +113,6 @@ class SieveRegressor(RegressorMixin, SieveEstimator):
         report_: The expected mean squared error, with its interval, and what explains it.
     """
 
-    _label_type = NumberLabels
-
     def __init__(
         self,
         *,
@@ -52,44 +128,31 @@ class SieveRegressor(RegressorMixin, SieveEstimator):
         super().__init__(**shared, filter=filter, device=device)  # type: ignore[arg-type]
         self.target_scale = target_scale
 
-    def predict(self, X: Any) -> Floats:
-        """The expected label of each row."""
-        return self._expected(X)[:, 0]
 
-    def predict_interval(self, X: Any, coverage: float = 0.9) -> Floats:
-        """A (rows, 2) array of bounds that should hold the share `coverage` of labels. Their width varies by row."""
-        if not 0 < coverage < 1:
-            raise InputError(f"coverage is {coverage!r}. Make it a share between 0 and 1, such as 0.9.")
-        predictor = predictor_of(self)
-        return predictor.with_bounds(predictor.matrix(X, type(self).__name__), coverage)[:, 1:]
-
-
-class SieveClassifier(ClassifierMixin, SieveEstimator):
+class SieveClassifier(SieveEstimator, Classifier):
     """Predicts a class, from many training rows and a few trusted rows from where the model will run.
 
-    It takes the arguments of `SieveRegressor`, but for `target_scale`.
+    It takes the arguments of `SieveRegressor`, with `threshold` in place of `target_scale`.
+
+    Args:
+        threshold: Of two classes, `predict` names the positive one wherever its probability is at least this.
+            `report_.positive_class` says which that is, and `report_.thresholds` helps to choose.
 
     Attributes:
         report_: The expected Brier score summed over classes, with its interval, and what explains it.
     """
 
-    _label_type = ClassLabels
-
-    @property
-    def classes_(self) -> NDArray[Any]:
-        """The sorted labels of the training and trusted rows together."""
-        labels = self._predictor.labels
-        assert isinstance(labels, ClassLabels)
-        return labels.classes
-
-    def predict_proba(self, X: Any) -> Floats:
-        """A (rows, classes) array of probabilities, in the order of `classes_`."""
-        return self._expected(X)
-
-    def predict(self, X: Any) -> NDArray[Any]:
-        """The most probable class of each row."""
-        chosen = self.predict_proba(X).argmax(axis=1)
-        return self.classes_[chosen]
-
-
-Estimator = SieveRegressor | SieveClassifier
+    def __init__(
+        self,
+        *,
+        width: int = 128,
+        max_steps: int | None = None,
+        n_landmarks: int = 1000,
+        filter: "Filter | None" = None,
+        device: str = "cpu",
+        random_state: int | np.random.RandomState | None = None,
+        threshold: float | None = None,
+    ) -> None:
+        shared = {"width": width, "max_steps": max_steps, "n_landmarks": n_landmarks, "random_state": random_state}
+        super().__init__(**shared, filter=filter, device=device)  # type: ignore[arg-type]
+        self.threshold = threshold

@@ -77,6 +77,21 @@ def read_fit_files(train: Path, trusted: Sequence[Path], roles: Roles, task: Tas
         return _with_trusted(data, trusted, roles, hints, known) if trusted and rank() == 0 else data
 
 
+def read_correction_files(
+    trusted: Path, pool: Path | None, roles: Roles, task: Task | None, hints: Hints
+) -> tuple[FitData, list[str], pd.DataFrame | None]:
+    """The trusted rows as `X` and `y`, all of their file's columns, and the first rows of any pool."""
+    data = read_fit_files(trusted, (), roles, task, hints)
+    origin, names = origin_of(data.X), list(origin_of(data.X).columns or ())
+    known = Known(names, str(data.y.name), {**origin.formats, **origin_of(data.y).formats}, separator=origin.separator)
+    if roles.group is not None:
+        files = [TableFile(raw, hints, known) for raw in read_pieces(trusted, hints, known, whole=True)]
+        data = replace(data, groups=groups_and_baseline(files, roles.group, None, str(data.y.name), False)[0])
+    if pool is None:
+        return data, names, None
+    return data, names, TableFile(next(read_pieces(pool, hints, known)), hints, known).table(list(data.X.columns))
+
+
 def _of_all(own: Iterable[Any]) -> list[Any]:
     with together():
         items = list(own)

@@ -28,12 +28,16 @@ _SENTENCE_WORDS = 5
 _WITH_A_UNIT = re.compile(r"-?\d[\d.,]* ?[^\d\s.,+-][^\d\s]{0,5}")
 
 
-def usable_columns(table: pd.DataFrame, trusted_names: Sequence[str] | None) -> tuple[tuple[int, ...], list[str]]:
-    """The positions of the training columns to keep, and notices about the others."""
+def usable_columns(
+    table: pd.DataFrame, trusted_names: Sequence[str] | None, named: Sequence[int] = ()
+) -> tuple[tuple[int, ...], list[str]]:
+    """The positions of the training columns to keep, the `named` ones among them, and notices about the others."""
     shared = find_names(trusted_names or (), list(map(str, table.columns)))
     kept, notices, empty = [], [], []
     for position, (name, column) in enumerate(table.items()):
-        if is_blank(column):
+        if position in named:
+            kept.append(position)
+        elif is_blank(column):
             empty.append(name)
         elif trusted_names is not None and str(name) not in shared and column.nunique() == 1:
             notices.append(f"Column {name!r} was left out: it has one value, and the trusted rows lack it.")

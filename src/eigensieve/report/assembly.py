@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 from torch import Tensor
 
+from eigensieve.encoding.baseline import Baseline
 from eigensieve.encoding.labels import ClassLabels, NumberLabels
 from eigensieve.kernel.defaults import own_defaults
 from eigensieve.parallel.group import alone
@@ -13,13 +14,13 @@ from eigensieve.phrases import count, row_list
 from eigensieve.reading.cells import Floats
 from eigensieve.report import checks, metrics
 from eigensieve.report.checks import Scored
-from eigensieve.report.comparison import compare_fits
+from eigensieve.report.comparison import compare_fits, corrected_baseline
 from eigensieve.report.importance import Predict, importances
 from eigensieve.report.record import Alternative, ColumnShift, ModeGains
 from eigensieve.report.report import Report
 from eigensieve.report.scoring import Scorer
 from eigensieve.report.shifts import compare, rank_shifts
-from eigensieve.shift.correction import Correction
+from eigensieve.shift.correction import Correction, counted_weights
 from eigensieve.shift.pairs import WithoutPairs
 from eigensieve.source.model import TrainingSummary
 from eigensieve.source.preparation import TrustedData
@@ -32,15 +33,18 @@ _TOO_FAR = "for lying too far from what the other rows imply."
 
 @own_defaults()
 @alone()
-def build_report(correction: Correction) -> Report:
+def build_report(correction: Correction, threshold: float | None) -> Report:
     """One process may ask for it without the others."""
     labels, trusted, training = correction.predictor.labels, correction.trusted, correction.source.summary
-    scorer = Scorer(labels, None if training.losses is None else np.array(training.losses))
+    scorer = Scorer(labels, None if training.losses is None else np.array(training.losses), threshold)
     rows, comparison = _scored(correction, correction.expected), compare_fits(correction)
     own, classes = rows.counted, labels.names if isinstance(labels, ClassLabels) else None
     alternatives, baseline_metrics, spectrum = {}, dict[str, Estimate](), None
-    if trusted is not None and trusted.baseline is not None:
-        alternatives["baseline"], baseline_metrics = scorer.beside(trusted.baseline, rows)
+    if (baseline := _baseline(correction)) is not None:
+        alternatives["baseline"], baseline_metrics = scorer.beside(baseline, rows)
+    if trusted is not None and trusted.baseline is not None and not trusted.baseline.answers_only:
+        corrected = replace(rows, predicted=corrected_baseline(trusted, trusted.baseline))
+        alternatives["corrected"] = Alternative(scorer.loss(corrected), checks.excess_loss(corrected, rows))
     if comparison is not None:
         spectrum = ModeGains(_rounded(comparison.eigenvalues), _rounded(comparison.gains), comparison.scale)
         for name, expected in comparison.alternatives.items():
@@ -48,8 +52,8 @@ def build_report(correction: Correction) -> Report:
             alternatives[name] = Alternative(scorer.loss(other), checks.excess_loss(other, rows))
     numbers = np.zeros(0, dtype=int) if trusted is None else trusted.dataset.table.index.to_numpy() + 1
     discounted = (correction.inliers < OUTLIER_BELOW)[: len(numbers)]
-    label_shift, column_shifts = (None, ()) if trusted is None else _shifts(trusted, training)
-    measured = scorer.metrics(rows)
+    label_shift, column_shifts = (None, ()) if comparison is None or trusted is None else _shifts(trusted, training)
+    measured, positive = scorer.metrics(rows), labels.positive if isinstance(labels, ClassLabels) else None
     notices = [*training.notices, *(trusted.notices if trusted else ())]
     notices += [*_scored_row_notices(rows, numbers[discounted].tolist()), *_outlier_notices(correction)]
     return Report(
@@ -78,13 +82,23 @@ def build_report(correction: Correction) -> Report:
         positive_class=labels.positive_name if isinstance(labels, ClassLabels) else None,
         importances=_importances(correction),
         rows_to_halve=None if trusted is None else metrics.rows_to_halve(rows, scorer.loss),
+        threshold=None if threshold is None else float(threshold),
+        thresholds=() if positive is None else metrics.thresholds(own, positive, threshold),
     )
+
+
+def _baseline(correction: Correction) -> Baseline | None:
+    """The one that was given, or else a corrected model's base."""
+    trusted, source = correction.trusted, correction.source
+    if trusted is None or trusted.baseline is not None or not source.is_given:
+        return None if trusted is None else trusted.baseline
+    return Baseline(source.labels.decode(source.labels.expected(source.mean(trusted.rows.x.numpy()))))
 
 
 def _scored(correction: Correction, expected: Floats) -> Scored:
     """The scored rows with these left-out predictions. Discounted rows have a weight of 0."""
     rows, labels = correction.scored, correction.predictor.labels
-    weights = np.where(correction.inliers < OUTLIER_BELOW, 0, 1.0 if rows.weights is None else rows.weights.numpy())
+    weights = counted_weights(rows, correction.inliers)
     targets, groups = rows.y.numpy()[:, : expected.shape[1]], None if rows.groups is None else rows.groups.numpy()
     return Scored(labels.decode(expected), labels.decode(targets), groups, weights)
 

@@ -2,19 +2,25 @@
 
 from dataclasses import dataclass, replace
 
+import pandas as pd
 import torch
 from torch import Tensor
 
+from eigensieve.encoding.baseline import Baseline
+from eigensieve.encoding.dataset import Dataset
+from eigensieve.encoding.labels import ClassLabels
 from eigensieve.labelled import Encoded
 from eigensieve.linearized import LinearizedUpdate
 from eigensieve.reading.cells import Floats
 from eigensieve.shift.conditioning import Conditioned, Process, PseudoObservations
-from eigensieve.shift.correction import Correction
+from eigensieve.shift.correction import Correction, correct
 from eigensieve.shift.posterior import infer_left_out
 from eigensieve.shift.prior import ShiftPrior
 from eigensieve.shift.sampled import Sampled
 from eigensieve.shift.table import TableFit, table_prior
 from eigensieve.shift.terms import Points
+from eigensieve.source.base import Base, base_source
+from eigensieve.source.preparation import TrustedData, prepare_trusted
 
 
 @dataclass(frozen=True)
@@ -26,8 +32,8 @@ class Comparison:
 
 
 def compare_fits(correction: Correction) -> Comparison | None:
-    """On the leading scale. None without trusted rows."""
-    if correction.trusted is None:
+    """On the leading scale. None without trusted rows, or without training rows."""
+    if correction.trusted is None or correction.source.is_given:
         return None
     lead, posteriors = correction.leading, correction.posteriors
     fit, update = correction.fits[lead], correction.updates[lead]
@@ -48,6 +54,20 @@ def compare_fits(correction: Correction) -> Comparison | None:
     gains = _ratio(fit.in_modes(fit.update), fit.in_modes(update))
     on_cpu = {name: correction.expected_from(each) for name, each in alternatives.items()}
     return Comparison(on_cpu, fit.modes.eigenvalues.cpu(), gains.cpu(), float(scale))
+
+
+def corrected_baseline(trusted: TrustedData, baseline: Baseline) -> Floats:
+    """Each trusted row's left-out prediction, had the baseline been corrected with the others."""
+    rows, labels = trusted.dataset, trusted.labels
+    added = pd.DataFrame(baseline.predicted, index=rows.table.index)
+    table = pd.concat([added, rows.table], axis=1, ignore_index=True).reset_index(drop=True)
+    given = pd.Series(labels.classes[labels.cells(rows)] if isinstance(labels, ClassLabels) else labels.cells(rows))
+    rows = Dataset(rows.where, table, given, groups=rows.groups)
+    base = Base(list(added.columns), list(labels.classes) if isinstance(labels, ClassLabels) else [])
+    source = base_source(base, type(labels), None, rows, seed=0)
+    own = prepare_trusted(rows, source.schema, source.encoder, source.labels, source.summary.label, "The report")
+    correction = correct(source, own, None, torch.Generator().manual_seed(0), torch.device("cpu"))
+    return correction.predictor.labels.decode(correction.expected)[own.places]
 
 
 def _pooled(fit: TableFit, points: Points, trusted: Encoded) -> Tensor:

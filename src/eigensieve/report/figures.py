@@ -45,7 +45,7 @@ def draw(report: Facts) -> dict[str, bytes]:
             figures["importances"] = _importances(report)
         if report.label_shift is not None:
             figures["shifts"] = _shifts(report)
-        if report.spectrum is not None and report.spectrum.eigenvalues:
+        if report.spectrum is not None and max(report.spectrum.eigenvalues, default=0) > 0:
             figures["spectrum"] = _spectrum(report.spectrum)
         if report.calibration:
             figures["checks"] = _checks(report)
@@ -60,6 +60,8 @@ def _losses(report: Facts) -> Figure:
     losses = {"this model": report.expected_loss}
     if "baseline" in report.alternatives and not words.gives_answers_only(report):
         losses["current model"] = report.alternatives["baseline"].loss
+    if "corrected" in report.alternatives:
+        losses["current model, corrected"] = report.alternatives["corrected"].loss
     losses |= {words.FITS[name]: each.loss for name, each in report.alternatives.items() if name in words.FITS}
     figure = _figure(0.9 + 0.33 * len(losses))
     axes = figure.subplots()

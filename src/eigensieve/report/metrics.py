@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from sklearn.metrics import r2_score, roc_auc_score
 
 from eigensieve.report.checks import UNKNOWN, Scored, accuracy, share_of
+from eigensieve.report.record import Threshold
 from eigensieve.stats.intervals import (
     Estimate,
     Floats,
@@ -26,6 +27,7 @@ _LEAST_PROBABILITY = 1e-15
 _UNSEEN_MISTAKES = 2.3  # with none among the rows, so many are still plausible
 _GRID = np.linspace(0, 1, 2001)
 _MOST_TIMES_THE_ROWS = 8
+_THRESHOLDS = (0.9, 0.7, 0.5, 0.3, 0.2, 0.1, 0.05, 0.02)
 
 
 def squared_error(rows: Scored, training_losses: Floats | None = None) -> Estimate:
@@ -81,6 +83,16 @@ def class_metrics(rows: Scored, positive: int | None, answers: NDArray[np.intp] 
         "precision": _mean_share(right, named, rows),
         "recall": _mean_share(right, held, rows),
     }
+
+
+def thresholds(rows: Scored, positive: int, own: float | None) -> tuple[Threshold, ...]:
+    """From the highest down."""
+    held, found = rows.targets[:, [positive]] > 0, []
+    for value in sorted({*_THRESHOLDS, own or 0.5}, reverse=True):
+        named = rows.predicted[:, [positive]] >= value
+        shares = (_mean_share((named & held)[:, 0], among, rows) for among in (named, held))
+        found.append(Threshold(value, float(rows.shares @ named[:, 0]), *shares))
+    return tuple(found)
 
 
 def _log_loss(rows: Scored) -> Estimate:

@@ -59,6 +59,16 @@ class Suspect:
 
 
 @dataclass(frozen=True)
+class Threshold:
+    """What comes of naming the positive class wherever its probability is at least `value`."""
+
+    value: float
+    share_positive: float  # of the scored rows, those that are called so
+    precision: Estimate
+    recall: Estimate
+
+
+@dataclass(frozen=True)
 class Facts:
     """How well a fitted model is expected to do, and why.
 
@@ -71,7 +81,8 @@ class Facts:
         accuracy: A classifier's expected share of right answers.
         commonest_class_share: Among the scored rows: the accuracy of always giving one answer.
         constant_loss: The loss of ignoring every column, and predicting the other scored rows' mean label.
-        alternatives: Fits to the "training" rows only, the "trusted" rows only and both "pooled"; any "baseline".
+        alternatives: Fits to the "training" rows only, the "trusted" rows only and both "pooled"; any "baseline",
+            and that baseline "corrected" with the same trusted rows. A corrected model's baseline is its base.
         column_shifts: The clear ones first, then by size.
         training_gap: The generalization gap of the fit to the training rows, estimated in three ways.
         residuals: A regressor's left-out labels minus predictions.
@@ -81,6 +92,8 @@ class Facts:
         positive_class: Of two classes, the one that precision and recall are about.
         importances: How much the expected loss grows when a column's cells are shuffled, largest first.
         rows_to_halve: About how many trusted rows in all would make the expected loss's interval half as wide.
+        threshold: Of two classes, the model's own, if it has one. The metrics follow it.
+        thresholds: Of two classes, the precision and recall at several.
     """
 
     expected_loss: Estimate
@@ -108,3 +121,5 @@ class Facts:
     positive_class: str | None = None
     importances: dict[str, Estimate] = field(default_factory=dict, repr=False)
     rows_to_halve: int | None = None
+    threshold: float | None = None
+    thresholds: tuple[Threshold, ...] = field(default=(), repr=False)

@@ -1,6 +1,7 @@
 """A report's answers in plain words, for the page and the terminal alike."""
 
 import math
+from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -34,7 +35,8 @@ _AS_GOOD_WITHIN = 0.02  # of the expected loss
 _LOPSIDED = 0.8  # one class's share of the rows
 _BY_CHANCE = {"r2": 0.0, "roc_auc": 0.5}
 _CLEAR_BY_CHANCE = 0.05  # the share of useless columns whose interval lies above 0
-_NAMED_COLUMNS = 4
+_NAMED_COLUMNS, _NAMED_CLASSES = 4, 10
+_ALMOST_NONE = 0.02  # a share of the rows
 _STRONG_MODES = 20
 
 
@@ -52,6 +54,11 @@ def interval(estimate: Estimate) -> str:
 
 def target_name(report: Facts) -> str:
     return "the label" if report.target is None else f"'{report.target}'"
+
+
+def rows_used(report: Facts) -> str:
+    trusted = count(report.trusted_rows, "trusted row")
+    return f"{count(report.training_rows, 'training row')} and {trusted}" if report.training_rows else trusted
 
 
 def is_unknown(name: str, estimate: Estimate) -> bool:
@@ -85,15 +92,23 @@ def gives_answers_only(report: Facts) -> bool:
     return "accuracy" in report.baseline_metrics and "log_loss" not in report.baseline_metrics
 
 
+def _in_own_units(report: Facts, loss: float) -> str:
+    return number(loss**0.5 if report.metric == "mse" else loss)
+
+
+def _own_units_name(report: Facts) -> str:
+    return "root mean squared error" if report.metric == "mse" else "Brier score"
+
+
 def against_baseline(report: Facts) -> str:
     baseline, theirs = report.alternatives["baseline"], report.baseline_metrics
-    gain, own = baseline.excess, report.expected_loss
     if gives_answers_only(report):
         right = report.metrics["accuracy"].value, theirs["accuracy"].value
         scores = f"It is right on {right[0]:.0%} of the rows, and the current model on {right[1]:.0%}."
     else:
-        losses = number(own.value), number(baseline.loss.value)
-        scores = f"Its {loss_name(report)} is {losses[0]}, against the current model's {losses[1]}."
+        losses = [_in_own_units(report, each.value) for each in (report.expected_loss, baseline.loss)]
+        scores = f"Its {_own_units_name(report)} is {losses[0]}, against the current model's {losses[1]}."
+    gain = baseline.excess
     if gain.low > 0:
         return f"Yes. {scores}"
     if gain.high < 0:
@@ -103,12 +118,24 @@ def against_baseline(report: Facts) -> str:
     return f"It is too close to tell: on these rows the difference may be chance. {scores}"
 
 
+def against_corrected(report: Facts) -> str:
+    if (corrected := report.alternatives.get("corrected")) is None:
+        return ""
+    return (
+        f"Corrected with the same trusted rows, the current model would score "
+        f"{_in_own_units(report, corrected.loss.value)}, which is {verdict(corrected, report)}."
+    )
+
+
 def lead_over_baseline(report: Facts) -> str:
-    gain = report.alternatives["baseline"].excess
-    # A wrong answer has a Brier score of 2.
-    factor, unit = (50, "points of accuracy") if gives_answers_only(report) else (1, f"in {loss_name(report)}")
-    side, factor = ("behind", -factor) if gain.value < 0 else ("ahead", factor)
-    lead = Estimate(factor * gain.value, *sorted([factor * gain.low, factor * gain.high]))
+    gain, own = report.alternatives["baseline"].excess, report.expected_loss.value
+    ends, unit = np.array([gain.value, gain.low, gain.high]), f"in {_own_units_name(report)}"
+    if gives_answers_only(report):  # a wrong answer has a Brier score of 2
+        ends, unit = 50 * ends, "points of accuracy"
+    elif report.metric == "mse":
+        ends = np.sqrt((own + ends).clip(min=0)) - own**0.5
+    side, ends = ("behind", -ends) if gain.value < 0 else ("ahead", ends)
+    lead = Estimate(ends[0], *sorted(ends[1:]))
     return f"Row by row, this model is {side} by {number(lead.value)} {unit} ({interval(lead)})."
 
 
@@ -140,9 +167,34 @@ def about_classes(report: Facts) -> str:
     text = f"Always naming the commonest class would be right on {commonest:.0%} of these rows"
     if not _is_lopsided(report):
         return f"{text}."
-    advice = f" To find more of '{report.positive_class}', lower the cut with --threshold."
-    few_found = report.metrics["recall"].value < 0.5 and commonest < 1
-    return f"{text}, so accuracy says little.{advice if few_found else ''}"
+    return f"{text}, so accuracy says little."
+
+
+def about_threshold(report: Facts) -> str:
+    """Where the model misses most rows of the positive class."""
+    if not report.thresholds or is_unknown("recall", recall := report.metrics["recall"]) or recall.value >= 0.5:
+        return ""
+    own = next(each for each in report.thresholds if each.value == (report.threshold or 0.5))
+    calls = "almost no row" if own.share_positive < _ALMOST_NONE else f"{own.share_positive:.0%} of the rows"
+    text = f"At a threshold of {own.value:g} it calls {calls} '{report.positive_class}', and misses most that are."
+    if (enough := next((each for each in report.thresholds if each.recall.value >= 0.5), None)) is None:
+        return text
+    return (
+        f"{text} With --threshold {enough.value:g} it would find {enough.recall.value:.0%} of them, and "
+        f"{enough.precision.value:.0%} of those calls would be right."
+    )
+
+
+def mean_label(target: str | None, estimates: Sequence[Estimate], classes: Sequence[str] | None) -> str:
+    if classes is None:
+        name = "label" if target is None else f"of '{target}'"
+        return f"The mean {name} in these rows is about {number(estimates[0].value)} ({interval(estimates[0])})."
+    ranked = sorted(zip(classes, estimates, strict=True), key=lambda pair: -pair[1].value)
+    shares = [
+        f"'{name}' {each.value:.1%} ({each.low:.1%} to {each.high:.1%})" for name, each in ranked[:_NAMED_CLASSES]
+    ]
+    more = ", and smaller ones" if ranked[_NAMED_CLASSES:] else ""
+    return f"The classes' shares of these rows, with 90% intervals, are about {', '.join(shares)}{more}."
 
 
 def expected_loss(report: Facts) -> str:
@@ -200,8 +252,8 @@ def worth(report: Facts) -> str:
         "as good": "Not so far, except to vouch for the figures.",
         "better": "No, they did harm.",
     }[verdict(without, report)]
-    scores = f"{number(report.expected_loss.value)} with them and {number(without.loss.value)} without"
-    return f"{opening} The {loss_name(report)} is {scores}."
+    own, other = (_in_own_units(report, each.value) for each in (report.expected_loss, without.loss))
+    return f"{opening} The {_own_units_name(report)} is {own} with them and {other} without."
 
 
 def simpler_fits(report: Facts) -> str:
@@ -209,8 +261,8 @@ def simpler_fits(report: Facts) -> str:
     name = min(("trusted", "pooled"), key=lambda name: report.alternatives[name].loss.value)
     best = report.alternatives[name]
     return (
-        f"The best simpler use of them is a fit to {FITS[name]}. It scores {number(best.loss.value)}, which is "
-        f"{verdict(best, report)}."
+        f"The best simpler use of them is a fit to {FITS[name]}. It scores {_in_own_units(report, best.loss.value)}, "
+        f"which is {verdict(best, report)}."
     )
 
 

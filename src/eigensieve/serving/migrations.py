@@ -40,10 +40,18 @@ def migrated(parts: Mapping[str, Part]) -> Record:
     predictor = {"schema": schema, "encoder": encoder, "labels": labels, "outputs": old.prediction(), "spread": spread}
     return {
         "parameters": estimator["parameters"],
-        "predictor": predictor | {"reference": estimator.get("reference")},
+        "predictor": predictor | {"reference": estimator.get("reference"), "biases": _biases(parts, labels)},
         "source": training and _source(training, old) | {"schema": schema, "encoder": trained_on},
         "report": _report(parts["report"].record),
     }
+
+
+def _biases(parts: Mapping[str, Part], labels: Record) -> list[Record]:
+    """These files hold no mean errors, so the report's loss bounds them. One class has at most half a Brier score."""
+    report, classes = parts["report"].record, len(labels.get("values", ()))
+    variance = report["expected_loss"]["high"] / (2 if classes else 1)
+    reach = 2 * (variance / (report["trusted_groups"] or report["scored_rows"])) ** 0.5
+    return [{"mean": {"value": 0.0, "low": -reach, "high": reach}, "variance": variance}] * (classes or 1)
 
 
 def _report(record: Record) -> Record:

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 import cattrs
 import numpy as np
 
+from eigensieve.encoding import base_column  # noqa: F401 (so that Column knows this subclass)
 from eigensieve.encoding.columns import Column
 from eigensieve.encoding.labels import Labels
 from eigensieve.errors import InputError
@@ -14,6 +15,7 @@ from eigensieve.files import PathLike
 from eigensieve.serving.container import Part, read_parts, write_parts
 from eigensieve.serving.features import FeatureMap
 from eigensieve.serving.migrations import migrated
+from eigensieve.serving.predictor import Predictor
 from eigensieve.serving.spread import Spread
 
 T = TypeVar("T")
@@ -44,6 +46,14 @@ class ModelFile:
     def read(self, name: str, kind: type[T]) -> T:
         with self._explained():
             return self._converter.structure(self._record[name], kind)
+
+    def predictor(self, *, has_base: bool = False) -> Predictor:
+        if "needs" in self and not has_base:
+            raise InputError(
+                f"{self._path} corrects {self._record['needs']}, which it does not hold. In Python, pass that model as "
+                "load(path, base=model). For the command line, correct a column of its predictions instead."
+            )
+        return self.read("predictor", Predictor)
 
     @contextmanager
     def _explained(self) -> Iterator[None]:

@@ -1,6 +1,6 @@
 """Everything that a fitted model predicts with."""
 
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from functools import cached_property
 from typing import Any, Literal
 
@@ -17,7 +17,9 @@ from eigensieve.encoding.schema import Schema
 from eigensieve.reading.cells import Floats
 from eigensieve.reading.frames import source_of
 from eigensieve.serving.expansion import Expansion
+from eigensieve.serving.means import Bias
 from eigensieve.serving.spread import Spread
+from eigensieve.stats.intervals import Estimate
 
 _FINGERPRINT_BITS = 24  # enough to know a labelled row again, and too few to work its cells out from
 
@@ -50,6 +52,7 @@ class Predictor:
     outputs: Expansion  # the classes' logits; or a number on each of its scales, and then the log variance ratio
     spread: Spread | None  # of a number
     reference: Reference | None  # format version 1 has none
+    biases: tuple[Bias, ...]  # of a number, or of each class
 
     @property
     def has_classes(self) -> bool:
@@ -74,6 +77,17 @@ class Predictor:
         means = self.labels.scales.mean(outputs := self.outputs(matrix.values))
         offsets = self.spread.offsets(self.labels.scales.level(means), outputs[:, -1], matrix.overshoot, coverage)
         return self.labels.decode(np.column_stack([means, means[:, None] + offsets]))
+
+    def mean_label(self, levels: Floats, rows: int) -> list[Estimate]:
+        """Or each class's share, among so many rows with these mean predictions."""
+        found = np.array([astuple(bias.applied(level, rows)) for bias, level in zip(self.biases, levels, strict=True)])
+        if isinstance(self.labels, NumberLabels):
+            return [Estimate(*found[0].clip(min=-np.inf if self.labels.scales.floor is None else 0).tolist())]
+        values, lows, highs = found.clip(0, 1).T
+        values /= values.sum()
+        return list(
+            map(Estimate, values.tolist(), np.minimum(lows, values).tolist(), np.maximum(highs, values).tolist())
+        )
 
     @cached_property
     def _needed(self) -> Expansion:

@@ -5,18 +5,20 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 
-from eigensieve.encoding.labels import NumberLabels
+from eigensieve.encoding.labels import Labels, NumberLabels
 from eigensieve.labelled import Encoded
 from eigensieve.linearized import LinearizedUpdate
 from eigensieve.modes.gains import Filter
 from eigensieve.privacy import FEWEST_SHARING
 from eigensieve.reading.cells import Floats
 from eigensieve.serving.expansion import Expansion
+from eigensieve.serving.means import Bias
 from eigensieve.serving.predictor import Predictor, Reference, fingerprints
 from eigensieve.shift.filtered import filtered, filtered_alone
 from eigensieve.shift.number import Residuals, fitted_spread, log_variance_ratio, mixed_scales
 from eigensieve.shift.posterior import Posterior, infer_robustly
 from eigensieve.shift.table import TableFit, table_fits, table_prior
+from eigensieve.source.base import with_errors
 from eigensieve.source.model import HeldOut, SourceModel
 from eigensieve.source.preparation import TrustedData
 from eigensieve.source.training import Validation
@@ -53,6 +55,7 @@ class Correction:
 def correct(
     source: SourceModel, trusted: TrustedData, filter: Filter | None, generator: torch.Generator, device: torch.device
 ) -> Correction:
+    source = with_errors(source, trusted) if source.is_given else source
     rows, labels = trusted.rows.to(device), trusted.labels
     fits = table_fits(source, labels, rows.x)
     views = [replace(rows, y=rows.y[:, source.outputs_of(index)]) for index in range(len(fits))]
@@ -81,7 +84,8 @@ def correct(
         fits[0].model.as_expansion(*updates, *extra),
         fits[0].model.as_expansion(*(f.update for f in fits)),
     )
-    predictor = Predictor(source.schema, trusted.encoder, labels, outputs, spread, _reference(source, trusted))
+    biases = _biases(labels, expected, trusted.rows, inliers)
+    predictor = Predictor(source.schema, trusted.encoder, labels, outputs, spread, _reference(source, trusted), biases)
     return Correction(predictor, source, trusted, trusted.rows, inliers, expected, unseen, fits, updates, posteriors)
 
 
@@ -100,8 +104,26 @@ def uncorrected(source: SourceModel, validation: Validation, filter: Filter | No
         labels, expected = replace(labels, scales=scales), means[:, None]
         spread = fitted_spread(Residuals.of(own, scales, means), None)
         outputs = outputs.mixed(np.eye(labels.outputs + 1, labels.outputs, dtype=np.float32))  # a log ratio of 0
-    predictor = Predictor(source.schema, source.encoder, labels, outputs, spread, _reference(source, None))
+    biases = _biases(labels, expected, rows, validation.inliers)
+    predictor = Predictor(source.schema, source.encoder, labels, outputs, spread, _reference(source, None), biases)
     return Correction(predictor, source, None, rows, validation.inliers, expected, validation.unseen, [], [], [])
+
+
+def as_given(source: SourceModel) -> Predictor:
+    """The user's own model before any label. Nothing is known of its errors yet."""
+    return Predictor(source.schema, source.encoder, source.labels, source.mean, None, _reference(source, None), ())
+
+
+def _biases(labels: Labels, expected: Floats, rows: Encoded, inliers: Floats) -> tuple[Bias, ...]:
+    predicted, targets = labels.decode(expected), labels.decode(rows.y.numpy()[:, : expected.shape[1]])
+    groups, weights = None if rows.groups is None else rows.groups.numpy(), counted_weights(rows, inliers)
+    is_share = not isinstance(labels, NumberLabels)
+    return tuple(Bias.of(*pair, groups, weights, is_share) for pair in zip(predicted.T, targets.T, strict=True))
+
+
+def counted_weights(rows: Encoded, inliers: Floats) -> Floats:
+    """Of scored rows. Those that the fit discounted have 0."""
+    return np.where(inliers < OUTLIER_BELOW, 0, 1.0 if rows.weights is None else rows.weights.numpy())
 
 
 def _reference(source: SourceModel, trusted: TrustedData | None) -> Reference:

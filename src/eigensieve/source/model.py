@@ -48,7 +48,7 @@ class HeldOut:
 class TrainingSummary:
     """What a report says of the training rows."""
 
-    rows: int
+    rows: int  # 0 for the user's own model; the rest is then of the rows that stand in for them
     gap: TrainingGap | None
     columns: tuple[Profile, ...]
     label: Profile
@@ -71,6 +71,11 @@ class SourceModel:
     held_out: HeldOut  # of a number
     summary: TrainingSummary
     sketch: RowSketch | None = None  # format version 2 has none
+
+    @property
+    def is_given(self) -> bool:
+        """Whether it is the user's own model, which comes without its training rows."""
+        return not self.summary.rows
 
     def outputs_of(self, fit: int) -> slice:
         return slice(fit, fit + 1) if len(self.fits) > 1 else slice(None)

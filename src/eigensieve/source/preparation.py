@@ -130,6 +130,12 @@ def prepare_trusted(
     return TrustedData(trusted, encoded(trusted, encoder, labels), encoder, labels, baseline, places, notices)
 
 
+def labelled_rows(trusted: Dataset, label_type: type[Labels]) -> tuple[Dataset, ColumnFormat | None]:
+    """For a model that has no training labels: the trusted rows that have a label, and its format."""
+    trusted, target_format = _read_labels(trusted, label_type)
+    return _trusted_that_count(trusted, label_type, []), target_format
+
+
 def _read_labels(train: Dataset, label_type: type[Labels]) -> tuple[Dataset, ColumnFormat | None]:
     """Classes stay as they are, so that they come back as they went in."""
     origin = origin_of(train.labels)

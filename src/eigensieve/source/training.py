@@ -10,6 +10,8 @@ from torch import Tensor
 from eigensieve.encoding.labels import NumberLabels
 from eigensieve.labelled import Encoded
 from eigensieve.modes.landmarks import restated
+from eigensieve.modes.modes import RowModes
+from eigensieve.objective.objective import Objective
 from eigensieve.parallel.group import gathered
 from eigensieve.parallel.shares import Shard, pooled, summed
 from eigensieve.privacy import FEWEST_SHARING
@@ -65,18 +67,19 @@ def train_source(
     )
     maps = learning.mean.maps | rows.maps
     maps |= {name: each for other in learning.alternatives.values() for name, each in other.maps.items()}
-    typical, fits = _means(rows.landmarks, rows.landmarks).float(), tuple(_fits(validation, learning, rows))
+    typical = local_means(rows.landmarks, rows.landmarks).float()
+    fits = tuple(fits_of(validation, rows.objective, learning.ridges))
     source = SourceModel(
         schema=data.schema,
         encoder=data.encoder,
         labels=data.labels,
         mean=replace(learning.mean, maps=maps),
         alternatives=learning.alternatives,
-        slopes=_slopes(learning.unseen, rows.landmarks.cpu().numpy()),
+        slopes=slopes_of(landmarks_x := rows.landmarks.cpu().numpy(), learning.unseen(landmarks_x)),
         typical=typical.cpu().numpy(),
-        modes=_stored_modes(learning, LinearizedMaps(maps, typical.shape[1], 1, device), typical),
+        modes=stored_modes(learning.modes, LinearizedMaps(maps, typical.shape[1], 1, device), typical),
         fits=fits,
-        held_out=_held_out_means(validation, fits),
+        held_out=held_out_means(validation, fits),
         summary=_summary(data, rows, learning, inliers, validation),
         sketch=RowSketch.of(np.concatenate(gathered(row_hashes(data.rows.x.numpy(), data.rows.y.numpy()))), seed),
     )
@@ -92,48 +95,52 @@ def _training_rows(
     count = max(int(_HELD_OUT_SHARE * shard.total), min(_ENOUGH_HELD_OUT, shard.total // 4), 1)
     held = shard.draw(min(count, _MOST_HELD_OUT), generator)
     chosen = pooled(own.take(shard.draw(landmarks, generator))).x.to(device)
-    untrained = Ensemble(1, [own.x.shape[1], 2 * width, width, 1], 0, [], False, generator).exported(
-        "", np.ones((1, 1))
-    )
-    maps: dict[str, FeatureMap] = {"linear": Linear(), "additive": Additive(continuous), "slopes": Straightened()}
-    (maps["untrained"],) = untrained.maps.values()
+    maps = correction_maps(own.x.shape[1], continuous, width, generator)
     return TrainingRows(own, held, shard, objective_of(data.labels), continuous, chosen, maps, generator, progress)
 
 
-def _fits(validation: Validation, learning: Learning, rows: TrainingRows) -> Iterator[Fit]:
-    held_out, outputs, objective = validation.rows, torch.from_numpy(validation.outputs), rows.objective
+def correction_maps(columns: int, continuous: int, width: int, generator: torch.Generator) -> dict[str, FeatureMap]:
+    """Those that every correction uses, whatever the source model."""
+    untrained = Ensemble(1, [columns, 2 * width, width, 1], 0, [], False, generator).exported("", np.ones((1, 1)))
+    maps: dict[str, FeatureMap] = {"linear": Linear(), "additive": Additive(continuous), "slopes": Straightened()}
+    (maps["untrained"],) = untrained.maps.values()
+    return maps
+
+
+def fits_of(validation: Validation, objective: Objective, ridges: tuple[float, ...] = ()) -> Iterator[Fit]:
+    held_out, outputs = validation.rows, torch.from_numpy(validation.outputs)
     assert held_out.weights is not None
     weights, count = held_out.weights * torch.from_numpy(validation.inliers), outputs.shape[1]
-    for index, ridge in enumerate(learning.ridges or [1.0] * (count if objective.has_noise else 1)):
+    for index, ridge in enumerate(ridges or [1.0] * (count if objective.has_noise else 1)):
         own = slice(index, index + 1) if objective.has_noise else slice(None)
         labels, predicted = held_out.y[:, own], outputs[:, own]
         tails = (Tail.of((labels - predicted)[:, 0].numpy(), labels[:, 0].numpy()),) if objective.has_noise else ()
         yield Fit(objective.mean_squared_error(predicted, labels, weights) / labels.shape[1], tails, ridge)
 
 
-def _slopes(function: Expansion, x: Array) -> Array:
+def slopes_of(x: Array, outputs: Array) -> Array:
     """By a ridge of one row's worth."""
     centred = x - x.mean(0, dtype=float)
     gram = centred.T @ centred
-    return np.linalg.solve(gram + (np.trace(gram) / len(x) or 1.0) * np.eye(len(gram)), centred.T @ function(x)).T
+    return np.linalg.solve(gram + (np.trace(gram) / len(x) or 1.0) * np.eye(len(gram)), centred.T @ outputs).T
 
 
-def _stored_modes(learning: Learning, model: LinearizedMaps, typical: Tensor) -> StoredModes:
+def stored_modes(modes: RowModes | None, model: LinearizedMaps, typical: Tensor) -> StoredModes:
     span = model.jacobian(typical)
-    if learning.modes is None:
+    if modes is None:
         return StoredModes(dict(equal_traces(span.squared_norms(), "untrained")), np.zeros(0), np.zeros((len(span), 0)))
-    modes = restated(learning.modes, span)
+    modes = restated(modes, span)
     return StoredModes(dict(modes.weights or {}), modes.eigenvalues.cpu().numpy(), modes.basis.cpu().numpy())
 
 
-def _means(values: Tensor, places: Tensor) -> Tensor:
+def local_means(values: Tensor, places: Tensor) -> Tensor:
     """Of rows whose `places` are near each other. Too few rows for one mean give a row of zeros."""
     if not (count := min(len(values) // FEWEST_SHARING, _MOST_MEANS)):
         return values.new_zeros(1, values.shape[1])
     return values[strata(places, count)].mean(1)
 
 
-def _held_out_means(validation: Validation, fits: tuple[Fit, ...]) -> HeldOut:
+def held_out_means(validation: Validation, fits: tuple[Fit, ...]) -> HeldOut:
     """Of rows that are alike in prediction and in error."""
     kept = torch.from_numpy(validation.inliers >= OUTLIER_BELOW)
     rows, outputs = validation.rows.take(kept), torch.from_numpy(validation.outputs)[kept]
@@ -143,7 +150,7 @@ def _held_out_means(validation: Validation, fits: tuple[Fit, ...]) -> HeldOut:
     assert rows.weights is not None
     places = torch.column_stack([outputs[:, -1], (rows.y - outputs)[:, -1]])
     places = places / (places.std(0) + 1e-100) * places.new_tensor([1, 3])
-    means = _means(torch.column_stack([rows.weights, outputs, rows.y]), places).numpy()
+    means = local_means(torch.column_stack([rows.weights, outputs, rows.y]), places).numpy()
     return HeldOut(means[:, 0] * len(rows) / len(means), *np.hsplit(means[:, 1:], 2))
 
 
