@@ -17,7 +17,7 @@ from eigensieve.reading.hints import ColumnFormat
 from eigensieve.reading.spellings import find_spellings, learn_spellings, listed, same_within_a_table, tidy
 
 UNKNOWN = "categories that were rare or absent in the fit were treated alike"
-_MOST_LEVELS = 256
+MOST_LEVELS = 256
 
 
 @dataclass(frozen=True)
@@ -43,6 +43,10 @@ class CategoryColumn(Column):
     @property
     def outputs(self) -> Sequence[str]:
         return [str(place) for place in range(len(self.levels))]
+
+    @property
+    def levels_shown(self) -> Sequence[str]:
+        return self.outputs
 
     def read(self, cells: pd.Series, where: str) -> Values:
         """Each cell's place among the levels, or -1."""
@@ -86,14 +90,9 @@ def _levels(cells: pd.Series, notices: list[str]) -> tuple[str, ...]:
     counts, respelled = learn_spellings([count_spellings(cells)], exact=is_categorical(cells))
     # A value seen once teaches nothing.
     repeated = sorted((text for text in counts if counts[text] > 1), key=lambda text: (-counts[text], text))
-    kept = repeated[:_MOST_LEVELS]
+    kept = repeated[:MOST_LEVELS]
     key = str if is_categorical(cells) else same_within_a_table
     levels = [text if counts[text] >= FEWEST_SHARING or not text else hidden(key(text)) for text in kept]
     if merged := sorted({value for text, value in respelled.items() if text and value and value in levels}):
         notices.append(f"Column {cells.name!r} spells {listed(merged)} in several ways, which were taken as one.")
-    if sum(counts[text] for text in kept) < 0.9 * sum(counts.values()):
-        notices.append(
-            f"Column {cells.name!r} has {len(counts):,} different values. Its {len(levels)} commonest repeated values "
-            "are used, and the rest are treated alike."
-        )
     return tuple(dict.fromkeys(levels))

@@ -42,6 +42,16 @@ class Column(ABC):
         """The outputs that are quantities, along which a model may bend."""
         return ()
 
+    @property
+    def raw(self) -> Sequence[str]:
+        """The outputs that are codes and the like, which only a feature map of their own can read. 0 means none."""
+        return ()
+
+    @property
+    def levels_shown(self) -> Sequence[str]:
+        """The outputs that are all 0 for a category that the fit never met."""
+        return ()
+
     @abstractmethod
     def read(self, cells: pd.Series, where: str) -> Values:
         """Refuses cells that cannot be of this kind."""

@@ -13,11 +13,12 @@ from eigensieve.encoding.categories import CategoryColumn
 from eigensieve.encoding.columns import Column, Values
 from eigensieve.encoding.numbers import FAR, NumberColumn
 from eigensieve.encoding.profiles import MOST_MARKS, Profile, column_name
+from eigensieve.encoding.text import TextColumn
 from eigensieve.phrases import row_list
 from eigensieve.reading.cells import Floats
 from eigensieve.reading.spellings import listed, without_partitions
 
-KINDS: list[type[Column]] = [CategoryColumn, NumberColumn]  # the first that accepts a column takes it
+KINDS: list[type[Column]] = [TextColumn, CategoryColumn, NumberColumn]  # the first that accepts a column takes it
 NO_COLUMN = -1  # owns a column of zeros in the matrix
 _MARKS_IN_ALL = 100_000  # a model file's header is limited in size
 
@@ -29,7 +30,7 @@ class Matrix(NamedTuple):
 
 @dataclass(frozen=True)
 class Encoder:
-    """The matrix starts with the quantities. What only the trusted rows have comes last, for the correction alone."""
+    """The matrix has the quantities, the other outputs, what only the trusted rows have, and last the raw outputs."""
 
     columns: tuple[Column, ...]
     layout: tuple[tuple[int, str], ...]  # for each column of the matrix: its owner among those, and the output's name
@@ -42,10 +43,14 @@ class Encoder:
             given.get(position) or next(filter(None, (kind.learn(position, cells, where, notices) for kind in KINDS)))
             for position, (_, cells) in enumerate(table.items())
         )
-        first = tuple((owner, name) for owner, column in enumerate(columns) for name in column.continuous)
-        encoder = cls(columns, first, len(first))._with(columns)
+        encoder = cls.of(columns)
         notices += encoder._far_cell_notices(table, where)
         return encoder
+
+    @classmethod
+    def of(cls, columns: Sequence[Column]) -> Self:
+        first = tuple((owner, name) for owner, column in enumerate(columns) for name in column.continuous)
+        return cls((), first, len(first))._with(columns)
 
     def extended(self, table: pd.DataFrame, where: str, notices: list[str]) -> Self:
         """With room for what these rows add: a wider range, missing cells, new categories, columns that now vary."""
@@ -55,9 +60,24 @@ class Encoder:
 
     def _with(self, columns: Sequence[Column]) -> Self:
         outputs = [(owner, name) for owner, column in enumerate(columns) for name in column.outputs]
-        known = set(self.layout)
-        layout = self.layout + tuple(each for each in outputs if each not in known)
-        return replace(self, columns=tuple(columns), layout=layout or ((NO_COLUMN, ""),))
+        raw = tuple((owner, name) for owner, column in enumerate(columns) for name in column.raw)
+        known = {*self.layout, *raw}
+        layout = self.layout[: self.width - self.raw] + tuple(each for each in outputs if each not in known)
+        return replace(self, columns=tuple(columns), layout=(layout or ((NO_COLUMN, ""),)) + raw)
+
+    @property
+    def raw(self) -> int:
+        return sum(len(column.raw) for column in self.columns)
+
+    def places(self, column: Column, names: Sequence[str]) -> list[int]:
+        """Of some of a column's outputs, in the matrix."""
+        owner = next(owner for owner, each in enumerate(self.columns) if each is column)
+        places = dict(zip(column.outputs, self._places[owner].tolist(), strict=True))
+        return [places[name] for name in names]
+
+    def first_raw(self, column: Column) -> int:
+        """Counted back from the end of the matrix, as that stays the same when trusted rows add outputs."""
+        return self.places(column, column.raw)[0] - self.width
 
     @property
     def width(self) -> int:

@@ -72,7 +72,7 @@ def learn_schema(
     used, left_out = usable_columns(table, trusted_names, named)
     notices += left_out
     if not used:
-        notices.append("No column is left to learn from, so every row gets the same prediction.")
+        raise InputError(" ".join([f"{where} has no column to learn from.", *left_out, "Add one that varies."]))
     formats = learn_formats(table.iloc[:, list(used)], where, origin, notices)
     schema = Schema(table.shape[1], column_names(table), used, None, origin.columns, column_labels(table), formats)
     return replace(schema, separator=origin.separator, text_encoding=origin.hints.encoding)

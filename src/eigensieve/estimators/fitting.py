@@ -26,6 +26,7 @@ from eigensieve.source.model import SourceModel
 from eigensieve.source.networks_and_trees import MEMBERS
 from eigensieve.source.preparation import TrustedData, encoded, prepare_training, prepare_trusted
 from eigensieve.source.sketch import row_hashes
+from eigensieve.source.text_scores import with_text_scores
 from eigensieve.source.training import train_source
 
 # Measured peaks: bytes for the modes, matrices among the trusted rows, and copies of the weights for each output.
@@ -61,6 +62,9 @@ def fit(
         data = data.without(prepared.dataset)
     _check_memory(settings, data.encoder.width, data.labels, prepared, device)
     sizes, seed = (int(model.width), int(model.n_landmarks)), agreed(seed_from(model.random_state))
+    data = with_text_scores(data, seed)
+    if trusted is not None and data.served is not None:
+        prepared = prepare_trusted(trusted, data.schema, data.encoder, data.labels, data.label, settings.name)
     source, validation = train_source(data, model._learner(), *sizes, seed, device, progress)
     if prepared is None:
         return uncorrected(source, validation, model.filter, device)

@@ -24,7 +24,7 @@ _IDENTIFIER = re.compile(
     r"(.+ )?(id|uuid|guid)|id .+|idx|unnamed (0.*|1)|row|(row|serial|record) (no|nr|number|index|#)"
 )
 _COUNTER = re.compile(r"index|no|nr|number|serial|record|#")
-_SENTENCE_WORDS = 5
+_CODE = re.compile(r"(?=.*[\d@])[!-~]+")  # one word with a digit, or an e-mail address
 _WITH_A_UNIT = re.compile(r"-?\d[\d.,]* ?[^\d\s.,+-][^\d\s]{0,5}")
 
 
@@ -66,10 +66,9 @@ def _reason_to_leave_out(name: object, column: pd.Series) -> str | None:
     if contents == "text":
         counts = count_spellings(column)
         counts.pop("", None)
-        variety = len(counts) / max(sum(counts.values()), 1)
-        if variety > 0.5 and np.mean([len(text.split()) for text in counts]) >= _SENTENCE_WORDS:
-            return "it looks like free text"
-        return "it looks like an identifier, with another value in nearly every row" if variety > 0.9 else None
+        are_codes = np.mean([bool(_CODE.fullmatch(text)) for text in counts] or [0]) > 0.9
+        is_identifier = are_codes and len(counts) > 0.9 * sum(counts.values())
+        return "it looks like an identifier, with another code in nearly every row" if is_identifier else None
 
     words = " ".join(name_words(name)) if isinstance(name, str) else ""
     if contents == "dates" or not ((named := _IDENTIFIER.fullmatch(words)) or _COUNTER.fullmatch(words)):

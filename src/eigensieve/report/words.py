@@ -144,7 +144,7 @@ def headline(report: Facts) -> str:
     if report.accuracy is None:
         name, what = ("mae", "an average error") if "mae" in metrics else ("rmse", "a root mean squared error")
         return f"{rows}, expect {what} in {target_name(report)} of {figure(name, metrics[name], lead)}."
-    if "roc_auc" in metrics and is_unknown("roc_auc", metrics["roc_auc"]):
+    if report.commonest_class_share is not None and report.commonest_class_share > 1 - 1e-9:
         return (
             f"All the scored {report.scored_on} rows have one class, so nothing shows how well the model tells the "
             "classes apart. Label more rows before you rely on it."

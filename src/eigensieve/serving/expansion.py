@@ -19,6 +19,7 @@ class Expansion:
     # (outputs, out, in), by "map/block". Where a block has no gradients, `out` is 1. Any further features count for 0.
     coefficients: dict[str, Array]
     intercept: Array  # (outputs,)
+    raw: int = 0  # how many of the last columns are raw
 
     def __call__(self, x: Array) -> Array:
         """The (rows, outputs) in float64."""
@@ -34,10 +35,11 @@ class Expansion:
     def _of_chunk(self, x: Array) -> Array:
         total = np.zeros((len(x), len(self.intercept)), x.dtype)
         for name, blocks in self._in(x.dtype).items():
-            features = self.maps[name](x, gradients=any(each.shape[1] > 1 for _, each in blocks.values()))
+            own = _seen_by(self.maps[name], x, self.raw)
+            features = self.maps[name](own, gradients=any(each.shape[1] > 1 for _, each in blocks.values()))
             for block, (outputs, coefficients) in blocks.items():
                 if block not in features:  # a layer of one unit, whose coefficients do not show that it has gradients
-                    features = self.maps[name](x)
+                    features = self.maps[name](own)
                 total[:, outputs] += _applied(features[block], coefficients)
         return total
 
@@ -57,8 +59,12 @@ class Expansion:
         return {}
 
 
-def blocks_of(maps: Mapping[str, FeatureMap], x: Array) -> dict[str, Features]:
-    return {f"{name}/{block}": each for name, own in maps.items() for block, each in own(x).items()}
+def blocks_of(maps: Mapping[str, FeatureMap], x: Array, raw: int) -> dict[str, Features]:
+    return {f"{name}/{block}": each for name, own in maps.items() for block, each in own(_seen_by(own, x, raw)).items()}
+
+
+def _seen_by(own: FeatureMap, x: Array, raw: int) -> Array:
+    return x if own.reads_raw else x[:, : x.shape[1] - raw]
 
 
 def _applied(features: Features, coefficients: Array) -> Array:

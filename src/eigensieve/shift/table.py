@@ -15,6 +15,7 @@ from eigensieve.linearized import LinearizedUpdate
 from eigensieve.modes.landmarks import restated
 from eigensieve.modes.modes import RowModes
 from eigensieve.serving.expansion import Expansion
+from eigensieve.serving.features import Words
 from eigensieve.shift import hyperpriors
 from eigensieve.shift.prior import ShiftPrior
 from eigensieve.shift.sampled import SHIFTED_OR_NOT
@@ -65,7 +66,7 @@ def table_fits(source: SourceModel, labels: Labels, x: Tensor) -> list[TableFit]
         places = np.equal.outer(np.array(labels.names, object), np.array(source.labels.names, object)) * 1.0
         is_new = 1 - places.sum(1)
     each = [places] if isinstance(labels, ClassLabels) else [places[[scale]] for scale in range(labels.outputs)]
-    model, stored = LinearizedMaps(source.mean.maps, x.shape[1], len(each[0]), x.device), source.modes
+    model, stored = LinearizedMaps(source.mean.maps, x.shape[1], len(each[0]), x.device, source.mean.raw), source.modes
 
     def tensor(array: np.ndarray) -> Tensor:
         return torch.tensor(array, device=x.device)
@@ -91,7 +92,7 @@ def table_fits(source: SourceModel, labels: Labels, x: Tensor) -> list[TableFit]
             error=fit.error,
             tails=fit.tails,
             alternatives={name: as_update(other, mix) for name, other in source.alternatives.items()},
-            slopes=pad(tensor((mix @ source.slopes)[0]), (0, x.shape[1] - source.slopes.shape[1])),
+            slopes=pad(tensor((mix @ source.slopes)[0]), (0, x.shape[1] - model.raw - source.slopes.shape[1])),
             typical=typical,
             ridge=fit.ridge,
         )
@@ -110,6 +111,8 @@ def table_terms(fit: TableFit) -> Iterator[Term]:
     )
     yield OpenModes(hyperpriors.OPEN_BELOW)
     yield from (TangentKernel(f"{name} kernel", weights) for name, weights in fit.kernels.items())
+    if words := {f"{name}/bag": 1.0 for name, each in fit.model.maps.items() if isinstance(each, Words)}:
+        yield TangentKernel("words", words)
     if fit.objective.has_noise:
         yield Slopes(1 + fit.slopes.square() / (fit.slopes.square().mean() + 1e-100))
     yield Intercept()

@@ -38,6 +38,7 @@ from eigensieve.source.training import (
     local_means,
     slopes_of,
     stored_modes,
+    word_maps,
 )
 from eigensieve.stats.tails import Tail, inlier_probabilities
 
@@ -90,7 +91,7 @@ def base_source(
         mix, offset = mix / labels.unit, (offset - labels.centre) / labels.unit
     places, on_columns = (
         [encoder.layout.index((position, "value")) for position in positions],
-        np.zeros((len(mix), encoder.width)),
+        np.zeros((len(mix), encoder.width - encoder.raw)),
     )
     on_columns[:, places] = mix * [column.scale for column in columns]
     intercept = offset + mix @ [column.centre for column in columns]
@@ -98,7 +99,10 @@ def base_source(
 
     summary = TrainingSummary(0, None, encoder.profiles(table, where), label, None, tuple(notices))
     x = encoder.encode(table.sample(min(len(table), _TYPICAL_FROM), random_state=0), where)
-    return _around(mean, x, places, seed, schema=schema, encoder=encoder, labels=labels, summary=summary)
+    source = _around(
+        mean, x[:, : on_columns.shape[1]], places, seed, schema=schema, encoder=encoder, labels=labels, summary=summary
+    )
+    return replace(source, mean=replace(source.mean, maps=source.mean.maps | word_maps(encoder), raw=encoder.raw))
 
 
 def _around(mean: Expansion, x: Array, places: list[int], seed: int, **known: Any) -> SourceModel:

@@ -29,19 +29,21 @@ class LinearizedMaps:
     columns: int
     output_count: int
     device: torch.device
+    raw: int = 0  # how many of the last columns are raw
 
     def outputs(self, x: Tensor) -> Tensor:
         return torch.zeros(len(x), self.output_count, dtype=torch.float64, device=self.device)
 
     def jacobian(self, x: Tensor, dtype: type = np.float64) -> Jacobian:
-        blocks = [self._block(*each) for each in blocks_of(self.maps, x.cpu().numpy().astype(dtype)).items()]
+        blocks = [self._block(*each) for each in blocks_of(self.maps, x.cpu().numpy().astype(dtype), self.raw).items()]
         shapes = {block.weight: block.shape for block in blocks}
         return Jacobian(blocks[0].inputs.new_zeros(len(x), 1), tuple(blocks), shapes)
 
     def as_update(self, function: Expansion) -> LinearizedUpdate:
         tangent = {name: self._tensor(np.zeros((self.output_count, *shape))) for name, shape in self._shapes.items()}
         for name, each in function.coefficients.items():
-            tangent[name] = pad(self._tensor(each).double(), (0, self._shapes[name][1] - each.shape[2]))
+            units, inputs = self._shapes[name]
+            tangent[name] = pad(self._tensor(each).double(), (0, inputs - each.shape[2], 0, units - each.shape[1]))
         return LinearizedUpdate(0.0, tangent, self._tensor(function.intercept).double())
 
     def as_expansion(self, *updates: LinearizedUpdate) -> Expansion:
@@ -52,7 +54,7 @@ class LinearizedMaps:
             if (joined := torch.cat(parts).numpy()).any():
                 coefficients[name] = joined
         intercepts = [self._tensor(np.zeros(self.output_count)) + each.intercept for each in updates]
-        return Expansion(self.maps, coefficients, torch.cat(intercepts).cpu().numpy())
+        return Expansion(self.maps, coefficients, torch.cat(intercepts).cpu().numpy(), self.raw)
 
     @cached_property
     def _shapes(self) -> dict[str, torch.Size]:

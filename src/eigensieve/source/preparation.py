@@ -5,8 +5,10 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
+import pandas as pd
 import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
 from eigensieve.encoding.baseline import Baseline, read_baseline
 from eigensieve.encoding.dataset import Dataset
@@ -44,12 +46,13 @@ class TrustedData:
 class TrainingData:
     sample: Dataset  # all the rows, unless they are spread over processes
     rows: Encoded  # this process's share
-    row_numbers: NDArray[np.int64]  # of those, from 1
+    table: pd.DataFrame  # the same, with each row's place in what the user passed
     schema: Schema
     encoder: Encoder
     labels: Labels
     label: Profile
     notices: Sequence[str]
+    served: Tensor | None = None  # the encoder's own matrix, where that of `rows` has scores from other folds
 
     def without(self, trusted: Dataset) -> Self:
         """A row that is in both tables counts as a trusted row alone, so that it can be predicted without its label."""
@@ -65,7 +68,7 @@ class TrainingData:
             )
         notice = f"{count:,} of the training rows are trusted rows too, and count only as those."
         kept = self.rows.take(torch.from_numpy(~copies))
-        return replace(self, rows=kept, row_numbers=self.row_numbers[~copies], notices=[*self.notices, notice])
+        return replace(self, rows=kept, table=self.table[~copies], notices=[*self.notices, notice])
 
 
 def prepare_training(
@@ -99,8 +102,8 @@ def prepare_training(
         rows, are_first = merged(encoded(own, encoder, labels))
     if copies := sum(gathered(len(own) - len(rows))):
         notices.append(f"{copies:,} of the training rows copy another, and only add to its weight.")
-    label, numbers = labels.profile(target or "the label", sample), own.table.index.to_numpy() + 1
-    return TrainingData(sample, rows, numbers[are_first], schema, encoder, labels, label, notices)
+    label, table = labels.profile(target or "the label", sample), own.take(are_first).table
+    return TrainingData(sample, rows, table, schema, encoder, labels, label, notices)
 
 
 @together()

@@ -7,7 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from eigensieve.encoding.encoder import Encoder
 from eigensieve.encoding.labels import NumberLabels
+from eigensieve.encoding.text import WORD_SLOTS, TextColumn
 from eigensieve.labelled import Encoded
 from eigensieve.modes.landmarks import restated
 from eigensieve.modes.modes import RowModes
@@ -17,7 +19,7 @@ from eigensieve.parallel.shares import Shard, pooled, summed
 from eigensieve.privacy import FEWEST_SHARING
 from eigensieve.progress import Progress
 from eigensieve.serving.expansion import Expansion
-from eigensieve.serving.features import Additive, Array, FeatureMap, Linear, Straightened
+from eigensieve.serving.features import Additive, Array, FeatureMap, Linear, Straightened, Words
 from eigensieve.source.ensemble import Ensemble
 from eigensieve.source.leaks import copied_label_notices
 from eigensieve.source.learner import Learner, Learning, TrainingRows
@@ -69,11 +71,12 @@ def train_source(
     maps |= {name: each for other in learning.alternatives.values() for name, each in other.maps.items()}
     typical = local_means(rows.landmarks, rows.landmarks).float()
     fits = tuple(fits_of(validation, rows.objective, learning.ridges))
+    raw, served = data.encoder.raw, data.rows.x if data.served is None else data.served
     source = SourceModel(
         schema=data.schema,
         encoder=data.encoder,
         labels=data.labels,
-        mean=replace(learning.mean, maps=maps),
+        mean=replace(learning.mean, maps=maps | word_maps(data.encoder), raw=raw),
         alternatives=learning.alternatives,
         slopes=slopes_of(landmarks_x := rows.landmarks.cpu().numpy(), learning.unseen(landmarks_x)),
         typical=typical.cpu().numpy(),
@@ -81,15 +84,28 @@ def train_source(
         fits=fits,
         held_out=held_out_means(validation, fits),
         summary=_summary(data, rows, learning, inliers, validation),
-        sketch=RowSketch.of(np.concatenate(gathered(row_hashes(data.rows.x.numpy(), data.rows.y.numpy()))), seed),
+        sketch=RowSketch.of(np.concatenate(gathered(row_hashes(served.numpy(), data.rows.y.numpy()))), seed),
     )
-    return source, validation
+    return source, replace(
+        validation, rows=with_raw(validation.rows, data, rows.held), unseen=replace(learning.unseen, raw=raw)
+    )
+
+
+def with_raw(held_out: Encoded, data: TrainingData, held: Tensor) -> Encoded:
+    return replace(held_out, x=pooled(data.rows.take(held)).x)
+
+
+def word_maps(encoder: Encoder) -> dict[str, FeatureMap]:
+    texts = [column for column in encoder.columns if isinstance(column, TextColumn)]
+    return {f"words.{column.position}": Words(encoder.first_raw(column), WORD_SLOTS) for column in texts}
 
 
 def _training_rows(
     data: TrainingData, width: int, landmarks: int, generator: torch.Generator, device: torch.device, progress: Progress
 ) -> TrainingRows:
-    own, shard, continuous = data.rows.to(device), Shard.of(len(data.rows)), data.encoder.continuous
+    """Without the raw columns."""
+    own = replace(data.rows, x=data.rows.x[:, : data.encoder.width - data.encoder.raw].contiguous()).to(device)
+    shard, continuous = Shard.of(len(own)), data.encoder.continuous
     weights = own.y.new_ones(len(own)) if own.weights is None else own.weights
     own = replace(own, weights=weights * shard.total / summed(weights.sum()))
     count = max(int(_HELD_OUT_SHARE * shard.total), min(_ENOUGH_HELD_OUT, shard.total // 4), 1)
@@ -180,7 +196,7 @@ def _summary(
     far = rows.own.to("cpu").take(torch.from_numpy(is_outlier))
     assert far.weights is not None
     own = (
-        data.row_numbers[is_outlier],
+        data.table.index.to_numpy()[is_outlier] + 1,
         residuals(far, learning.mean(far.x.numpy())),
         far.weights.numpy() / rows.shard.total,
     )

@@ -1,0 +1,105 @@
+"""What a ridge on a text column's terms predicts of the label, as an input of the source model.
+
+A training row's score comes from a ridge that lacks its fold. With its own label in it, the score would look perfect.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import scipy
+import torch
+from sklearn.linear_model import Ridge
+
+from eigensieve.encoding.encoder import Encoder
+from eigensieve.encoding.labels import ClassLabels
+from eigensieve.encoding.text import Projection, TextColumn, squashed
+from eigensieve.parallel.group import gathered, rank
+from eigensieve.parallel.shares import Shard, agreed
+from eigensieve.serving.features import Array
+from eigensieve.source.preparation import TrainingData
+
+_FOLDS, _RIDGES = 5, (0.3, 3.0, 30.0)
+_MOST_ROWS, _MOST_SCORES = 200_000, 12
+_MOST_DEVIATIONS = 4.0  # of a label, so that no outlier sets a word's weight
+_SURE = 2.0  # standard errors of a correlation
+
+
+def with_text_scores(data: TrainingData, seed: int) -> TrainingData:
+    """Copies of a row, and of trusted rows, must have been taken out."""
+    texts = [column for column in data.encoder.columns if isinstance(column, TextColumn)]
+    if not texts:
+        return data
+    used = Shard.of(len(data.rows)).draw(_MOST_ROWS, torch.Generator().manual_seed(seed)).numpy()
+    folds, weights = np.random.default_rng([seed, rank()]).permutation(len(data.rows)) % _FOLDS, data.rows.weights
+    own = (data.rows.y.numpy(), np.ones(len(folds)) if weights is None else weights.numpy(), folds)
+    labels, weights, sample_folds = (np.concatenate(gathered(each[used])) for each in own)
+    sample = _Sample(_targets(labels, isinstance(data.labels, ClassLabels)), weights / weights.mean(), sample_folds)
+
+    columns, scores = list(data.encoder.columns), {}
+    for column in texts:
+        vectors = column.vectors(column.read(data.table.iloc[:, column.position], data.sample.where))
+        whole, by_fold = agreed(sample.ridges(scipy.sparse.vstack(gathered(vectors[used]), format="csr")))
+        columns[owner := columns.index(column)] = replace(column, scores=whole)
+        out_of_fold = np.stack([each(vectors) for each in by_fold])[folds, np.arange(len(folds))]
+        for name, *pair in zip(columns[owner].score_names, whole(vectors).T, out_of_fold.T, strict=True):
+            scores[owner, name] = squashed(np.array(pair))
+
+    encoder, old = Encoder.of(columns), dict(zip(data.encoder.layout, data.rows.x.numpy().T, strict=True))
+    served, x = (
+        torch.from_numpy(
+            np.column_stack([scores[each][side] if each in scores else old[each] for each in encoder.layout])
+        )
+        for side in (0, 1)
+    )
+    return replace(data, encoder=encoder, rows=replace(data.rows, x=x), served=served)
+
+
+def _targets(labels: Array, are_classes: bool) -> Array:
+    """A number on its last scale, or the directions in which the classes' indicators vary most."""
+    if not are_classes:
+        return labels[:, -1:].clip(-_MOST_DEVIATIONS, _MOST_DEVIATIONS)
+    centred = labels - labels.mean(0)
+    return centred @ np.linalg.eigh(centred.T @ centred)[1][:, :0:-1][:, :_MOST_SCORES]
+
+
+@dataclass(frozen=True)
+class _Sample:
+    targets: Array
+    weights: Array
+    folds: Array
+
+    def ridges(self, vectors: Any) -> tuple[Projection, list[Projection]]:
+        """That of all rows, and one without each fold. They have only the scores that beat chance."""
+        if not vectors.nnz or not self.targets.size or len(self.folds) < 2 * _FOLDS:
+            return Projection(), [Projection()] * _FOLDS
+
+        def fitted(ridge: float, without: int) -> Ridge:
+            kept = self.folds != without
+            return Ridge(ridge, tol=1e-3).fit(vectors[kept], self.targets[kept], self.weights[kept])
+
+        def predicted(model: Ridge, fold: int) -> Array:
+            return model.predict(vectors[self.folds == fold]).reshape(-1, self.targets.shape[1])
+
+        first = min(
+            (fitted(ridge, 0) for ridge in _RIDGES),
+            key=lambda model: np.square(predicted(model, 0) - self.targets[self.folds == 0]).sum(),
+        )
+        models, left_out = (
+            [first, *(fitted(first.alpha, fold) for fold in range(1, _FOLDS + 1))],
+            np.zeros_like(self.targets),
+        )
+        for fold in range(_FOLDS):
+            left_out[self.folds == fold] = predicted(models[fold], fold)
+        centres, spreads = left_out.mean(0), left_out.std(0) + 1e-100
+        overlaps = ((left_out - centres) / spreads * (self.targets - self.targets.mean(0))).mean(0)
+        kept = overlaps > _SURE * self.targets.std(0) / len(left_out) ** 0.5 + 1e-9
+
+        def projection(model: Ridge) -> Projection:
+            weights = model.coef_.reshape(len(kept), -1)[kept].T / spreads[kept]
+            offsets = ((centres - model.intercept_) / spreads)[kept]
+            return Projection(
+                np.arange(len(weights), dtype=np.int32), weights.astype(np.float16), tuple(offsets.tolist())
+            )
+
+        return projection(models[-1]), list(map(projection, models[:-1]))
