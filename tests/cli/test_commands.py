@@ -113,10 +113,10 @@ def test_help_loads_neither_torch_nor_scikit_learn():
     assert not imports & {"torch", "sklearn", "pandas"}
 
 
-def test_predict_waits_for_neither_scikit_learn_nor_scipys_statistics(run):
+def test_predict_waits_for_no_library_that_it_can_do_without(run):
     write_tables()
     run(FIT)
     output, imports = output_and_imports("predict model.safetensors test.csv")
     assert output == run("predict model.safetensors test.csv").out
-    assert "torch" in imports
-    assert not [name for name in imports if name.startswith(("sklearn", "scipy.stats"))]
+    assert "pandas" in imports
+    assert not [name for name in imports if name.startswith(("torch", "sklearn", "scipy.stats"))]

@@ -102,8 +102,8 @@ def test_a_pattern_fits_as_the_joined_file_does(run):
 
 @pytest.mark.usefixtures("quick_fits")
 def test_a_device_that_is_not_there_is_named(run, rows):
-    rows.to_csv("rows", index=False)
-    result = run(PREDICT + " --device cuda:99")
+    rows.assign(y=range(len(rows))).to_csv("rows", index=False)
+    result = run("fit rows --target y --out other --device cuda:99")
     assert result.status == 2
     assert "'cuda:99' cannot be used" in result.err
 

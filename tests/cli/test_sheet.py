@@ -164,7 +164,7 @@ def test_a_workbook_has_text_as_text_and_numbers_as_numbers(run):
 def test_classes_that_look_like_formulas_come_back(run):
     X, labels = pd.DataFrame({"x": STEPS / 4}), ["+ve", "-ve"] * 20
     es.save(classifier(**TINY).fit(X, pd.Series(labels, name="+y")), "model")
-    X.to_csv("pool.csv", index=False)
+    (X + 0.1).to_csv("pool.csv", index=False)
     run("suggest model pool.csv --rows 20 --out sheet.csv")
     fill_in("sheet.csv", ["'+ve", "-ve", "+ve", "'-ve"] * 10)
     assert run("update model --trusted sheet.csv --out model").status == 0
@@ -174,6 +174,7 @@ def test_classes_that_look_like_formulas_come_back(run):
 def test_unknown_values_are_named_on_the_terminal_alone(run):
     X = pd.DataFrame({"band": ["1-4", "5-9"] * 20, "x": STEPS / 4})
     es.save(classifier(**TINY).fit(X, pd.Series(["low", "high"] * 20, name="y")), "model")
+    X["x"] += 0.1
     X.assign(band=["4-Jan", *X["band"][1:]], y=["hihg", *["high", "low", "high"] * 13]).to_csv("new.csv", index=False)
     updated = run("update model --trusted new.csv --out updated --report page --json")
     for result in (updated, run("evaluate model new.csv"), run("predict model new.csv")):

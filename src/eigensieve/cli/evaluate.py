@@ -38,7 +38,7 @@ def evaluate(
 
     estimator = load(model)
     threshold = threshold_of(predictor_of(estimator), threshold, getattr(estimator, "threshold", None))
-    inputs, expected = ModelInputs(predictor_of(estimator), file, hints), estimator.report_.expected_loss
+    inputs = ModelInputs(predictor_of(estimator), file, hints)
     rows = inputs.labelled(target, None, baseline)
     seen = already_trusted(predictor_of(estimator), rows.X) & rows.y.notna()
     if seen.any() and seen.sum() == rows.y.count():
@@ -50,6 +50,7 @@ def evaluate(
         rows = replace(rows, y=rows.y.astype(object).mask(seen).infer_objects())
         notify(f"Notice: {seen.sum()} rows are trusted rows of this model, would flatter it, and were left out.")
     result, measured = evaluation.evaluate(estimator, rows.X, rows.y, rows.baseline, threshold)
+    expected = estimator.estimate_loss(rows.X[rows.y.notna().to_numpy()])
     result = replace(result, unlabelled_rows=result.unlabelled_rows - int(seen.sum()))
     notify_all([*inputs.notices(), *measured.notices])
     if result.unlabelled_rows:

@@ -27,6 +27,8 @@ def fit(
     ignore: Columns = (),
     weight: str | None = None,
     group: str | None = None,
+    site: str | None = None,
+    time: str = "auto",
     baseline: str | None = None,
     threshold: float | None = None,
     filter: Literal["agreement", "ideal"] | None = None,
@@ -50,6 +52,8 @@ def fit(
         target_scale: Whether a number's errors add (linear) or multiply (log). By default the rows mix the two.
         ignore: A column not to learn from. May be repeated.
         weight: The column that says how much each training row counts.
+        site: The column that names each row's site, such as its hospital or shop.
+        time: The column that says when each row is from, such as a year. By default a column of dates; none for none.
         group: The column that says which trusted rows belong together, such as a patient's.
         baseline: The trusted files' column with the predictions of the model in use today, to compare with.
         threshold: Of two classes, name the positive one wherever its probability is at least this. It is saved.
@@ -71,7 +75,7 @@ def fit(
             if leads:
                 check_outputs([(out, MODEL), (report, REPORT)], [train, *trusted], overwrite)
 
-        roles = Roles(target, ignore, weight, group, baseline)
+        roles = Roles(target, ignore, weight, group, baseline, site, time)
         data = read_fit_files(train, trusted, roles, task, hints)
         if leads:
             state_task(data.task, data.reason)
@@ -80,7 +84,7 @@ def fit(
 
         criterion = {"agreement": filters.Agreement(), "ideal": filters.Ideal(), None: None}[filter]
         estimator = SieveRegressor if data.task == "regression" else SieveClassifier
-        model = estimator(filter=criterion, device=own_device, random_state=seed)
+        model = estimator(filter=criterion, device=own_device, random_state=seed, site=data.site, time=data.time)
         if data.task == "regression":
             model.set_params(target_scale=target_scale)
         elif target_scale != "auto":

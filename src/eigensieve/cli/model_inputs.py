@@ -10,6 +10,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from eigensieve.cli.terminal import notify
+from eigensieve.encoding.encoder import Matrix
 from eigensieve.encoding.labels import ClassLabels
 from eigensieve.errors import InputError
 from eigensieve.estimators.arguments import check_threshold
@@ -156,8 +157,8 @@ def threshold_of(predictor: Predictor, given: float | None, saved: float | None)
     return threshold
 
 
-def predictions(predictor: Predictor, table: pd.DataFrame, threshold: float | None) -> pd.DataFrame:
-    matrix, labels = predictor.matrix(table), predictor.labels
+def predictions(predictor: Predictor, matrix: Matrix, threshold: float | None) -> pd.DataFrame:
+    labels = predictor.labels
     if not isinstance(labels, ClassLabels):
         return pd.DataFrame(predictor.with_bounds(matrix), columns=["prediction", "low", "high"])
     probabilities = predictor.expected(matrix.values)

@@ -28,7 +28,7 @@ def predict(
     """Write a CSV of predictions, one row per input row. The file is read in pieces, so it may be of any size.
 
     After the prediction come the ends of its 90% interval, or each class's probability. It also estimates the
-    rows' mean label, and says if they differ from those that the model knows.
+    error on these rows and their mean label, and says if they differ from those that the model knows.
 
     Args:
         model: A file that fit or update saved.
@@ -48,19 +48,22 @@ def predict(
     from eigensieve.cli.model_inputs import ModelInputs, predictions, threshold_of
     from eigensieve.reading.columns import require_columns
     from eigensieve.report import words
+    from eigensieve.report.record import Facts
     from eigensieve.serving.model_file import ModelFile
+    from eigensieve.serving.outlook import Exposure
 
     predictor = (saved := ModelFile(model)).predictor()
     threshold = threshold_of(predictor, threshold, saved.read("parameters", dict[str, Any]).get("threshold"))
     inputs = ModelInputs(predictor, file, hints)
 
     def write_all(write: Callable[[str], object]) -> int:
-        rows, totals = 0, 0
+        rows, totals, exposure = 0, 0, Exposure()
         for piece, table, _ in inputs.pieces():
             kept = piece.named(require_columns(piece.raw.names, keep, piece.raw.source))
             if not rows:
                 check_columns(out, _copied(piece, predictor.schema.target), overwrite)
-            result = predictions(predictor, table, threshold)
+            result = predictions(predictor, matrix := predictor.matrix(table), threshold)
+            exposure += predictor.outlook.exposure(matrix.values)
             totals += result.iloc[:, 1:].sum() if predictor.has_classes else result.iloc[:, :1].sum()
             for name, position in kept.items():
                 result[f"input_{name}" if name in result else name] = piece.as_written(position)
@@ -68,7 +71,9 @@ def predict(
             rows += len(result)
         notify_all(inputs.notices())
         if rows:
-            means = predictor.mean_label(np.asarray(totals) / rows, rows)
+            means = predictor.mean_label(np.asarray(totals) / rows, exposure)
+            report = saved.read("report", Facts)
+            notify(words.on_these_rows(report, predictor.expected_loss(report.expected_loss, exposure)))
             notify(words.mean_label(predictor.schema.target, means, getattr(predictor.labels, "names", None)))
         return rows
 

@@ -38,6 +38,7 @@ def present(
         lines.append(words.against_corrected(report))
     lines += [words.headline(report), words.metric_list(report.metrics), words.about_classes(report)]
     lines += [words.about_threshold(report), words.expected_loss(report), words.more_labels(report)]
+    lines += [words.at_a_new_site(report), words.later_on(report)]
     if report.label_shift is not None:
         lines += [f"Did the trusted rows help? {words.worth(report)}"]
         lines += [words.important_columns(report) if report.importances else ""]

@@ -1,6 +1,6 @@
 """A column of categories, as one indicator for each."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
@@ -86,13 +86,18 @@ class CategoryColumn(Column):
         return {level: place for place, level in enumerate(self.levels)}
 
 
+def as_levels(texts: Sequence[str], counts: Mapping[str, int], cells: pd.Series) -> list[str]:
+    """With the rare ones hidden."""
+    key = str if is_categorical(cells) else same_within_a_table
+    return [text if counts[text] >= FEWEST_SHARING or not text else hidden(key(text)) for text in texts]
+
+
 def _levels(cells: pd.Series, notices: list[str]) -> tuple[str, ...]:
     counts, respelled = learn_spellings([count_spellings(cells)], exact=is_categorical(cells))
     # A value seen once teaches nothing.
     repeated = sorted((text for text in counts if counts[text] > 1), key=lambda text: (-counts[text], text))
     kept = repeated[:MOST_LEVELS]
-    key = str if is_categorical(cells) else same_within_a_table
-    levels = [text if counts[text] >= FEWEST_SHARING or not text else hidden(key(text)) for text in kept]
+    levels = as_levels(kept, counts, cells)
     if merged := sorted({value for text, value in respelled.items() if text and value and value in levels}):
         notices.append(f"Column {cells.name!r} spells {listed(merged)} in several ways, which were taken as one.")
     return tuple(dict.fromkeys(levels))

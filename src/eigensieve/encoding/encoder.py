@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import NamedTuple, Self, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -21,6 +21,8 @@ from eigensieve.reading.spellings import listed, without_partitions
 KINDS: list[type[Column]] = [TextColumn, CategoryColumn, NumberColumn]  # the first that accepts a column takes it
 NO_COLUMN = -1  # owns a column of zeros in the matrix
 _MARKS_IN_ALL = 100_000  # a model file's header is limited in size
+
+C = TypeVar("C", bound=Column)
 
 
 class Matrix(NamedTuple):
@@ -74,6 +76,9 @@ class Encoder:
         owner = next(owner for owner, each in enumerate(self.columns) if each is column)
         places = dict(zip(column.outputs, self._places[owner].tolist(), strict=True))
         return [places[name] for name in names]
+
+    def column_of(self, kind: type[C]) -> C | None:
+        return next((column for column in self.columns if isinstance(column, kind)), None)
 
     def first_raw(self, column: Column) -> int:
         """Counted back from the end of the matrix, as that stays the same when trusted rows add outputs."""

@@ -101,11 +101,13 @@ class NumberColumn(Column):
         values = self.cleaned(values)
         outputs = [self.encode(values)] if self.scale else []
         outputs += [np.isnan(values)] * self.flags_missing + [values == far for far in self.far_values]
-        if self.cycles:
-            days = np.where(np.isin(values, self.far_values), np.nan, values)
-            waves = [wave(2 * np.pi * (days / period % 1)) for period in self.cycles for wave in (np.sin, np.cos)]
-            outputs += [_CYCLE_RADIUS * np.nan_to_num(wave) for wave in waves]
-        return np.array(outputs, dtype=float).reshape(-1, len(values)).T
+        outputs += self.waves(values) if self.cycles else []
+        return np.array(outputs, dtype=float).reshape(len(outputs), len(values)).T
+
+    def waves(self, values: Floats) -> list[Floats]:
+        days = np.where(np.isin(values, self.far_values), np.nan, values)
+        waves = [wave(2 * np.pi * (days / period % 1)) for period in self.cycles for wave in (np.sin, np.cos)]
+        return [_CYCLE_RADIUS * np.nan_to_num(wave) for wave in waves]
 
     def unfamiliar(self, values: Values) -> dict[str, NDArray[np.bool_]]:
         gaps = np.isnan(values)

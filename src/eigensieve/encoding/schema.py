@@ -1,6 +1,6 @@
 """Which of a table's columns a model uses, and the format of each."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import pandas as pd
@@ -64,15 +64,21 @@ class Schema:
 
 
 def learn_schema(
-    table: pd.DataFrame, where: str, trusted_names: Sequence[str] | None, notices: list[str], named: Sequence[int] = ()
+    table: pd.DataFrame,
+    where: str,
+    trusted_names: Sequence[str] | None,
+    notices: list[str],
+    named: Mapping[str, int] = {},
 ) -> Schema:
-    """The columns at the `named` positions have a role, and are used whatever they look like."""
+    """`named` are the positions of the columns that have a role. They are used whatever they look like."""
     origin, table = origin_of(table), table.copy(deep=False)
     table.attrs = {}  # pandas would copy them for every column that is looked at
-    used, left_out = usable_columns(table, trusted_names, named)
+    used, left_out = usable_columns(table, trusted_names, list(named.values()))
     notices += left_out
     if not used:
         raise InputError(" ".join([f"{where} has no column to learn from.", *left_out, "Add one that varies."]))
+    if "site" in named:  # even if they are numbered
+        table.isetitem(named["site"], table.iloc[:, named["site"]].astype("category"))
     formats = learn_formats(table.iloc[:, list(used)], where, origin, notices)
     schema = Schema(table.shape[1], column_names(table), used, None, origin.columns, column_labels(table), formats)
     return replace(schema, separator=origin.separator, text_encoding=origin.hints.encoding)

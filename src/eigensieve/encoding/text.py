@@ -21,7 +21,7 @@ LONGEST_CELL = 200_000  # characters
 _FEWEST_UNIQUE, _SHARE_UNIQUE = 10, 0.1  # cells that no other repeats
 _TOPICS, _TOPIC_TERMS, _TOPIC_ROWS, _ROWS_A_TOPIC = 12, 2**15, 20_000, 50
 _CHUNK_ROWS = 10_000
-KNOBS = {"topic": 0.5, "topics": 12}
+_TOPIC_SIZE = 0.5  # in deviations of an ordinary column, so that the topics together do not drown the others
 
 
 @dataclass(frozen=True, eq=False)
@@ -153,9 +153,9 @@ def _topics(vectors: Any) -> Projection:
 
     vectors = vectors[:: vectors.shape[0] // _TOPIC_ROWS + 1]
     terms = np.sort(np.argsort(-np.bincount(vectors.indices, minlength=vectors.shape[1]), kind="stable")[:_TOPIC_TERMS])
-    if (count := min(KNOBS["topics"], vectors.shape[0] // _ROWS_A_TOPIC, len(terms) - 1)) < 1:
+    if (count := min(_TOPICS, vectors.shape[0] // _ROWS_A_TOPIC, len(terms) - 1)) < 1:
         return Projection()
     values = (analysis := TruncatedSVD(count, random_state=0)).fit_transform(vectors[:, terms])
-    scales = KNOBS["topic"] / values.std(0).clip(min=0.01)
+    scales = _TOPIC_SIZE / values.std(0).clip(min=0.01)
     weights = (analysis.components_.T * scales).astype(np.float16)
     return Projection(terms.astype(np.int32), weights, tuple((values.mean(0) * scales).tolist()))

@@ -1,7 +1,7 @@
 """Texts as TF-IDF vectors of hashed terms. A model file holds the hashes, and so no words.
 
-The terms are words, pairs of words, runs of 3 and 4 letters, and the whole cell. The last makes a ridge on these vectors
-a shrunk mean for each category.
+The terms are words, pairs of words, runs of 3 and 4 letters, and the whole cell. The last makes a ridge on these
+vectors a shrunk mean for each category.
 """
 
 from collections.abc import Sequence

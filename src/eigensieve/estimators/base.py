@@ -106,6 +106,15 @@ class TableEstimator(BaseEstimator):
         monitor.count(predictor.schema.read(table, "X", type(self).__name__), source_of(table, "X"))
         return monitor.shift_notices()
 
+    def estimate_loss(self, X: Any) -> Estimate:
+        """The mean loss to expect on these unlabelled rows, with its 90% interval.
+
+        It is `report_.expected_loss`, with what it costs to lie ahead of the last labels, to be at a site with few
+        labels or none, or to have a new category. It cannot foresee any other shift; `check` looks for those.
+        """
+        values = self._matrix(X).values
+        return self._predictor.expected_loss(self.report_.expected_loss, self._predictor.outlook.exposure(values))
+
     @cached_property
     def report_(self) -> Report:
         """The expected loss, with its interval, and what explains it. It is worked out when it is first needed."""
@@ -159,8 +168,9 @@ class TableEstimator(BaseEstimator):
         return self._predictor.labels.decode(self._predictor.expected(values))
 
     def _mean_label(self, X: Any) -> list[Estimate]:
-        expected = self._expected(X)
-        return self._predictor.mean_label(expected.mean(0), len(expected))
+        values, predictor = self._matrix(X).values, self._predictor
+        levels = predictor.labels.decode(predictor.expected(values)).mean(0)
+        return predictor.mean_label(levels, predictor.outlook.exposure(values))
 
 
 class Regressor(RegressorMixin, TableEstimator):

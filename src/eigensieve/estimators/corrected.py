@@ -9,6 +9,7 @@ import pandas as pd
 from sklearn.exceptions import NotFittedError
 
 from eigensieve.encoding.inputs import as_array, as_new_table, as_table, column_names
+from eigensieve.encoding.site_and_time import SiteAndTime
 from eigensieve.errors import InputError, requiring_torch
 from eigensieve.estimators.arguments import check_threshold, seed_from
 from eigensieve.estimators.base import Classifier, Regressor, TableEstimator
@@ -24,6 +25,8 @@ _ADDED = "base prediction"
 
 class CorrectedEstimator(TableEstimator):
     base: Any
+    site: str | None
+    time: str | None
 
     def fit(self, X: Any, y: Any, X_pool: Any = None, *, trusted_groups: Any = None) -> Self:
         """Correct the base with these trusted rows. It must not have been trained on them.
@@ -46,7 +49,7 @@ class CorrectedEstimator(TableEstimator):
             assert trusted is not None
             pool = None if X_pool is None else as_table(self._with_base(X_pool, "X_pool"), "X_pool")
             base, seed = self._located(trusted.table), seed_from(self.random_state)
-            source = base_source(base, self._label_type, pool, trusted, seed)
+            source = base_source(base, self._label_type, pool, trusted, seed, SiteAndTime(self.site, self.time))
             self._install(fitting.update(self._settings, source, trusted, None))
         return self
 
@@ -56,7 +59,7 @@ class CorrectedEstimator(TableEstimator):
         from eigensieve.shift.correction import as_given
         from eigensieve.source.base import base_source
 
-        source = base_source(self._located(pool), self._label_type, pool, None, seed=0)
+        source = base_source(self._located(pool), self._label_type, pool, None, 0, SiteAndTime(self.site, self.time))
         return as_given(source), source
 
     def _located(self, table: pd.DataFrame) -> "Base":
@@ -136,14 +139,24 @@ class CorrectedRegressor(CorrectedEstimator, Regressor):
     Args:
         base: A fitted estimator, or the name of the column that holds its predictions. It is never changed.
         random_state: One value gives one result.
+        site, time: The columns that say where and when each row is from, as for `SieveRegressor`.
 
     Attributes:
         report_: The expected mean squared error, with its interval, beside that of the base.
     """
 
-    def __init__(self, base: Any, *, random_state: int | np.random.RandomState | None = 0) -> None:
+    def __init__(
+        self,
+        base: Any,
+        *,
+        random_state: int | np.random.RandomState | None = 0,
+        site: str | None = None,
+        time: str | None = "auto",
+    ) -> None:
         self.base = base
         self.random_state = random_state
+        self.site = site
+        self.time = time
 
 
 class CorrectedClassifier(CorrectedEstimator, Classifier):
@@ -154,14 +167,23 @@ class CorrectedClassifier(CorrectedEstimator, Classifier):
             probability. For two classes, one such column is enough. It is never changed.
         random_state: One value gives one result.
         threshold: Of two classes, `predict` names the positive one wherever its probability is at least this.
+        site, time: The columns that say where and when each row is from, as for `SieveRegressor`.
 
     Attributes:
         report_: The expected Brier score summed over classes, with its interval, beside that of the base.
     """
 
     def __init__(
-        self, base: Any, *, random_state: int | np.random.RandomState | None = 0, threshold: float | None = None
+        self,
+        base: Any,
+        *,
+        random_state: int | np.random.RandomState | None = 0,
+        threshold: float | None = None,
+        site: str | None = None,
+        time: str | None = "auto",
     ) -> None:
         self.base = base
         self.random_state = random_state
+        self.site = site
+        self.time = time
         self.threshold = threshold

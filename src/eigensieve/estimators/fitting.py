@@ -8,9 +8,11 @@ from typing import Any, Protocol, get_args
 import torch
 
 from eigensieve.encoding.dataset import Dataset, as_dataset, check_alignment, with_baseline, with_groups, with_weights
+from eigensieve.encoding.encoder import NO_COLUMN
 from eigensieve.encoding.inputs import as_new_table, as_table, column_names
 from eigensieve.encoding.labels import ClassLabels, Labels
 from eigensieve.encoding.scales import TargetScale
+from eigensieve.encoding.site_and_time import SiteAndTime
 from eigensieve.errors import InputError, check_counts, unless_none
 from eigensieve.estimators.arguments import Settings, seed_from, usable_device
 from eigensieve.kernel.defaults import own_defaults
@@ -40,6 +42,8 @@ class Arguments(Protocol):
     max_steps: int | None
     n_landmarks: int
     filter: Any
+    site: Any
+    time: Any
     device: str
     random_state: Any
     _label_type: type[Labels]
@@ -56,12 +60,19 @@ def fit(
     if (scale := getattr(model, "target_scale", "linear")) not in get_args(TargetScale):
         raise InputError(f"target_scale is {scale!r}. Use one of {', '.join(map(repr, get_args(TargetScale)))}.")
     device, names = usable_device(model.device), None if trusted is None else column_names(trusted.table)
-    data, prepared = prepare_training(training, names, model._label_type, scale), None  # type: ignore[arg-type]
+    data, prepared = (
+        prepare_training(training, names, model._label_type, scale, SiteAndTime(model.site, model.time)),
+        None,
+    )  # type: ignore[arg-type]
     if trusted is not None:  # now, so that a mistake in them does not wait for the training
         prepared = prepare_trusted(trusted, data.schema, data.encoder, data.labels, data.label, type(model).__name__)
         data = data.without(prepared.dataset)
     _check_memory(settings, data.encoder.width, data.labels, prepared, device)
     sizes, seed = (int(model.width), int(model.n_landmarks)), agreed(seed_from(model.random_state))
+    if all(owner == NO_COLUMN for owner, _ in (prepared or data).encoder.layout):
+        raise InputError(
+            f"No column of {data.sample.where} varies, so every row would get one prediction. Add one that does."
+        )
     data = with_text_scores(data, seed)
     if trusted is not None and data.served is not None:
         prepared = prepare_trusted(trusted, data.schema, data.encoder, data.labels, data.label, settings.name)

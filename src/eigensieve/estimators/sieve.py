@@ -32,6 +32,8 @@ class SieveEstimator(TableEstimator):
         filter: "Filter | None" = None,
         device: str = "cpu",
         random_state: int | np.random.RandomState | None = None,
+        site: str | None = None,
+        time: str | None = "auto",
     ) -> None:
         self.width = width
         self.max_steps = max_steps
@@ -39,6 +41,8 @@ class SieveEstimator(TableEstimator):
         self.filter = filter
         self.device = device
         self.random_state = random_state
+        self.site = site
+        self.time = time
 
     def fit(
         self,
@@ -108,6 +112,8 @@ class SieveRegressor(SieveEstimator, Regressor):
         random_state: One value gives one result.
         target_scale: Whether errors add ("linear") or multiply ("log"). "auto" fits both where no label is negative,
             and lets the rows mix them. The prediction is always the mean, in the label's own units.
+        site: The column that names each row's site, such as its hospital or shop. The model learns how sites differ.
+        time: The column that says when each row is from. "auto" takes a column of dates, and None takes none.
 
     Attributes:
         report_: The expected mean squared error, with its interval, and what explains it.
@@ -123,9 +129,11 @@ class SieveRegressor(SieveEstimator, Regressor):
         device: str = "cpu",
         random_state: int | np.random.RandomState | None = None,
         target_scale: TargetScale = "auto",
+        site: str | None = None,
+        time: str | None = "auto",
     ) -> None:
         shared = {"width": width, "max_steps": max_steps, "n_landmarks": n_landmarks, "random_state": random_state}
-        super().__init__(**shared, filter=filter, device=device)  # type: ignore[arg-type]
+        super().__init__(**shared, filter=filter, device=device, site=site, time=time)  # type: ignore[arg-type]
         self.target_scale = target_scale
 
 
@@ -152,7 +160,9 @@ class SieveClassifier(SieveEstimator, Classifier):
         device: str = "cpu",
         random_state: int | np.random.RandomState | None = None,
         threshold: float | None = None,
+        site: str | None = None,
+        time: str | None = "auto",
     ) -> None:
         shared = {"width": width, "max_steps": max_steps, "n_landmarks": n_landmarks, "random_state": random_state}
-        super().__init__(**shared, filter=filter, device=device)  # type: ignore[arg-type]
+        super().__init__(**shared, filter=filter, device=device, site=site, time=time)  # type: ignore[arg-type]
         self.threshold = threshold

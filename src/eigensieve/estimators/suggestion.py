@@ -24,6 +24,7 @@ from eigensieve.modes.modes import decompose
 from eigensieve.reading.frames import source_of
 from eigensieve.report import words
 from eigensieve.serving.predictor import Predictor
+from eigensieve.serving.raw_features import Sites
 from eigensieve.shift.table import TableFit, table_fits, table_terms
 from eigensieve.shift.terms import Points, SmoothKernel
 from eigensieve.source.model import SourceModel
@@ -77,6 +78,8 @@ def suggest(
     features = torch.cat(parts, dim=1)
     many_classes = isinstance(predictor.labels, ClassLabels) and len(predictor.labels.names) > 2
     groups, handicaps = _clusters(parts[0], count) if many_classes else (strata(features, count), torch.zeros(count))
+    if isinstance(sites := fit.model.maps.get("sites"), Sites):
+        groups, handicaps = _site_by_site(x[:, sites.place].cpu(), features, count), torch.zeros(count)
     chosen = np.sort(order[_miniature(features, groups, handicaps, rng).numpy()])
     if not isinstance(predictor.labels, ClassLabels):
         return chosen, []
@@ -91,6 +94,13 @@ def _clusters(features: Tensor, count: int) -> tuple[Tensor, Tensor]:
     """Tight groups, and a handicap for each of their rows that grows with its distance from the rest."""
     groups = tightened(features, strata(features, count))
     return groups, _LEAN_TO_TYPICAL * torch.cdist(features[groups], features[groups]).mean(2)
+
+
+def _site_by_site(codes: Tensor, features: Tensor, count: int) -> Tensor:
+    """Equal groups along the rows in the order of their sites, so that each site gets its share of the labels."""
+    size = len(codes) // count
+    order = strata(features[: count * size], count).flatten()
+    return order[codes[order].argsort(stable=True)].view(count, size)
 
 
 def _miniature(features: Tensor, groups: Tensor, handicaps: Tensor, rng: np.random.Generator) -> Tensor:
@@ -114,7 +124,7 @@ def _features(fit: TableFit, x: Tensor) -> list[Tensor]:
     shapes = [
         (term, term.size(term.kernel(anchors), len(anchors.outputs)))
         for term in terms
-        if isinstance(term, SmoothKernel)
+        if isinstance(term, SmoothKernel) and term not in fit.variations
     ]
 
     def kernel(points: Points) -> Tensor:

@@ -28,6 +28,8 @@ class Roles:
     weight: str | None
     group: str | None
     baseline: str | None = None
+    site: str | None = None  # like the time, it is a feature all the same
+    time: str | None = "auto"
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,8 @@ class FitData:
     y_trusted: pd.Series | None = None
     groups: pd.Series | None = None
     baseline: pd.Series | None = None
+    site: str | None = None
+    time: str | None = None
 
 
 def read_fit_files(train: Path, trusted: Sequence[Path], roles: Roles, task: Task | None, hints: Hints) -> FitData:
@@ -51,11 +55,16 @@ def read_fit_files(train: Path, trusted: Sequence[Path], roles: Roles, task: Tas
         raise InputError(f"{train} has no rows. Check that it is the right path.")
     names, source = parts[0]
     with together():  # a position means the training file's column, wherever the other files have it
-        hints = replace(hints, categorical=tuple(require_column(names, name, source) for name in hints.categorical))
         roles = _by_name(roles, names, source)
+        categorical = [require_column(names, name, source) for name in hints.categorical]
+        hints = replace(hints, categorical=(*categorical, *filter(None, [roles.site])))
     known, read = (
         Known(names, roles.target),
-        [name for name in names if name not in {*roles.ignored, roles.group, roles.baseline}],
+        [
+            name
+            for name in names
+            if name in (roles.site, roles.time) or name not in {*roles.ignored, roles.group, roles.baseline}
+        ],
     )
     features = [name for name in read if name not in (roles.target, roles.weight)]
     files = (
@@ -74,6 +83,7 @@ def read_fit_files(train: Path, trusted: Sequence[Path], roles: Roles, task: Tas
             y = stacked([file.labels(roles.target, classes=task == "classification") for file in files])
             weights = stacked([file.labels(roles.weight, classes=False) for file in files]) if roles.weight else None
             data = FitData(task, reason, stacked([file.table(features) for file in files]), y, weights)
+        data = replace(data, site=roles.site, time=roles.time)
         return _with_trusted(data, trusted, roles, hints, known) if trusted and rank() == 0 else data
 
 
@@ -107,7 +117,18 @@ def _by_name(roles: Roles, names: list[str], source: str) -> Roles:
     )
     if target == weight:
         raise InputError(f"{target!r} is the target, so it cannot be the weight. Name another.")
-    return Roles(target, tuple(require_columns(names, roles.ignored, source)), weight, group, baseline)
+    ignored, site = (
+        require_columns(names, roles.ignored, source),
+        roles.site and require_column(names, roles.site, source),
+    )
+    time = (
+        {"auto": "auto", "none": None}.get(str(roles.time))
+        if roles.time in ("auto", "none")
+        else require_column(names, str(roles.time), source)
+    )
+    for name in {site, time} & {target, weight, *ignored} - {None}:
+        raise InputError(f"{name!r} is the target, the weight or ignored, so it cannot be the site or the time.")
+    return Roles(target, tuple(ignored), weight, group, baseline, site, time)
 
 
 def _sample(labels: pd.Series) -> pd.Series:
@@ -121,7 +142,8 @@ def _with_trusted(data: FitData, paths: Sequence[Path], roles: Roles, hints: Hin
     classes = data.task == "classification"
     groups, baseline = groups_and_baseline(files, roles.group, roles.baseline, roles.target, classes)
     y = stacked([file.labels(roles.target, classes=classes) for file in files])
-    used = [X.columns[position] for position in usable_columns(X, files[0].raw.names)[0]] or list(X.columns)
+    named = [position for position, name in enumerate(X.columns) if name in (roles.site, roles.time)]
+    used = [X.columns[position] for position in usable_columns(X, files[0].raw.names, named)[0]] or list(X.columns)
     return replace(
         data, X_trusted=stacked([file.table(used) for file in files]), y_trusted=y, groups=groups, baseline=baseline
     )

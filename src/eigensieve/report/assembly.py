@@ -15,6 +15,7 @@ from eigensieve.reading.cells import Floats
 from eigensieve.report import checks, metrics
 from eigensieve.report.checks import Scored
 from eigensieve.report.comparison import compare_fits, corrected_baseline
+from eigensieve.report.forecasts import Forecasts
 from eigensieve.report.importance import Predict, importances
 from eigensieve.report.record import Alternative, ColumnShift, ModeGains
 from eigensieve.report.report import Report
@@ -56,8 +57,9 @@ def build_report(correction: Correction, threshold: float | None) -> Report:
     measured, positive = scorer.metrics(rows), labels.positive if isinstance(labels, ClassLabels) else None
     notices = [*training.notices, *(trusted.notices if trusted else ())]
     notices += [*_scored_row_notices(rows, numbers[discounted].tolist()), *_outlier_notices(correction)]
+    forecasts = Forecasts(correction, expected_loss := scorer.loss(rows))
     return Report(
-        expected_loss=scorer.loss(rows),
+        expected_loss=expected_loss,
         metric=labels.metric,
         target=correction.source.schema.target,
         scored_on="training" if trusted is None else "trusted",
@@ -84,6 +86,10 @@ def build_report(correction: Correction, threshold: float | None) -> Report:
         rows_to_halve=None if trusted is None else metrics.rows_to_halve(rows, scorer.loss),
         threshold=None if threshold is None else float(threshold),
         thresholds=() if positive is None else metrics.thresholds(own, positive, threshold),
+        sites=forecasts.by_site(),
+        new_site=forecasts.by_labels(),
+        ahead=forecasts.ahead(),
+        time_unit=forecasts.time_unit(),
     )
 
 

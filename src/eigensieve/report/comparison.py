@@ -9,6 +9,7 @@ from torch import Tensor
 from eigensieve.encoding.baseline import Baseline
 from eigensieve.encoding.dataset import Dataset
 from eigensieve.encoding.labels import ClassLabels
+from eigensieve.encoding.site_and_time import SiteAndTime
 from eigensieve.labelled import Encoded
 from eigensieve.linearized import LinearizedUpdate
 from eigensieve.reading.cells import Floats
@@ -42,7 +43,7 @@ def compare_fits(correction: Correction) -> Comparison | None:
     if posteriors:  # without the outliers
         trusted = replace(trusted, y=posteriors[lead].trusted.y, weights=posteriors[lead].trusted.weights)
     points = Points(fit, trusted.x, trusted.groups)
-    prior = table_prior(replace(fit, update=LinearizedUpdate()), trusted)
+    prior = table_prior(replace(fit, update=LinearizedUpdate()), correction.trusted.has_hidden_groups)
     outputs = (points.under(fit.update), points.under(update))
     alone = ShiftPrior(prior.learned, [term for term in prior.terms if "alone" in term.hyperprior], [Sampled("alone")])
     alternatives = {
@@ -64,7 +65,7 @@ def corrected_baseline(trusted: TrustedData, baseline: Baseline) -> Floats:
     given = pd.Series(labels.classes[labels.cells(rows)] if isinstance(labels, ClassLabels) else labels.cells(rows))
     rows = Dataset(rows.where, table, given, groups=rows.groups)
     base = Base(list(added.columns), list(labels.classes) if isinstance(labels, ClassLabels) else [])
-    source = base_source(base, type(labels), None, rows, seed=0)
+    source = base_source(base, type(labels), None, rows, 0, SiteAndTime())
     own = prepare_trusted(rows, source.schema, source.encoder, source.labels, source.summary.label, "The report")
     correction = correct(source, own, None, torch.Generator().manual_seed(0), torch.device("cpu"))
     return correction.predictor.labels.decode(correction.expected)[own.places]

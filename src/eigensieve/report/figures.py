@@ -2,6 +2,8 @@
 
 import io
 import warnings
+from collections.abc import Sequence
+from dataclasses import astuple
 
 import matplotlib.style
 import numpy as np
@@ -10,7 +12,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from eigensieve.report import words
-from eigensieve.report.record import Facts, Histogram, ModeGains
+from eigensieve.report.record import Facts, Forecast, Histogram, ModeGains
+from eigensieve.stats.intervals import Estimate, Floats
 
 SHOWN_COLUMNS = 10
 
@@ -41,6 +44,12 @@ def draw(report: Facts) -> dict[str, bytes]:
     with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # only the layout is done with matplotlib's font
         figures = {"losses": _losses(report)}
+        if report.new_site:
+            figures["new_site"] = _forecasts(report, report.new_site, "labels at a new site")
+        if report.sites:
+            figures["sites"] = _sites(report)
+        if report.ahead:
+            figures["ahead"] = _forecasts(report, report.ahead, f"{report.time_unit} after the last labels")
         if report.importances:
             figures["importances"] = _importances(report)
         if report.label_shift is not None:
@@ -78,6 +87,30 @@ def _losses(report: Facts) -> Figure:
     axes.plot([edge] * len(cut), cut, ">", color=_MUTED, markersize=8, clip_on=False)
     axes.set_xlim(0, edge if cut else None)
     axes.set_xlabel(f"{words.loss_name(report)}, with its 90% interval (lower is better)")
+    return figure
+
+
+def _in_own_units(report: Facts, losses: Sequence[Estimate]) -> Floats:
+    """The values, the low ends and the high ends."""
+    return np.array(list(map(astuple, losses))).T ** (0.5 if report.metric == "mse" else 1)
+
+
+def _forecasts(report: Facts, forecasts: Sequence[Forecast], along: str) -> Figure:
+    figure, places = _figure(2.4), [each.at for each in forecasts]
+    axes, (values, lows, highs) = figure.subplots(), _in_own_units(report, [each.loss for each in forecasts])
+    axes.fill_between(places, lows, highs, color=_ACCENT, alpha=0.15, linewidth=0)
+    axes.plot(places, values, "o-", color=_ACCENT)
+    axes.set(xlabel=along, ylabel=words.own_units_name(report), ylim=(0, None))
+    return figure
+
+
+def _sites(report: Facts) -> Figure:
+    figure, places = _figure(0.7 + 0.2 * len(report.sites)), range(len(report.sites))
+    axes, (values, lows, highs) = figure.subplots(), _in_own_units(report, [each.loss for each in report.sites])
+    axes.hlines(places, lows, highs, color=_MUTED, linewidth=2.5)
+    axes.plot(values, places, "o", color=_ACCENT, markersize=6)
+    _name_rows(axes, [_shortened(each.name) for each in report.sites])
+    axes.set(xlabel=f"{words.own_units_name(report)}, with its 90% interval", xlim=(0, None))
     return figure
 
 

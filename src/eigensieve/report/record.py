@@ -69,11 +69,24 @@ class Threshold:
 
 
 @dataclass(frozen=True)
+class SiteLoss:
+    name: str
+    labels: int  # training and trusted ones
+    loss: Estimate
+
+
+@dataclass(frozen=True)
+class Forecast:
+    at: float  # how long after the last labels, or with how many labels
+    loss: Estimate
+
+
+@dataclass(frozen=True)
 class Facts:
     """How well a fitted model is expected to do, and why.
 
     Attributes:
-        expected_loss: The loss per new row, with its 90% interval.
+        expected_loss: The loss per new row that is like the scored ones, with its 90% interval.
         metric: "mse", or "brier" for the Brier score summed over classes.
         scored_on: "trusted" if the figures are for rows like the trusted ones, else "training".
         scored_rows: How many left-out errors the figures rest on.
@@ -94,6 +107,9 @@ class Facts:
         rows_to_halve: About how many trusted rows in all would make the expected loss's interval half as wide.
         threshold: Of two classes, the model's own, if it has one. The metrics follow it.
         thresholds: Of two classes, the precision and recall at several.
+        sites: The loss to expect at each of the larger sites, highest first.
+        new_site: The loss to expect at a new site, by how many labels it is given.
+        ahead: The loss to expect so long after the last labels, counted in `time_unit`.
     """
 
     expected_loss: Estimate
@@ -123,3 +139,7 @@ class Facts:
     rows_to_halve: int | None = None
     threshold: float | None = None
     thresholds: tuple[Threshold, ...] = field(default=(), repr=False)
+    sites: tuple[SiteLoss, ...] = field(default=(), repr=False)
+    new_site: tuple[Forecast, ...] = field(default=(), repr=False)
+    ahead: tuple[Forecast, ...] = field(default=(), repr=False)
+    time_unit: str | None = field(default=None, repr=False)

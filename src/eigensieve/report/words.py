@@ -92,12 +92,41 @@ def gives_answers_only(report: Facts) -> bool:
     return "accuracy" in report.baseline_metrics and "log_loss" not in report.baseline_metrics
 
 
-def _in_own_units(report: Facts, loss: float) -> str:
+def in_own_units(report: Facts, loss: float) -> str:
     return number(loss**0.5 if report.metric == "mse" else loss)
 
 
-def _own_units_name(report: Facts) -> str:
+def own_units_name(report: Facts) -> str:
     return "root mean squared error" if report.metric == "mse" else "Brier score"
+
+
+def with_interval(report: Facts, loss: Estimate, lead: str = "") -> str:
+    value, low, high = (in_own_units(report, each) for each in (loss.value, loss.low, loss.high))
+    return f"{value} ({lead}{low} to {high})"
+
+
+def on_these_rows(report: Facts, loss: Estimate) -> str:
+    return f"On these rows, expect a {own_units_name(report)} of {with_interval(report, loss, '90% interval ')}."
+
+
+def at_a_new_site(report: Facts) -> str:
+    if not report.new_site:
+        return ""
+    first, some = report.new_site[0], report.new_site[len(report.new_site) // 2]
+    return (
+        f"At a new site, expect a {own_units_name(report)} of {with_interval(report, first.loss)}. With {some.at:g} "
+        f"labels from there, expect {in_own_units(report, some.loss.value)}."
+    )
+
+
+def later_on(report: Facts) -> str:
+    if not report.ahead:
+        return ""
+    now, later = report.ahead[0], report.ahead[len(report.ahead) // 2]
+    return (
+        f"About {later.at:,g} {report.time_unit} after the last labels, expect a {own_units_name(report)} of "
+        f"{with_interval(report, later.loss)}. With fresh labels, expect {in_own_units(report, now.loss.value)}."
+    )
 
 
 def against_baseline(report: Facts) -> str:
@@ -106,8 +135,8 @@ def against_baseline(report: Facts) -> str:
         right = report.metrics["accuracy"].value, theirs["accuracy"].value
         scores = f"It is right on {right[0]:.0%} of the rows, and the current model on {right[1]:.0%}."
     else:
-        losses = [_in_own_units(report, each.value) for each in (report.expected_loss, baseline.loss)]
-        scores = f"Its {_own_units_name(report)} is {losses[0]}, against the current model's {losses[1]}."
+        losses = [in_own_units(report, each.value) for each in (report.expected_loss, baseline.loss)]
+        scores = f"Its {own_units_name(report)} is {losses[0]}, against the current model's {losses[1]}."
     gain = baseline.excess
     if gain.low > 0:
         return f"Yes. {scores}"
@@ -123,13 +152,13 @@ def against_corrected(report: Facts) -> str:
         return ""
     return (
         f"Corrected with the same trusted rows, the current model would score "
-        f"{_in_own_units(report, corrected.loss.value)}, which is {verdict(corrected, report)}."
+        f"{in_own_units(report, corrected.loss.value)}, which is {verdict(corrected, report)}."
     )
 
 
 def lead_over_baseline(report: Facts) -> str:
     gain, own = report.alternatives["baseline"].excess, report.expected_loss.value
-    ends, unit = np.array([gain.value, gain.low, gain.high]), f"in {_own_units_name(report)}"
+    ends, unit = np.array([gain.value, gain.low, gain.high]), f"in {own_units_name(report)}"
     if gives_answers_only(report):  # a wrong answer has a Brier score of 2
         ends, unit = 50 * ends, "points of accuracy"
     elif report.metric == "mse":
@@ -223,8 +252,8 @@ def basis(report: Facts) -> str:
         return f"This comes from predicting {left_out} without its labels, so it is for groups that are new."
     return (
         f"This comes from predicting each of the {count(report.scored_rows, 'trusted row')} without its own label. It "
-        "holds if they were suggested, or drawn at random from where the model will run. If several share a patient, "
-        "a site or a day, name the groups, or it will flatter."
+        "holds for rows of the same sites and period, if they were suggested or drawn at random. If several share a "
+        "patient or a day, name the groups, or it will flatter."
     )
 
 
@@ -252,8 +281,8 @@ def worth(report: Facts) -> str:
         "as good": "Not so far, except to vouch for the figures.",
         "better": "No, they did harm.",
     }[verdict(without, report)]
-    own, other = (_in_own_units(report, each.value) for each in (report.expected_loss, without.loss))
-    return f"{opening} The {_own_units_name(report)} is {own} with them and {other} without."
+    own, other = (in_own_units(report, each.value) for each in (report.expected_loss, without.loss))
+    return f"{opening} The {own_units_name(report)} is {own} with them and {other} without."
 
 
 def simpler_fits(report: Facts) -> str:
@@ -261,7 +290,7 @@ def simpler_fits(report: Facts) -> str:
     name = min(("trusted", "pooled"), key=lambda name: report.alternatives[name].loss.value)
     best = report.alternatives[name]
     return (
-        f"The best simpler use of them is a fit to {FITS[name]}. It scores {_in_own_units(report, best.loss.value)}, "
+        f"The best simpler use of them is a fit to {FITS[name]}. It scores {in_own_units(report, best.loss.value)}, "
         f"which is {verdict(best, report)}."
     )
 

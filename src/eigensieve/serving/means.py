@@ -45,8 +45,8 @@ class Bias:
             Estimate(mean, low, high), variance, level, of_mean / (variance / count + float(predicted.var()) + 1e-300)
         )
 
-    def applied(self, level: float, rows: int) -> Estimate:
-        """To so many rows with this mean prediction."""
+    def applied(self, level: float, rows: float) -> Estimate:
+        """To so many independent rows with this mean prediction."""
         own = scipy.special.ndtri(_UPPER) ** 2 * (
             self.variance / rows + self.slope_variance * (level - self.level) ** 2
         )

@@ -7,11 +7,12 @@ from typing import Any, TypeVar
 import cattrs
 import numpy as np
 
-from eigensieve.encoding import base_column  # noqa: F401 (so that Column knows this subclass)
+from eigensieve.encoding import base_column, site_and_time  # noqa: F401 (kinds that a file may name)
 from eigensieve.encoding.columns import Column
 from eigensieve.encoding.labels import Labels
 from eigensieve.errors import InputError
 from eigensieve.files import PathLike
+from eigensieve.serving import raw_features  # noqa: F401
 from eigensieve.serving.container import Part, read_parts, write_parts
 from eigensieve.serving.features import FeatureMap
 from eigensieve.serving.migrations import migrated
@@ -65,6 +66,12 @@ class ModelFile:
             ) from error
 
 
+def _kinds_of(family: type[Any]) -> Iterator[tuple[str, type[Any]]]:
+    for kind in family.__subclasses__():
+        yield kind.__name__, kind
+        yield from _kinds_of(kind)
+
+
 def _converter(arrays: dict[str, Any]) -> cattrs.Converter:
     """An array stands in a record as its name among the `arrays`. One that several records share is stored once."""
     converter, names = cattrs.Converter(detailed_validation=False), dict[int, str]()
@@ -80,7 +87,7 @@ def _converter(arrays: dict[str, Any]) -> cattrs.Converter:
         return {"kind": type(item).__name__, **converter.unstructure(item)}
 
     def of_kind(record: Mapping[str, Any], family: type[Any]) -> Any:
-        return converter.structure(record, {kind.__name__: kind for kind in family.__subclasses__()}[record["kind"]])
+        return converter.structure(record, dict(_kinds_of(family))[record["kind"]])
 
     converter.register_unstructure_hook_func(is_array, name_of)
     converter.register_structure_hook_func(is_array, lambda name, _: arrays[name] if isinstance(name, str) else name)

@@ -1,6 +1,6 @@
 """Everything that a fitted model predicts with."""
 
-from dataclasses import astuple, dataclass
+from dataclasses import astuple, dataclass, field
 from functools import cached_property
 from typing import Any, Literal
 
@@ -18,6 +18,7 @@ from eigensieve.reading.cells import Floats
 from eigensieve.reading.frames import source_of
 from eigensieve.serving.expansion import Expansion
 from eigensieve.serving.means import Bias
+from eigensieve.serving.outlook import Exposure, Outlook
 from eigensieve.serving.spread import Spread
 from eigensieve.stats.intervals import Estimate
 
@@ -53,6 +54,7 @@ class Predictor:
     spread: Spread | None  # of a number
     reference: Reference | None  # format version 1 has none
     biases: tuple[Bias, ...]  # of a number, or of each class
+    outlook: Outlook = field(default_factory=Outlook)
 
     @property
     def has_classes(self) -> bool:
@@ -76,10 +78,15 @@ class Predictor:
         assert self.spread is not None
         means = self.labels.scales.mean(outputs := self.outputs(matrix.values))
         offsets = self.spread.offsets(self.labels.scales.level(means), outputs[:, -1], matrix.overshoot, coverage)
+        offsets = offsets * np.sqrt(self.outlook.factors(matrix.values))[:, None]
         return self.labels.decode(np.column_stack([means, means[:, None] + offsets]))
 
-    def mean_label(self, levels: Floats, rows: int) -> list[Estimate]:
-        """Or each class's share, among so many rows with these mean predictions."""
+    def expected_loss(self, scored: Estimate, exposure: Exposure) -> Estimate:
+        return self.outlook.expected_loss(scored, exposure, 2.0 if self.has_classes else np.inf)
+
+    def mean_label(self, levels: Floats, exposure: Exposure) -> list[Estimate]:
+        """Or each class's share, among rows with these mean predictions."""
+        rows = 1 / (exposure.factor / exposure.rows**2 + self.outlook.shared_variance(exposure))  # that they are worth
         found = np.array([astuple(bias.applied(level, rows)) for bias, level in zip(self.biases, levels, strict=True)])
         if isinstance(self.labels, NumberLabels):
             return [Estimate(*found[0].clip(min=-np.inf if self.labels.scales.floor is None else 0).tolist())]

@@ -18,6 +18,7 @@ from eigensieve.shift.filtered import filtered, filtered_alone
 from eigensieve.shift.number import Residuals, fitted_spread, log_variance_ratio, mixed_scales
 from eigensieve.shift.posterior import Posterior, infer_robustly
 from eigensieve.shift.table import TableFit, table_fits, table_prior
+from eigensieve.shift.variation import outlook_of
 from eigensieve.source.base import with_errors
 from eigensieve.source.model import HeldOut, SourceModel
 from eigensieve.source.preparation import TrustedData
@@ -61,7 +62,9 @@ def correct(
     views = [replace(rows, y=rows.y[:, source.outputs_of(index)]) for index in range(len(fits))]
     posteriors, inliers = list[Posterior](), np.ones(len(rows))
     if filter is None:
-        posteriors, probabilities = infer_robustly(list(map(table_prior, fits, views)), views, generator)
+        posteriors, probabilities = infer_robustly(
+            [table_prior(fit, trusted.has_hidden_groups) for fit in fits], views, generator
+        )
         results, inliers = [(each.update, each.left_out) for each in posteriors], probabilities.cpu().numpy()
     else:
         results = [filtered(fit, filter, view, generator) for fit, view in zip(fits, views, strict=True)]
@@ -85,7 +88,17 @@ def correct(
         fits[0].model.as_expansion(*(f.update for f in fits)),
     )
     biases = _biases(labels, expected, trusted.rows, inliers)
-    predictor = Predictor(source.schema, trusted.encoder, labels, outputs, spread, _reference(source, trusted), biases)
+    outlook = outlook_of(
+        source,
+        trusted.encoder,
+        trusted.rows,
+        _losses(expected, trusted.rows),
+        counted_weights(trusted.rows, inliers),
+        True,
+    )
+    predictor = Predictor(
+        source.schema, trusted.encoder, labels, outputs, spread, _reference(source, trusted), biases, outlook
+    )
     return Correction(predictor, source, trusted, trusted.rows, inliers, expected, unseen, fits, updates, posteriors)
 
 
@@ -105,7 +118,12 @@ def uncorrected(source: SourceModel, validation: Validation, filter: Filter | No
         spread = fitted_spread(Residuals.of(own, scales, means), None)
         outputs = outputs.mixed(np.eye(labels.outputs + 1, labels.outputs, dtype=np.float32))  # a log ratio of 0
     biases = _biases(labels, expected, rows, validation.inliers)
-    predictor = Predictor(source.schema, source.encoder, labels, outputs, spread, _reference(source, None), biases)
+    outlook = outlook_of(
+        source, source.encoder, rows, _losses(expected, rows), counted_weights(rows, validation.inliers), False
+    )
+    predictor = Predictor(
+        source.schema, source.encoder, labels, outputs, spread, _reference(source, None), biases, outlook
+    )
     return Correction(predictor, source, None, rows, validation.inliers, expected, validation.unseen, [], [], [])
 
 
@@ -119,6 +137,10 @@ def _biases(labels: Labels, expected: Floats, rows: Encoded, inliers: Floats) ->
     groups, weights = None if rows.groups is None else rows.groups.numpy(), counted_weights(rows, inliers)
     is_share = not isinstance(labels, NumberLabels)
     return tuple(Bias.of(*pair, groups, weights, is_share) for pair in zip(predicted.T, targets.T, strict=True))
+
+
+def _losses(expected: Floats, rows: Encoded) -> Floats:
+    return np.square(expected - rows.y.numpy()[:, : expected.shape[1]]).sum(1)
 
 
 def counted_weights(rows: Encoded, inliers: Floats) -> Floats:

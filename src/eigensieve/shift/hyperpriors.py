@@ -76,6 +76,16 @@ OPEN_BELOW = 10.0  # a table's mode is open if it is weaker than this many rows
 NOISE_SLOPE = (0.0, 1.0)  # its mean and deviation before training, in log variance per deviation of the label
 NOISE_SLOPE_DRIFT = 0.5  # the deviation of the intervals' slope from the training rows'
 
+# Sites and periods. The training rows give the variances, and with too few cases these are added, over the noise's.
+WIDE = {
+    "sites": {"level": 1.0, "scale": 0.1, "slopes": 0.1, "curve": 0.1},
+    "drift": {"trend": 0.5, "level": 1.0, "slope": 0.5, "passing": 0.05},
+}
+WIDE_LOGITS = 0.25  # stands for the noise's variance
+WIDE_SPREAD = 1.0  # of the loss between sites, relative to its size
+VARIATION_DEVIATIONS = (0.7, 1.5)  # of the log of a factor on those variances: as learned, and with the wide prior
+NO_FURTHER_SHIFT_PROBABILITY = 0.8  # where sites or time may explain why there are trusted rows
+
 LOG_SHARES = (0.0, 0.25, 0.5, 0.75, 1.0)  # of the fit in logarithms, in the prediction
 LOG_SHARE_TEMPERING = 0.5  # squared errors have heavy tails, so a few rows tell less than a Gaussian's would
 

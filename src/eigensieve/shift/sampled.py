@@ -68,7 +68,11 @@ class Sampled:
         return _Joint(centres, torch.linalg.cholesky(own.square().diag() + shared.outer(shared)))
 
 
-SHIFTED_OR_NOT = (Sampled("shifted", 1 - NO_SHIFT_PROBABILITY), Sampled("unshifted", NO_SHIFT_PROBABILITY))
+def shifted_or_not(no_shift: float = NO_SHIFT_PROBABILITY) -> tuple[Sampled, Sampled]:
+    return Sampled("shifted", 1 - no_shift), Sampled("unshifted", no_shift)
+
+
+SHIFTED_OR_NOT = shifted_or_not()
 
 
 @dataclass(frozen=True)

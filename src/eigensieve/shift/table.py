@@ -10,15 +10,14 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from eigensieve.encoding.labels import ClassLabels, Labels
-from eigensieve.labelled import Encoded
 from eigensieve.linearized import LinearizedUpdate
 from eigensieve.modes.landmarks import restated
 from eigensieve.modes.modes import RowModes
 from eigensieve.serving.expansion import Expansion
-from eigensieve.serving.features import Words
+from eigensieve.serving.raw_features import Drift, Sites, Words
 from eigensieve.shift import hyperpriors
 from eigensieve.shift.prior import ShiftPrior
-from eigensieve.shift.sampled import SHIFTED_OR_NOT
+from eigensieve.shift.sampled import SHIFTED_OR_NOT, shifted_or_not
 from eigensieve.shift.terms import (
     GroupNoise,
     Intercept,
@@ -31,6 +30,7 @@ from eigensieve.shift.terms import (
     TangentKernel,
     Term,
 )
+from eigensieve.shift.variation import Variation, noise_at_new_sites, variations
 from eigensieve.source.linearized import ROUGH_FROM_ROWS, LinearizedMaps, equal_traces, objective_of
 from eigensieve.source.model import SourceModel
 
@@ -46,6 +46,7 @@ class TableFit(Learned):
     slopes: Tensor  # (columns,), of its first output
     typical: Tensor
     ridge: float
+    variations: tuple[Variation, ...]
 
     def in_modes(self, update: LinearizedUpdate) -> Tensor:
         """The (modes, outputs) coefficients that give a function's outputs at the landmarks."""
@@ -65,8 +66,12 @@ def table_fits(source: SourceModel, labels: Labels, x: Tensor) -> list[TableFit]
     if isinstance(labels, ClassLabels) and isinstance(source.labels, ClassLabels):
         places = np.equal.outer(np.array(labels.names, object), np.array(source.labels.names, object)) * 1.0
         is_new = 1 - places.sum(1)
+    maps = {
+        name: own.with_room_for(x.cpu().numpy()) if isinstance(own, Sites | Drift) else own
+        for name, own in source.mean.maps.items()
+    }
     each = [places] if isinstance(labels, ClassLabels) else [places[[scale]] for scale in range(labels.outputs)]
-    model, stored = LinearizedMaps(source.mean.maps, x.shape[1], len(each[0]), x.device, source.mean.raw), source.modes
+    model, stored = LinearizedMaps(maps, x.shape[1], len(each[0]), x.device, source.mean.raw), source.modes
 
     def tensor(array: np.ndarray) -> Tensor:
         return torch.tensor(array, device=x.device)
@@ -89,19 +94,22 @@ def table_fits(source: SourceModel, labels: Labels, x: Tensor) -> list[TableFit]
             objective=objective_of(labels),
             modes=modes,
             update=as_update(source.mean, mix),
-            error=fit.error,
+            error=max(fit.error, noise_at_new_sites(source, index) if fit.tails else 0),
             tails=fit.tails,
             alternatives={name: as_update(other, mix) for name, other in source.alternatives.items()},
             slopes=pad(tensor((mix @ source.slopes)[0]), (0, x.shape[1] - model.raw - source.slopes.shape[1])),
             typical=typical,
             ridge=fit.ridge,
+            variations=tuple(variations(source, index, not isinstance(labels, ClassLabels))),
         )
-        for fit, mix in zip(source.fits, each, strict=False)
+        for index, (fit, mix) in enumerate(zip(source.fits, each, strict=False))
     ]
 
 
-def table_prior(fit: TableFit, trusted: Encoded) -> ShiftPrior:
-    return ShiftPrior(fit, [*table_terms(fit), *([] if trusted.groups is None else [GroupNoise()])], SHIFTED_OR_NOT)
+def table_prior(fit: TableFit, has_hidden_groups: bool) -> ShiftPrior:
+    """What the rows of a group share is noise, if no column tells the groups apart."""
+    components = shifted_or_not(hyperpriors.NO_FURTHER_SHIFT_PROBABILITY) if fit.variations else SHIFTED_OR_NOT
+    return ShiftPrior(fit, [*table_terms(fit), *([GroupNoise()] if has_hidden_groups else [])], components)
 
 
 def table_terms(fit: TableFit) -> Iterator[Term]:
@@ -115,6 +123,7 @@ def table_terms(fit: TableFit) -> Iterator[Term]:
         yield TangentKernel("words", words)
     if fit.objective.has_noise:
         yield Slopes(1 + fit.slopes.square() / (fit.slopes.square().mean() + 1e-100))
+    yield from fit.variations
     yield Intercept()
     yield Noise()
 

@@ -108,7 +108,7 @@ class Kernel(Term, ABC):
 
 
 class SmoothKernel(Kernel):
-    """An kernel that changes smoothly from row to row."""
+    """A kernel that changes smoothly from row to row."""
 
     hyperprior = hyperpriors.KERNEL
 

@@ -20,6 +20,7 @@ from eigensieve.encoding.encoder import Encoder
 from eigensieve.encoding.labels import ClassLabels, Labels, NumberLabels, tamed
 from eigensieve.encoding.profiles import Profile
 from eigensieve.encoding.schema import learn_schema
+from eigensieve.encoding.site_and_time import SiteAndTime
 from eigensieve.errors import InputError
 from eigensieve.reading.cells import Floats, count_spellings
 from eigensieve.reading.columns import match_columns
@@ -28,8 +29,9 @@ from eigensieve.reading.spellings import find_spellings, listed
 from eigensieve.serving.expansion import Expansion
 from eigensieve.serving.features import Array, Straightened
 from eigensieve.source.linearized import LinearizedMaps, objective_of
-from eigensieve.source.model import Fit, HeldOut, SourceModel, TrainingSummary
+from eigensieve.source.model import Fit, HeldOut, Replay, SourceModel, TrainingSummary
 from eigensieve.source.preparation import TrustedData, labelled_rows
+from eigensieve.source.structure import Structure, raw_maps
 from eigensieve.source.training import (
     Validation,
     correction_maps,
@@ -38,7 +40,6 @@ from eigensieve.source.training import (
     local_means,
     slopes_of,
     stored_modes,
-    word_maps,
 )
 from eigensieve.stats.tails import Tail, inlier_probabilities
 
@@ -56,7 +57,12 @@ class Base:
 
 
 def base_source(
-    base: Base, label_type: type[Labels], pool: pd.DataFrame | None, trusted: Dataset | None, seed: int
+    base: Base,
+    label_type: type[Labels],
+    pool: pd.DataFrame | None,
+    trusted: Dataset | None,
+    seed: int,
+    roles: SiteAndTime,
 ) -> SourceModel:
     """It needs a pool, or trusted rows, or both. `with_errors` completes it."""
     target_format, notices = None, list[str]()
@@ -64,7 +70,9 @@ def base_source(
         trusted, target_format = labelled_rows(trusted, label_type)
     table, where = _stand_in(pool, trusted, notices)
     named = match_columns(list(map(str, table.columns)), list(map(str, base.columns)), where)
-    schema = learn_schema(table, where, None, notices, named)
+    schema = learn_schema(
+        table, where, None, notices, {f"base {at}": at for at in named} | roles.positions(table, where)
+    )
     target = None if trusted is None or trusted.labels.name is None else str(trusted.labels.name)
     schema, positions = replace(schema, target=target, target_format=target_format), list(map(schema.used.index, named))
     table = schema.read(table, where, "The fit")
@@ -86,7 +94,9 @@ def base_source(
     columns = [
         replace(each, centre=own.centre, scale=max(own.unit, least)) for each, own in zip(columns, spreads, strict=True)
     ]
-    encoder = Encoder.learn(table, where, notices, dict(zip(positions, columns, strict=True)))
+    encoder = Encoder.learn(
+        table, where, notices, roles.columns(table, where, notices) | dict(zip(positions, columns, strict=True))
+    )
     if isinstance(labels, NumberLabels):
         mix, offset = mix / labels.unit, (offset - labels.centre) / labels.unit
     places, on_columns = (
@@ -102,7 +112,14 @@ def base_source(
     source = _around(
         mean, x[:, : on_columns.shape[1]], places, seed, schema=schema, encoder=encoder, labels=labels, summary=summary
     )
-    return replace(source, mean=replace(source.mean, maps=source.mean.maps | word_maps(encoder), raw=encoder.raw))
+    maps = raw_maps(encoder, x, source.slopes, seed)
+    structure = Structure(maps, {name: Replay() for name in ("sites", "drift") if name in maps})
+    return replace(
+        source,
+        mean=replace(source.mean, maps=source.mean.maps | maps, raw=encoder.raw),
+        summary=replace(summary, notices=(*notices, *structure.notices())),
+        replays=structure.replays,
+    )
 
 
 def _around(mean: Expansion, x: Array, places: list[int], seed: int, **known: Any) -> SourceModel:

@@ -35,8 +35,12 @@ class TrainingRows:
 
     def sample(self, count: int) -> Encoded:
         """About so many of the other rows of all processes."""
+        return pooled(self.own.take(self.others(count))).to(self.own.x.device)
+
+    def others(self, count: int) -> Tensor:
+        """The places of this process's part of such a sample."""
         chosen = self.shard.draw(count, self.generator)
-        return pooled(self.own.take(chosen[~torch.isin(chosen, self.held)])).to(self.own.x.device)
+        return chosen[~torch.isin(chosen, self.held)]
 
     def reweighted(self, factors: Array) -> "TrainingRows":
         assert self.own.weights is not None

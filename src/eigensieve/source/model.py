@@ -57,6 +57,17 @@ class TrainingSummary:
     outliers: Outliers = field(default_factory=Outliers)
 
 
+@dataclass(frozen=True)
+class Replay:
+    """What the training rows showed of new sites, or of later periods. Losses are in the label's standard units."""
+
+    cases: int = 0  # sites or periods
+    variances: tuple[dict[str, float], ...] = ()  # for each fit, by block of features, with that of the "noise"
+    steps: tuple[float, ...] = ()  # how many labels a site has; or how far after the last label, in spans of training
+    excess: tuple[float, ...] = ()  # the loss that is added there
+    spread: float = 0.0  # how much the loss varies between cases, relative to its size
+
+
 @dataclass(frozen=True, eq=False)
 class SourceModel:
     schema: Schema
@@ -71,6 +82,9 @@ class SourceModel:
     held_out: HeldOut  # of a number
     summary: TrainingSummary
     sketch: RowSketch | None = None  # format version 2 has none
+    replays: dict[str, Replay] = field(default_factory=dict)  # by the name of the feature map: "sites" and "drift"
+    site_rows: tuple[int, ...] = ()  # how many training rows each site has
+    unknown_losses: dict[int, float] = field(default_factory=dict)  # what a new category adds, by column
 
     @property
     def is_given(self) -> bool:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -17,12 +18,13 @@ from eigensieve.encoding.labels import MOST_CLASSES, ClassLabels, Labels, Number
 from eigensieve.encoding.profiles import Profile
 from eigensieve.encoding.scales import TargetScale
 from eigensieve.encoding.schema import Schema, learn_formats, learn_schema
+from eigensieve.encoding.site_and_time import SiteAndTime
 from eigensieve.errors import InputError
 from eigensieve.labelled import Encoded
 from eigensieve.parallel.group import alone, gathered, processes, together
 from eigensieve.parallel.shares import Shard, own_share, pooled
 from eigensieve.phrases import row_list
-from eigensieve.reading.cells import holds
+from eigensieve.reading.cells import as_codes, holds
 from eigensieve.reading.frames import notices_of, origin_of, read_frame
 from eigensieve.reading.hints import ColumnFormat
 from eigensieve.source.overlap import are_among, merged, originals
@@ -40,6 +42,20 @@ class TrustedData:
     baseline: Baseline | None
     places: NDArray[np.intp]  # for each row that was given, its place among those; -1 if it had no label
     notices: Sequence[str]
+
+    @cached_property
+    def has_hidden_groups(self) -> bool:
+        """Whether the rows have groups that no column shows, as one of sites or dates would."""
+        if (groups := self.dataset.groups) is None:
+            return False
+        for _, cells in self.dataset.table.items():
+            if holds(cells) == "dates":  # each group is a stretch of time
+                ordered = groups[cells.argsort(kind="stable").to_numpy()]
+                if (ordered[1:] != ordered[:-1]).sum() < len(set(groups)):
+                    return False
+            elif cells.nunique() == len(set(groups)) == len(set(zip(as_codes(cells)[0], groups, strict=True))):
+                return False
+        return True
 
 
 @dataclass(frozen=True)
@@ -72,7 +88,11 @@ class TrainingData:
 
 
 def prepare_training(
-    train: Dataset | None, trusted_names: Sequence[str] | None, label_type: type[Labels], scale: TargetScale
+    train: Dataset | None,
+    trusted_names: Sequence[str] | None,
+    label_type: type[Labels],
+    scale: TargetScale,
+    named: SiteAndTime,
 ) -> TrainingData:
     """`train` is this process's share. The encoding comes out the same in every process."""
     if (own := own_share(train)) is None:
@@ -86,7 +106,9 @@ def prepare_training(
             f"{own.where} has {len(sample)} sample(s) with a label to train on. Give at least 2 labelled rows."
         )
     target = None if own.labels.name is None else str(own.labels.name)
-    schema = learn_schema(sample.table, sample.where, trusted_names, notices)
+    schema = learn_schema(
+        sample.table, sample.where, trusted_names, notices, named.positions(sample.table, sample.where)
+    )
     schema = replace(schema, target=target, target_format=target_format)
 
     def narrowed(dataset: Dataset) -> Dataset:
@@ -95,7 +117,11 @@ def prepare_training(
     with together():
         sample = narrowed(sample)
         own = sample if processes() == 1 else narrowed(own)
-    encoder, labels = Encoder.learn(sample.table, sample.where, notices), label_type.learn(sample, notices, scale)
+    given = named.columns(sample.table, sample.where, notices)
+    encoder, labels = (
+        Encoder.learn(sample.table, sample.where, notices, given),
+        label_type.learn(sample, notices, scale),
+    )
     if own.weights is not None:
         own = replace(own, weights=own.weights / max(gathered(own.weights.max(initial=0))))
     with together():

@@ -7,19 +7,18 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from eigensieve.encoding.encoder import Encoder
 from eigensieve.encoding.labels import NumberLabels
-from eigensieve.encoding.text import WORD_SLOTS, TextColumn
+from eigensieve.encoding.site_and_time import SiteColumn, TimeColumn
 from eigensieve.labelled import Encoded
 from eigensieve.modes.landmarks import restated
 from eigensieve.modes.modes import RowModes
 from eigensieve.objective.objective import Objective
 from eigensieve.parallel.group import gathered
-from eigensieve.parallel.shares import Shard, pooled, summed
+from eigensieve.parallel.shares import Shard, agreed, pooled, summed
 from eigensieve.privacy import FEWEST_SHARING
 from eigensieve.progress import Progress
 from eigensieve.serving.expansion import Expansion
-from eigensieve.serving.features import Additive, Array, FeatureMap, Linear, Straightened, Words
+from eigensieve.serving.features import Additive, Array, FeatureMap, Linear, Straightened
 from eigensieve.source.ensemble import Ensemble
 from eigensieve.source.leaks import copied_label_notices
 from eigensieve.source.learner import Learner, Learning, TrainingRows
@@ -29,11 +28,13 @@ from eigensieve.source.outliers import Outliers
 from eigensieve.source.preparation import TrainingData
 from eigensieve.source.sketch import RowSketch, row_hashes
 from eigensieve.source.strata import strata
+from eigensieve.source.structure import Structure, learn_structure, raw_maps, unknown_losses
 from eigensieve.stats.intervals import TrainingGap
 from eigensieve.stats.tails import OUTLIER_BELOW, Tail
 
 _HELD_OUT_SHARE, _MOST_HELD_OUT = 0.15, 4000
 _ENOUGH_HELD_OUT = 100  # a small table holds out a larger share, up to a quarter, to come near this
+_STRUCTURE_ROWS = 100_000
 _MOST_MEANS, _SEEN_ROWS, _KEPT_LOSSES = 200, 3000, 500
 _ONE_ROW_S_SHARE = 0.3  # of all training losses: past it, not even they show where the tail ends
 
@@ -59,45 +60,58 @@ def train_source(
 ) -> tuple[SourceModel, Validation]:
     """Every process passes its share of the rows, and gets the same result. `width` is that of the untrained kernel."""
     rows = _training_rows(data, width, landmarks, torch.Generator().manual_seed(seed), device, progress)
-    learning, held_out = learner.learn(rows), rows.held_out.to("cpu")
+    encoder, labels, whole = data.encoder, data.labels, replace(data.rows, weights=rows.own.to("cpu").weights)
+    held_out, has_structure = pooled(whole.take(rows.held)), any(map(encoder.column_of, (SiteColumn, TimeColumn)))
+    structure = Structure(raw_maps(encoder, whole.x.numpy(), np.zeros((0, 0)), seed) if not has_structure else {}, {})
+    sampled = rows.others(_STRUCTURE_ROWS) if has_structure else rows.held[:0]
+    if has_structure:
+        progress("Replaying sites and periods", 0, 1)
+        structure = agreed(learn_structure(encoder, labels, pooled(whole.take(sampled)), seed))
+        rows = replace(rows, own=structure.levelled(rows.own, whole.x.numpy()))
+        progress("Replaying sites and periods", 1, 1)
+
+    learning = learner.learn(rows)
     inliers = np.ones(len(rows.own)) if learning.inliers is None else learning.inliers
-    validation = Validation(
-        held_out,
-        np.concatenate(gathered(inliers[rows.held.numpy()])),
-        learning.unseen(held_out.x.numpy()) if learning.held_out is None else learning.held_out,
-        learning.unseen,
-    )
+    counted = replace(whole, weights=whole.weights * torch.from_numpy(inliers))  # type: ignore[operator]
+    shared, x = replace(learning.unseen, raw=encoder.raw), held_out.x.numpy()
+    unseen = structure.added_to(shared, pooled(counted.take(sampled)), labels)
+    outputs = unseen(x) if learning.held_out is None else learning.held_out
+    outputs = outputs + unseen(x) - shared(x) if has_structure and learning.held_out is not None else outputs
+    validation = Validation(held_out, np.concatenate(gathered(inliers[rows.held.numpy()])), outputs, unseen)
+
     maps = learning.mean.maps | rows.maps
     maps |= {name: each for other in learning.alternatives.values() for name, each in other.maps.items()}
-    typical = local_means(rows.landmarks, rows.landmarks).float()
-    fits = tuple(fits_of(validation, rows.objective, learning.ridges))
-    raw, served = data.encoder.raw, data.rows.x if data.served is None else data.served
+    mean = replace(learning.mean, maps=maps, raw=encoder.raw)
+    mean = structure.added_to(mean, pooled(counted.take(torch.cat([sampled, rows.held]))), labels)
+    own = {name: each for name, each in mean.coefficients.items() if name.split("/")[0] in structure.maps}
+    alternatives = {
+        name: replace(other, maps=other.maps | structure.maps, coefficients=other.coefficients | own, raw=encoder.raw)
+        for name, other in learning.alternatives.items()
+    }
+    typical, some = local_means(rows.landmarks, rows.landmarks).float(), rows.landmarks.cpu().numpy()
+    fits, served = (
+        tuple(fits_of(validation, rows.objective, learning.ridges)),
+        data.rows.x if data.served is None else data.served,
+    )
+    summary = _summary(data, rows, learning, inliers, validation)
     source = SourceModel(
         schema=data.schema,
-        encoder=data.encoder,
-        labels=data.labels,
-        mean=replace(learning.mean, maps=maps | word_maps(data.encoder), raw=raw),
-        alternatives=learning.alternatives,
-        slopes=slopes_of(landmarks_x := rows.landmarks.cpu().numpy(), learning.unseen(landmarks_x)),
+        encoder=encoder,
+        labels=labels,
+        mean=mean,
+        alternatives=alternatives,
+        slopes=slopes_of(some, learning.unseen(some)),
         typical=typical.cpu().numpy(),
         modes=stored_modes(learning.modes, LinearizedMaps(maps, typical.shape[1], 1, device), typical),
         fits=fits,
         held_out=held_out_means(validation, fits),
-        summary=_summary(data, rows, learning, inliers, validation),
+        summary=replace(summary, notices=(*summary.notices, *structure.notices())),
         sketch=RowSketch.of(np.concatenate(gathered(row_hashes(served.numpy(), data.rows.y.numpy()))), seed),
+        replays=structure.replays,
+        site_rows=structure.site_rows,
+        unknown_losses=unknown_losses(encoder, labels, mean, x),
     )
-    return source, replace(
-        validation, rows=with_raw(validation.rows, data, rows.held), unseen=replace(learning.unseen, raw=raw)
-    )
-
-
-def with_raw(held_out: Encoded, data: TrainingData, held: Tensor) -> Encoded:
-    return replace(held_out, x=pooled(data.rows.take(held)).x)
-
-
-def word_maps(encoder: Encoder) -> dict[str, FeatureMap]:
-    texts = [column for column in encoder.columns if isinstance(column, TextColumn)]
-    return {f"words.{column.position}": Words(encoder.first_raw(column), WORD_SLOTS) for column in texts}
+    return source, validation
 
 
 def _training_rows(
