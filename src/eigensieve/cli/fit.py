@@ -4,14 +4,20 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from eigensieve.cli.options import NO_HINTS, Columns, Files, Reading, set_threshold
-from eigensieve.cli.outputs import MODEL, REPORT, check_outputs
+from eigensieve.cli.outputs import MODEL, REPORT, TO_CHECK, check_outputs, check_suffix
 from eigensieve.cli.summary import present, state_task
-from eigensieve.cli.terminal import progress_bar
+from eigensieve.cli.terminal import notify, progress_bar
 from eigensieve.errors import InputError
-from eigensieve.parallel.group import process_group, rank, together
+from eigensieve.files import replacing, to_csv
+from eigensieve.parallel.group import process_group, processes, rank, together
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from eigensieve.estimators.sieve import SieveEstimator
 
 
 def fit(
@@ -22,6 +28,7 @@ def fit(
     out: Path,
     trusted: Files = (),
     report: Path | None = None,
+    label_errors: Path | None = None,
     task: Literal["regression", "classification"] | None = None,
     target_scale: Literal["auto", "linear", "log"] = "auto",
     ignore: Columns = (),
@@ -48,6 +55,7 @@ def fit(
         out: Where to save the model.
         trusted: Labelled rows from where the model will run. May be repeated.
         report: Where to write a page of HTML that explains the fit.
+        label_errors: Where to write a CSV of the training rows, those with the most doubtful labels first.
         task: What kind of label the target is. By default this is inferred, and the choice is stated.
         target_scale: Whether a number's errors add (linear) or multiply (log). By default the rows mix the two.
         ignore: A column not to learn from. May be repeated.
@@ -67,13 +75,17 @@ def fit(
         if given is not None and not trusted:
             raise InputError(f"{flag} is about trusted rows, and there are none. Pass --trusted too.")
 
+    check_suffix(label_errors, ".csv")
+
     from eigensieve.reading.fit_files import Roles, read_fit_files
 
     with _launched(device) as own_device:
         leads = rank() == 0
+        if label_errors is not None and processes() > 1:
+            raise InputError("--label-errors needs all the training rows in one process. Run it without torchrun.")
         with together():
             if leads:
-                check_outputs([(out, MODEL), (report, REPORT)], [train, *trusted], overwrite)
+                check_outputs([(out, MODEL), (report, REPORT), (label_errors, TO_CHECK)], [train, *trusted], overwrite)
 
         roles = Roles(target, ignore, weight, group, baseline, site, time)
         data = read_fit_files(train, trusted, roles, task, hints)
@@ -102,8 +114,29 @@ def fit(
         with together():  # torchrun kills every process once one fails, so none leaves before the save
             if leads:
                 save(model, out)
+    if label_errors is not None:
+        _write_label_errors(model, data.X, data.y, label_errors)
     if leads:
         present(model.report_, "Fitted", out, report, json)
+
+
+def _write_label_errors(model: "SieveEstimator", X: "pd.DataFrame", y: "pd.Series", path: Path) -> None:
+    import pandas as pd
+
+    from eigensieve.estimators.sieve import label_errors_of
+
+    errors = label_errors_of(model)
+    found = {
+        "row": errors.index + 1,
+        "probability_wrong": errors["probability"].round(4),
+        "given_label": y.to_numpy(object),
+    }
+    table = pd.DataFrame(found | {"likely_label": errors["likely"].infer_objects()})
+    cells = X.reset_index(drop=True).rename(columns=lambda name: f"input_{name}" if name in table else name)
+    order = errors["probability"].dropna().sort_values(ascending=False, kind="stable").index
+    with replacing(path) as stream:
+        stream.write(to_csv(table.join(cells).loc[order], header=True).encode("utf-8-sig"))
+    notify(f"Wrote the training rows to {path}. The first {(errors['probability'] > 0.5).sum():,} are probably wrong.")
 
 
 @contextmanager

@@ -145,4 +145,5 @@ def _rows(path: Path) -> Iterator[list[str]]:
 MODEL = OutputKind("a model that fit or update saved", _is_model)
 REPORT = OutputKind("an eigensieve report", _is_report)
 PREDICTIONS = OutputKind("a file of predictions as predict wrote it", _is_predictions)
+TO_CHECK = OutputKind("safe to replace, as someone may have checked labels in it", lambda _: False)
 BLANK_SHEET = OutputKind("a sheet of suggestions with nothing filled in", _is_blank_sheet)

@@ -46,6 +46,8 @@ def present(
     elif not report.trusted_rows:
         command = f"eigensieve suggest {saved} POOL --rows 60 --out to-label.xlsx"
         lines.append(f"If it will run on different rows, label some: {command}")
+    if report.wrong_labels is not None and report.wrong_labels.verdict == "found":
+        lines.append(words.wrong_labels(report))
     if report.suspects:
         lines.append(words.to_check(report))
     if page is not None:

@@ -23,6 +23,7 @@ from eigensieve.parallel.shares import agreed, all_shares
 from eigensieve.progress import Progress, silent
 from eigensieve.serving.predictor import Predictor
 from eigensieve.shift.correction import Correction, correct, uncorrected
+from eigensieve.source.label_errors import TrainingLabels
 from eigensieve.source.learner import Learner
 from eigensieve.source.model import SourceModel
 from eigensieve.source.networks_and_trees import MEMBERS
@@ -54,16 +55,17 @@ class Arguments(Protocol):
 @own_defaults()
 def fit(
     model: Arguments, settings: Settings, training: Dataset | None, trusted: Dataset | None, progress: Progress
-) -> Correction:
+) -> tuple[Correction, TrainingLabels]:
     check_filter(model.filter)
     check_counts(width=model.width, n_landmarks=model.n_landmarks, **unless_none(max_steps=model.max_steps))
-    if (scale := getattr(model, "target_scale", "linear")) not in get_args(TargetScale):
+    scale: Any = getattr(model, "target_scale", "linear")
+    if scale not in get_args(TargetScale):
         raise InputError(f"target_scale is {scale!r}. Use one of {', '.join(map(repr, get_args(TargetScale)))}.")
     device, names = usable_device(model.device), None if trusted is None else column_names(trusted.table)
     data, prepared = (
         prepare_training(training, names, model._label_type, scale, SiteAndTime(model.site, model.time)),
         None,
-    )  # type: ignore[arg-type]
+    )
     if trusted is not None:  # now, so that a mistake in them does not wait for the training
         prepared = prepare_trusted(trusted, data.schema, data.encoder, data.labels, data.label, type(model).__name__)
         data = data.without(prepared.dataset)
@@ -76,10 +78,14 @@ def fit(
     data = with_text_scores(data, seed)
     if trusted is not None and data.served is not None:
         prepared = prepare_trusted(trusted, data.schema, data.encoder, data.labels, data.label, settings.name)
-    source, validation = train_source(data, model._learner(), *sizes, seed, device, progress)
+    source, validation, rows = train_source(data, learner := model._learner(), *sizes, seed, device, progress)
+    places = data.table.index.get_indexer(data.originals)
+    kept = TrainingLabels(
+        rows, data.rows.y.numpy(), places, data.labels, learner, data.encoder.continuous, sizes[0], seed
+    )
     if prepared is None:
-        return uncorrected(source, validation, model.filter, device)
-    return _corrected(settings, source, prepared, progress)
+        return uncorrected(source, validation, model.filter, device), kept
+    return _corrected(settings, source, prepared, progress), kept
 
 
 @own_defaults()

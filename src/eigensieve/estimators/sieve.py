@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
+import pandas as pd
 from sklearn.utils.metadata_routing import UNUSED
 
 from eigensieve.encoding.scales import TargetScale
@@ -12,9 +13,11 @@ from eigensieve.estimators.base import Classifier, Regressor, TableEstimator
 from eigensieve.estimators.wrappers import check_wrappers
 from eigensieve.parallel.group import together
 from eigensieve.progress import Progress, silent
+from eigensieve.reading.cells import Floats
 
 if TYPE_CHECKING:
     from eigensieve.modes.gains import Filter
+    from eigensieve.source.label_errors import TrainingLabels
     from eigensieve.source.learner import Learner
 
 
@@ -22,6 +25,7 @@ class SieveEstimator(TableEstimator):
     __metadata_request__fit: ClassVar[dict[str, str]] = {"progress": UNUSED}
 
     _is_in_a_pipeline = False
+    _training_labels: "TrainingLabels | None" = None
 
     def __init__(
         self,
@@ -78,13 +82,22 @@ class SieveEstimator(TableEstimator):
         with together():
             is_in_a_pipeline = check_wrappers(X_trusted, y_trusted)
         trusted = fitting.trusted_dataset(X_trusted, y_trusted, trusted_groups, baseline)
-        self._install(
-            fitting.fit(
-                self, self._settings, fitting.training_dataset(self, X, y, sample_weight), trusted, progress or silent
-            )
-        )
-        self._is_in_a_pipeline = is_in_a_pipeline
+        training = fitting.training_dataset(self, X, y, sample_weight)
+        correction, training_labels = fitting.fit(self, self._settings, training, trusted, progress or silent)
+        self._install(correction)
+        self._is_in_a_pipeline, self._training_labels = is_in_a_pipeline, training_labels
         return self
+
+    @property
+    def label_errors_(self) -> Floats:
+        """For each training row, the probability that its label is wrong. NaN for a row that was not trained on.
+
+        Each is judged by a model that lacks it, so the first use takes about three fits' time. It is not saved.
+        """
+        return label_errors_of(self)["probability"].to_numpy()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in super().__getstate__().items() if name != "_training_labels"}
 
     def _learner(self) -> "Learner":
         """What learns from the training rows."""
@@ -96,6 +109,13 @@ class SieveEstimator(TableEstimator):
     def _settings(self) -> Settings:
         name = type(self).__name__
         return Settings(name, self.random_state, self.filter, self.device, self.width, self._is_in_a_pipeline)
+
+
+def label_errors_of(model: SieveEstimator) -> pd.DataFrame:
+    if model._training_labels is None or (correction := model._correction) is None:
+        raise AttributeError("label_errors_ is there after a fit, and is not saved with the model. Fit again.")
+    flips = None if correction.flips is None else correction.flips.expected
+    return model._training_labels.errors(correction.source.summary.wrong_share, flips)
 
 
 class SieveRegressor(SieveEstimator, Regressor):

@@ -66,7 +66,7 @@ def _reason_to_leave_out(name: object, column: pd.Series) -> str | None:
     if contents == "text":
         counts = count_spellings(column)
         counts.pop("", None)
-        are_codes = np.mean([bool(_CODE.fullmatch(text)) for text in counts] or [0]) > 0.9
+        are_codes = sum(bool(_CODE.fullmatch(text)) for text in counts) > 0.9 * len(counts)
         is_identifier = are_codes and len(counts) > 0.9 * sum(counts.values())
         return "it looks like an identifier, with another code in nearly every row" if is_identifier else None
 

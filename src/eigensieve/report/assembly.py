@@ -17,10 +17,11 @@ from eigensieve.report.checks import Scored
 from eigensieve.report.comparison import compare_fits, corrected_baseline
 from eigensieve.report.forecasts import Forecasts
 from eigensieve.report.importance import Predict, importances
-from eigensieve.report.record import Alternative, ColumnShift, ModeGains
+from eigensieve.report.record import Alternative, ColumnShift, Confusion, ModeGains, WrongLabels
 from eigensieve.report.report import Report
 from eigensieve.report.scoring import Scorer
 from eigensieve.report.shifts import compare, rank_shifts
+from eigensieve.serving.flips import unflipped
 from eigensieve.shift.correction import Correction, counted_weights
 from eigensieve.shift.pairs import WithoutPairs
 from eigensieve.source.model import TrainingSummary
@@ -29,6 +30,7 @@ from eigensieve.stats.intervals import Estimate
 from eigensieve.stats.tails import OUTLIER_BELOW
 
 _FEW_SCORED_ROWS = 10
+_FEW_WRONG, _MOST_CONFUSIONS = 0.03, 10
 _TOO_FAR = "for lying too far from what the other rows imply."
 
 
@@ -90,7 +92,25 @@ def build_report(correction: Correction, threshold: float | None) -> Report:
         new_site=forecasts.by_labels(),
         ahead=forecasts.ahead(),
         time_unit=forecasts.time_unit(),
+        wrong_labels=_wrong_labels(correction),
     )
+
+
+def _wrong_labels(correction: Correction) -> WrongLabels | None:
+    source, flips = correction.source, correction.flips
+    if flips is None or not isinstance(source.labels, ClassLabels):
+        if source.is_given or source.sketch is None:
+            return None
+        return WrongLabels("found" if source.summary.wrong_share else "not found", source.summary.wrong_share)
+    counts, names = np.array(source.summary.label.counts[1:]), source.labels.names
+    mistaken = flips.matrix * (1 - np.eye(len(names)))
+    rows = unflipped(counts[None] / counts.sum(), flips.matrix).T * mistaken
+    if rows.sum() < _FEW_WRONG or not flips.are_clear:
+        is_open = rows.sum() >= _FEW_WRONG and flips.probability > _FEW_WRONG
+        return WrongLabels("cannot tell", float(rows.sum())) if is_open else WrongLabels("not found", 0.0)
+    pairs = zip(*np.unravel_index(np.argsort(-rows, axis=None)[:_MOST_CONFUSIONS], rows.shape), strict=True)
+    found = (Confusion(names[a], names[b], float(mistaken[a, b])) for a, b in pairs if mistaken[a, b] >= _FEW_WRONG)
+    return WrongLabels("found", float(rows.sum()), tuple(found))
 
 
 def _baseline(correction: Correction) -> Baseline | None:

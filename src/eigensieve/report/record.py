@@ -82,6 +82,22 @@ class Forecast:
 
 
 @dataclass(frozen=True)
+class Confusion:
+    true: str
+    given: str
+    share: float  # of the training rows of the true class
+
+
+@dataclass(frozen=True)
+class WrongLabels:
+    """Among the training rows."""
+
+    verdict: Literal["found", "not found", "cannot tell"]
+    share: float  # if they were found, or else the most that the rows leave open
+    confusions: tuple[Confusion, ...] = ()  # the commonest first
+
+
+@dataclass(frozen=True)
 class Facts:
     """How well a fitted model is expected to do, and why.
 
@@ -110,6 +126,7 @@ class Facts:
         sites: The loss to expect at each of the larger sites, highest first.
         new_site: The loss to expect at a new site, by how many labels it is given.
         ahead: The loss to expect so long after the last labels, counted in `time_unit`.
+        wrong_labels: Whether many training labels are wrong, their share, and which classes are mistaken for which.
     """
 
     expected_loss: Estimate
@@ -143,3 +160,4 @@ class Facts:
     new_site: tuple[Forecast, ...] = field(default=(), repr=False)
     ahead: tuple[Forecast, ...] = field(default=(), repr=False)
     time_unit: str | None = field(default=None, repr=False)
+    wrong_labels: WrongLabels | None = field(default=None, repr=False)

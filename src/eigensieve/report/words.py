@@ -366,6 +366,23 @@ def strong_modes(spectrum: ModeGains) -> str:
     return f"Of the {len(gains)} strongest modes, the trusted rows {listed}."
 
 
+def wrong_labels(report: Facts) -> str:
+    if (wrong := report.wrong_labels) is None:
+        return ""
+    if wrong.verdict == "not found":
+        return "Nothing shows that many training labels are wrong."
+    if wrong.verdict == "cannot tell":
+        return (
+            f"These rows cannot tell wrong labels from a hard problem. Either would explain about {wrong.share:.0%} of "
+            "the training labels, and the fit takes them as right. More trusted rows could settle it."
+        )
+    doubt = "" if report.trusted_rows else " Only trusted rows can show that they are not real."
+    return (
+        f"About {wrong.share:.0%} of the training labels look wrong, and the fit allows for that.{doubt} To list "
+        "them, fit with --label-errors FILE."
+    )
+
+
 def to_check(report: Facts) -> str:
     if rows := [suspect.row for suspect in report.suspects]:
         return f"Check the {'label' if len(rows) == 1 else 'labels'} of trusted {row_list(rows)}."

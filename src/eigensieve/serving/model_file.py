@@ -12,7 +12,7 @@ from eigensieve.encoding.columns import Column
 from eigensieve.encoding.labels import Labels
 from eigensieve.errors import InputError
 from eigensieve.files import PathLike
-from eigensieve.serving import raw_features  # noqa: F401
+from eigensieve.serving import flips, raw_features  # noqa: F401
 from eigensieve.serving.container import Part, read_parts, write_parts
 from eigensieve.serving.features import FeatureMap
 from eigensieve.serving.migrations import migrated

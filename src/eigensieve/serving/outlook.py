@@ -72,7 +72,10 @@ class Outlook:
     time: Ahead | None = None
 
     def unknown_excess(self, x: Array) -> Array:
-        return sum((each.excess * ~x[:, each.places].any(1) for each in self.unknown), np.zeros(len(x)))
+        excess = np.zeros(len(x))
+        for each in self.unknown:
+            excess += each.excess * ~x[:, each.places].any(1)
+        return excess
 
     def factors(self, x: Array) -> Array:
         excess, noise = self.unknown_excess(x), 1.0

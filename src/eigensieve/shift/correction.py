@@ -20,6 +20,7 @@ from eigensieve.shift.posterior import Posterior, infer_robustly
 from eigensieve.shift.table import TableFit, table_fits, table_prior
 from eigensieve.shift.variation import outlook_of
 from eigensieve.source.base import with_errors
+from eigensieve.source.flips import Flips, weigh_flips
 from eigensieve.source.model import HeldOut, SourceModel
 from eigensieve.source.preparation import TrustedData
 from eigensieve.source.training import Validation
@@ -40,6 +41,7 @@ class Correction:
     fits: list[TableFit]  # one for classes, or one for each scale of a number
     updates: list[LinearizedUpdate]  # the corrected model of each
     posteriors: list[Posterior]  # unless a filter took their place
+    flips: Flips | None  # between the training rows' classes
 
     @property
     def leading(self) -> int:
@@ -58,7 +60,8 @@ def correct(
 ) -> Correction:
     source = with_errors(source, trusted) if source.is_given else source
     rows, labels = trusted.rows.to(device), trusted.labels
-    fits = table_fits(source, labels, rows.x)
+    flips = weigh_flips(source, trusted.rows.x.numpy(), source.labels.cells(trusted.dataset))
+    fits = table_fits(flips.undone_in(source) if flips and flips.are_clear else source, labels, rows.x)
     views = [replace(rows, y=rows.y[:, source.outputs_of(index)]) for index in range(len(fits))]
     posteriors, inliers = list[Posterior](), np.ones(len(rows))
     if filter is None:
@@ -99,7 +102,9 @@ def correct(
     predictor = Predictor(
         source.schema, trusted.encoder, labels, outputs, spread, _reference(source, trusted), biases, outlook
     )
-    return Correction(predictor, source, trusted, trusted.rows, inliers, expected, unseen, fits, updates, posteriors)
+    return Correction(
+        predictor, source, trusted, trusted.rows, inliers, expected, unseen, fits, updates, posteriors, flips
+    )
 
 
 def uncorrected(source: SourceModel, validation: Validation, filter: Filter | None, device: torch.device) -> Correction:
@@ -124,7 +129,8 @@ def uncorrected(source: SourceModel, validation: Validation, filter: Filter | No
     predictor = Predictor(
         source.schema, source.encoder, labels, outputs, spread, _reference(source, None), biases, outlook
     )
-    return Correction(predictor, source, None, rows, validation.inliers, expected, validation.unseen, [], [], [])
+    flips = weigh_flips(source, rows.x.numpy()[:0], np.zeros(0, int))
+    return Correction(predictor, source, None, rows, validation.inliers, expected, validation.unseen, [], [], [], flips)
 
 
 def as_given(source: SourceModel) -> Predictor:

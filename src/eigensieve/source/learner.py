@@ -59,6 +59,7 @@ class Learning:
     modes: RowModes | None = None  # in the span of the landmarks; without them, every direction counts as open
     ridges: tuple[float, ...] = ()  # of each fit's step along the modes
     gap: TrainingGap | None = None  # in the label's standard units
+    wrong_share: float = 0.0  # of numbers that are unrelated to their rows, if there clearly are many
 
 
 class Learner(Protocol):

@@ -55,6 +55,7 @@ class TrainingSummary:
     losses: tuple[float, ...] | None  # of a number: squared errors in order, as the means of equal slices
     notices: tuple[str, ...]
     outliers: Outliers = field(default_factory=Outliers)
+    wrong_share: float = 0.0  # of numbers that are unrelated to their rows, if there clearly are many
 
 
 @dataclass(frozen=True)
@@ -85,6 +86,7 @@ class SourceModel:
     replays: dict[str, Replay] = field(default_factory=dict)  # by the name of the feature map: "sites" and "drift"
     site_rows: tuple[int, ...] = ()  # how many training rows each site has
     unknown_losses: dict[int, float] = field(default_factory=dict)  # what a new category adds, by column
+    flips: Array | None = None  # between classes: the most that the training rows allow
 
     @property
     def is_given(self) -> bool:

@@ -20,12 +20,14 @@ from eigensieve.source.learner import Learning, TrainingRows
 from eigensieve.source.linearized import LinearizedMaps
 from eigensieve.source.ridge_step import left_out_of_ridge, outputs_on, training_gap, training_modes
 from eigensieve.source.trees import MOST_TREES, Grown, grow_forest
-from eigensieve.stats.tails import Tail, inlier_probabilities, usual_range
+from eigensieve.stats.tails import usual_range, within_tails
+from eigensieve.stats.unrelated import Unrelated
 
 MEMBERS, _PLAIN_MEMBERS = 4, 2
 _BANDS, _FINE_BANDS = [1.0] * 4, [8.0] * 8
 _MOST_FINE_COLUMNS, _MOST_WAVE_COLUMNS = 16, 64  # past the second, waves would crowd out the columns themselves
 _MANY_OUTLIERS = 0.01  # a share of the rows that is worth training again without
+_ROUNDS = 2  # of training again, where many labels are wrong and the first fit is far too flat
 _TREE_ROWS, _GAP_ROWS = 100_000, 1000
 # For a kernel whose diagonal is about 1: from near interpolation to no step at all.
 _RIDGES = [10 ** (half_decades / 2) for half_decades in range(-8, 13)]
@@ -43,10 +45,11 @@ class NetworksAndTrees:
         reach = (usual_range(held_out.y[:, 0].cpu().numpy()) if objective.has_noise else 0) or math.inf
 
         network = self._members(rows, budget, reach, "Training the networks")
-        inliers = _inliers(network, rows) if objective.has_noise else np.ones(len(rows.own))
-        if summed(torch.tensor((1 - inliers).sum())) > _MANY_OUTLIERS * rows.shard.total:
+        inliers, wrong_share = _inliers(network, rows) if objective.has_noise else (np.ones(len(rows.own)), 0.0)
+        has_outliers = summed(torch.tensor((1 - inliers).sum())) > _MANY_OUTLIERS * rows.shard.total
+        for _ in range(_ROUNDS if wrong_share else int(has_outliers)):
             network = self._members(rows.reweighted(inliers), budget, reach, "Training without the outliers")
-            inliers = _inliers(network, rows)
+            inliers, wrong_share = _inliers(network, rows)
         rows = rows.reweighted(inliers)
         held_out, alternatives = rows.held_out, {}
         if objective.has_noise:  # without waves it fits less closely, and extrapolates better
@@ -73,7 +76,7 @@ class NetworksAndTrees:
         left_out = torch.cat([each.left_out for each in steps], dim=1)
         gap = training_gap(mean, network, modes, rows.sample(_GAP_ROWS), rows, left_out, fits[0])
         ridges = tuple(each.ridge for each in steps)
-        return Learning(mean, network, left_out.cpu().numpy(), inliers, alternatives, modes, ridges, gap)
+        return Learning(mean, network, left_out.cpu().numpy(), inliers, alternatives, modes, ridges, gap, wrong_share)
 
     def _sizes(self, rows: TrainingRows) -> list[int]:
         return [rows.own.x.shape[1], self.width, self.width, rows.own.y.shape[1]]
@@ -127,11 +130,11 @@ class _Step:
         return cls(ridge, share, modes.step(ridge), left_out.lerp(trees, share))
 
 
-def _inliers(network: Expansion, rows: TrainingRows) -> Array:
-    """The probability that each label is no outlier, by the tails that the held-out rows show."""
-
-    def residuals(some: Encoded) -> Array:
-        return (some.y.cpu().numpy() - network(some.x.cpu().numpy())).T
-
-    tails = map(Tail.of, residuals(held_out := rows.held_out), held_out.y.cpu().numpy().T)
-    return inlier_probabilities([tail.log_odds(own) for tail, own in zip(tails, residuals(rows.own), strict=True)])
+def _inliers(network: Expansion, rows: TrainingRows) -> tuple[Array, float]:
+    """The probability that each label is right, and any clear share of labels that are unrelated to their rows."""
+    held_out, own = ((network(some.x.cpu().numpy()), some.y.cpu().numpy()) for some in (rows.held_out, rows.own))
+    unrelated = agreed(Unrelated.of(held_out[0][:, -1], held_out[1][:, -1]))
+    inliers = within_tails(*held_out, *own)
+    if not unrelated.is_clear:
+        return inliers, 0.0
+    return inliers * (1 - unrelated.probabilities(own[0][:, -1], own[1][:, -1])), unrelated.share

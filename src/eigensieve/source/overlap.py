@@ -17,13 +17,13 @@ def originals(rows: Encoded) -> NDArray[np.intp]:
     return np.unique(codes, return_index=True)[1][codes]
 
 
-def merged(rows: Encoded) -> tuple[Encoded, NDArray[np.bool_]]:
-    """The first of each set of copies, with the weight of them all; and which rows those are."""
+def merged(rows: Encoded) -> tuple[Encoded, NDArray[np.intp]]:
+    """The first of each set of copies, with the weight of them all; and for each row, the place of its first copy."""
     first = originals(rows)
     if (is_first := first == np.arange(len(rows))).all():
-        return rows, is_first
+        return rows, first
     weights = np.bincount(first, None if rows.weights is None else rows.weights.numpy(), len(rows))
-    return replace(rows, weights=torch.from_numpy(weights).double()).take(torch.from_numpy(is_first)), is_first
+    return replace(rows, weights=torch.from_numpy(weights).double()).take(torch.from_numpy(is_first)), first
 
 
 def are_among(rows: Encoded, others: Encoded) -> NDArray[np.bool_]:

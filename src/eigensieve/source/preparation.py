@@ -63,6 +63,7 @@ class TrainingData:
     sample: Dataset  # all the rows, unless they are spread over processes
     rows: Encoded  # this process's share
     table: pd.DataFrame  # the same, with each row's place in what the user passed
+    originals: NDArray[np.intp]  # for each row that was passed, the place there of its first copy; -1 if left out
     schema: Schema
     encoder: Encoder
     labels: Labels
@@ -97,6 +98,7 @@ def prepare_training(
     """`train` is this process's share. The encoding comes out the same in every process."""
     if (own := own_share(train)) is None:
         raise InputError("X has no rows in any process. Give at least 2 labelled rows.")
+    passed = int(own.table.index.max()) + 1 if len(own) else 0
     notices = [notice for each in gathered(notices_of(own.table)) for notice in each]
     with together():
         own, target_format = _read_labels(own, label_type)
@@ -125,11 +127,13 @@ def prepare_training(
     if own.weights is not None:
         own = replace(own, weights=own.weights / max(gathered(own.weights.max(initial=0))))
     with together():
-        rows, are_first = merged(encoded(own, encoder, labels))
+        rows, first = merged(encoded(own, encoder, labels))
     if copies := sum(gathered(len(own) - len(rows))):
         notices.append(f"{copies:,} of the training rows copy another, and only add to its weight.")
-    label, table = labels.profile(target or "the label", sample), own.take(are_first).table
-    return TrainingData(sample, rows, table, schema, encoder, labels, label, notices)
+    label, table = labels.profile(target or "the label", sample), own.take(first == np.arange(len(first))).table
+    copied = np.full(passed, -1)
+    copied[own.table.index] = own.table.index[first]
+    return TrainingData(sample, rows, table, copied, schema, encoder, labels, label, notices)
 
 
 @together()

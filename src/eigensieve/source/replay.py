@@ -178,7 +178,7 @@ def _periods(rows: Rows, sites: int) -> Iterator[_Period]:
 
     def at(share: float, after: float) -> float:
         """That quantile of the times, but at least the next time."""
-        following = distinct[min(distinct.searchsorted(after, "right"), len(distinct) - 1)]
+        following = distinct[min(int(distinct.searchsorted(after, "right")), len(distinct) - 1)]
         return max(np.quantile(rows.times, min(share, 1), method="lower"), following)
 
     for origin, share in {at(share, -np.inf): share for share in _ORIGINS}.items():

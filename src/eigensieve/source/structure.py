@@ -56,6 +56,10 @@ class Structure:
             return rows
         return replace(rows, y=rows.y - rows.y.new_tensor(self.levels[x[:, sites.place].astype(int)]))
 
+    def part_of(self, function: Expansion) -> Expansion:
+        own = {name: each for name, each in function.coefficients.items() if name.split("/")[0] in self.maps}
+        return replace(function, coefficients=own, intercept=0 * function.intercept)
+
     def added_to(self, mean: Expansion, rows: Encoded, labels: Labels) -> Expansion:
         """With the effects that these rows' sites show, and the trend."""
         coefficients = dict(mean.coefficients)
@@ -68,12 +72,14 @@ class Structure:
         return replace(mean, maps=mean.maps | self.maps, coefficients=coefficients)
 
 
+def word_maps(encoder: Encoder) -> dict[str, FeatureMap]:
+    texts = [column for column in encoder.columns if isinstance(column, TextColumn)]
+    return {f"words.{column.position}": Words(encoder.first_raw(column), WORD_SLOTS) for column in texts}
+
+
 def raw_maps(encoder: Encoder, x: Array, slopes: Array, seed: int) -> dict[str, FeatureMap]:
     """`x` are some encoded rows, and the label rises along the (outputs, columns) `slopes`."""
-    texts = [column for column in encoder.columns if isinstance(column, TextColumn)]
-    maps: dict[str, FeatureMap] = {
-        f"words.{each.position}": Words(encoder.first_raw(each), WORD_SLOTS) for each in texts
-    }
+    maps = word_maps(encoder)
     if time := encoder.column_of(TimeColumn):
         maps["drift"] = Drift(encoder.first_raw(time))
     if site := encoder.column_of(SiteColumn):
@@ -165,8 +171,9 @@ def _ridge(features: Array, values: Array) -> Array:
 def unknown_losses(encoder: Encoder, labels: Labels, mean: Expansion, x: Array) -> dict[int, float]:
     """By column: the loss that these rows would add if their categories were new to the model."""
     x, losses = x[:_SWAPPED_ROWS], {}
-    columns = [column for column in encoder.columns if column.levels_shown]
-    known = labels.expected(mean(x)) if columns else None
+    if not (columns := [column for column in encoder.columns if column.levels_shown]):
+        return {}
+    known = labels.expected(mean(x))
     for column in columns:
         blank = x.copy()
         blank[:, encoder.places(column, [name for name in column.outputs if name not in column.raw])] = 0

@@ -31,8 +31,8 @@ def with_text_scores(data: TrainingData, seed: int) -> TrainingData:
     if not texts:
         return data
     used = Shard.of(len(data.rows)).draw(_MOST_ROWS, torch.Generator().manual_seed(seed)).numpy()
-    folds, weights = np.random.default_rng([seed, rank()]).permutation(len(data.rows)) % _FOLDS, data.rows.weights
-    own = (data.rows.y.numpy(), np.ones(len(folds)) if weights is None else weights.numpy(), folds)
+    folds = np.random.default_rng([seed, rank()]).permutation(len(data.rows)) % _FOLDS
+    own = (data.rows.y.numpy(), np.ones(len(folds)) if data.rows.weights is None else data.rows.weights.numpy(), folds)
     labels, weights, sample_folds = (np.concatenate(gathered(each[used])) for each in own)
     sample = _Sample(_targets(labels, isinstance(data.labels, ClassLabels)), weights / weights.mean(), sample_folds)
 
@@ -40,9 +40,9 @@ def with_text_scores(data: TrainingData, seed: int) -> TrainingData:
     for column in texts:
         vectors = column.vectors(column.read(data.table.iloc[:, column.position], data.sample.where))
         whole, by_fold = agreed(sample.ridges(scipy.sparse.vstack(gathered(vectors[used]), format="csr")))
-        columns[owner := columns.index(column)] = replace(column, scores=whole)
+        columns[owner := columns.index(column)] = scored = replace(column, scores=whole)
         out_of_fold = np.stack([each(vectors) for each in by_fold])[folds, np.arange(len(folds))]
-        for name, *pair in zip(columns[owner].score_names, whole(vectors).T, out_of_fold.T, strict=True):
+        for name, *pair in zip(scored.score_names, whole(vectors).T, out_of_fold.T, strict=True):
             scores[owner, name] = squashed(np.array(pair))
 
     encoder, old = Encoder.of(columns), dict(zip(data.encoder.layout, data.rows.x.numpy().T, strict=True))

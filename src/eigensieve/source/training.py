@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from eigensieve.encoding.labels import NumberLabels
+from eigensieve.encoding.labels import Labels, NumberLabels
 from eigensieve.encoding.site_and_time import SiteColumn, TimeColumn
 from eigensieve.labelled import Encoded
 from eigensieve.modes.landmarks import restated
@@ -20,6 +20,7 @@ from eigensieve.progress import Progress
 from eigensieve.serving.expansion import Expansion
 from eigensieve.serving.features import Additive, Array, FeatureMap, Linear, Straightened
 from eigensieve.source.ensemble import Ensemble
+from eigensieve.source.flips import possible_flips
 from eigensieve.source.leaks import copied_label_notices
 from eigensieve.source.learner import Learner, Learning, TrainingRows
 from eigensieve.source.linearized import LinearizedMaps, equal_traces, objective_of
@@ -28,7 +29,7 @@ from eigensieve.source.outliers import Outliers
 from eigensieve.source.preparation import TrainingData
 from eigensieve.source.sketch import RowSketch, row_hashes
 from eigensieve.source.strata import strata
-from eigensieve.source.structure import Structure, learn_structure, raw_maps, unknown_losses
+from eigensieve.source.structure import Structure, learn_structure, unknown_losses, word_maps
 from eigensieve.stats.intervals import TrainingGap
 from eigensieve.stats.tails import OUTLIER_BELOW, Tail
 
@@ -57,50 +58,51 @@ def train_source(
     seed: int,
     device: torch.device,
     progress: Progress,
-) -> tuple[SourceModel, Validation]:
-    """Every process passes its share of the rows, and gets the same result. `width` is that of the untrained kernel."""
-    rows = _training_rows(data, width, landmarks, torch.Generator().manual_seed(seed), device, progress)
-    encoder, labels, whole = data.encoder, data.labels, replace(data.rows, weights=rows.own.to("cpu").weights)
-    held_out, has_structure = pooled(whole.take(rows.held)), any(map(encoder.column_of, (SiteColumn, TimeColumn)))
-    structure = Structure(raw_maps(encoder, whole.x.numpy(), np.zeros((0, 0)), seed) if not has_structure else {}, {})
-    sampled = rows.others(_STRUCTURE_ROWS) if has_structure else rows.held[:0]
-    if has_structure:
-        progress("Replaying sites and periods", 0, 1)
-        structure = agreed(learn_structure(encoder, labels, pooled(whole.take(sampled)), seed))
-        rows = replace(rows, own=structure.levelled(rows.own, whole.x.numpy()))
-        progress("Replaying sites and periods", 1, 1)
+) -> tuple[SourceModel, Validation, Encoded]:
+    """Every process passes its share of the rows, and gets the same model. `width` is that of the untrained kernel.
+
+    Last come this process's rows as the learner got them, with less weight on the labels that look wrong.
+    """
+    encoder, labels = data.encoder, data.labels
+    ordinary = replace(data.rows, x=data.rows.x[:, : encoder.width - encoder.raw].contiguous())
+    rows = training_rows(ordinary.to(device), labels, encoder.continuous, width, landmarks, seed, progress)
+    whole = replace(data.rows, weights=rows.own.to("cpu").weights)
+    structure, sampled = _structure(data, rows, whole, seed)
+    rows = replace(rows, own=structure.levelled(rows.own, whole.x.numpy()))
 
     learning = learner.learn(rows)
-    inliers = np.ones(len(rows.own)) if learning.inliers is None else learning.inliers
-    counted = replace(whole, weights=whole.weights * torch.from_numpy(inliers))  # type: ignore[operator]
-    shared, x = replace(learning.unseen, raw=encoder.raw), held_out.x.numpy()
-    unseen = structure.added_to(shared, pooled(counted.take(sampled)), labels)
-    outputs = unseen(x) if learning.held_out is None else learning.held_out
-    outputs = outputs + unseen(x) - shared(x) if has_structure and learning.held_out is not None else outputs
+    inliers = np.ones(len(whole)) if learning.inliers is None else learning.inliers
+    counted = rows.reweighted(inliers).own.to("cpu")
+
+    def completed(shared: Expansion, places: Tensor) -> Expansion:
+        shown_by = pooled(replace(whole, weights=counted.weights).take(places))
+        return structure.added_to(replace(shared, raw=encoder.raw), shown_by, labels)
+
+    held_out, unseen = pooled(whole.take(rows.held)), completed(learning.unseen, sampled)
+    outputs = (unseen if learning.held_out is None else structure.part_of(unseen))(held_out.x.numpy())
+    outputs = outputs if learning.held_out is None else outputs + learning.held_out
     validation = Validation(held_out, np.concatenate(gathered(inliers[rows.held.numpy()])), outputs, unseen)
 
     maps = learning.mean.maps | rows.maps
     maps |= {name: each for other in learning.alternatives.values() for name, each in other.maps.items()}
-    mean = replace(learning.mean, maps=maps, raw=encoder.raw)
-    mean = structure.added_to(mean, pooled(counted.take(torch.cat([sampled, rows.held]))), labels)
-    own = {name: each for name, each in mean.coefficients.items() if name.split("/")[0] in structure.maps}
-    alternatives = {
-        name: replace(other, maps=other.maps | structure.maps, coefficients=other.coefficients | own, raw=encoder.raw)
-        for name, other in learning.alternatives.items()
-    }
+    mean = completed(replace(learning.mean, maps=maps), torch.cat([sampled, rows.held]))
+    own = structure.part_of(mean).coefficients
     typical, some = local_means(rows.landmarks, rows.landmarks).float(), rows.landmarks.cpu().numpy()
-    fits, served = (
-        tuple(fits_of(validation, rows.objective, learning.ridges)),
+    fits, on_some = tuple(fits_of(validation, rows.objective, learning.ridges)), learning.unseen(some)
+    served, summary = (
         data.rows.x if data.served is None else data.served,
+        _summary(data, rows, learning, inliers, validation),
     )
-    summary = _summary(data, rows, learning, inliers, validation)
     source = SourceModel(
         schema=data.schema,
         encoder=encoder,
         labels=labels,
         mean=mean,
-        alternatives=alternatives,
-        slopes=slopes_of(some, learning.unseen(some)),
+        alternatives={
+            name: replace(mean, coefficients=other.coefficients | own, intercept=other.intercept)
+            for name, other in learning.alternatives.items()
+        },
+        slopes=slopes_of(some, on_some),
         typical=typical.cpu().numpy(),
         modes=stored_modes(learning.modes, LinearizedMaps(maps, typical.shape[1], 1, device), typical),
         fits=fits,
@@ -109,24 +111,34 @@ def train_source(
         sketch=RowSketch.of(np.concatenate(gathered(row_hashes(served.numpy(), data.rows.y.numpy()))), seed),
         replays=structure.replays,
         site_rows=structure.site_rows,
-        unknown_losses=unknown_losses(encoder, labels, mean, x),
+        unknown_losses=unknown_losses(encoder, labels, mean, held_out.x.numpy()),
+        flips=None if isinstance(labels, NumberLabels) else possible_flips(labels.expected(validation.outputs)),
     )
-    return source, validation
+    return source, validation, counted
 
 
-def _training_rows(
-    data: TrainingData, width: int, landmarks: int, generator: torch.Generator, device: torch.device, progress: Progress
+def _structure(data: TrainingData, rows: TrainingRows, whole: Encoded, seed: int) -> tuple[Structure, Tensor]:
+    """With the places of the rows that it was learned from."""
+    if not (data.encoder.column_of(SiteColumn) or data.encoder.column_of(TimeColumn)):
+        return Structure(word_maps(data.encoder), {}), rows.held[:0]
+    rows.progress("Replaying sites and periods", 0, 1)
+    sampled = rows.others(_STRUCTURE_ROWS)
+    structure = agreed(learn_structure(data.encoder, data.labels, pooled(whole.take(sampled)), seed))
+    rows.progress("Replaying sites and periods", 1, 1)
+    return structure, sampled
+
+
+def training_rows(
+    own: Encoded, labels: Labels, continuous: int, width: int, landmarks: int, seed: int, progress: Progress
 ) -> TrainingRows:
-    """Without the raw columns."""
-    own = replace(data.rows, x=data.rows.x[:, : data.encoder.width - data.encoder.raw].contiguous()).to(device)
-    shard, continuous = Shard.of(len(own)), data.encoder.continuous
+    shard, generator = Shard.of(len(own)), torch.Generator().manual_seed(seed)
     weights = own.y.new_ones(len(own)) if own.weights is None else own.weights
     own = replace(own, weights=weights * shard.total / summed(weights.sum()))
     count = max(int(_HELD_OUT_SHARE * shard.total), min(_ENOUGH_HELD_OUT, shard.total // 4), 1)
     held = shard.draw(min(count, _MOST_HELD_OUT), generator)
-    chosen = pooled(own.take(shard.draw(landmarks, generator))).x.to(device)
+    chosen = pooled(own.take(shard.draw(landmarks, generator))).x.to(own.x.device)
     maps = correction_maps(own.x.shape[1], continuous, width, generator)
-    return TrainingRows(own, held, shard, objective_of(data.labels), continuous, chosen, maps, generator, progress)
+    return TrainingRows(own, held, shard, objective_of(labels), continuous, chosen, maps, generator, progress)
 
 
 def correction_maps(columns: int, continuous: int, width: int, generator: torch.Generator) -> dict[str, FeatureMap]:
@@ -198,6 +210,9 @@ def _summary(
 
     seen, is_outlier = rows.sample(_SEEN_ROWS).to("cpu"), inliers < OUTLIER_BELOW
     losses = np.r_[residuals(validation.rows, validation.outputs), residuals(seen, learning.mean(seen.x.numpy()))] ** 2
+    if learning.wrong_share:  # they are no part of the tail, and too many to name
+        right = np.square(residuals(validation.rows, validation.outputs))[validation.inliers >= OUTLIER_BELOW]
+        losses, is_outlier = right, np.zeros_like(is_outlier)
     if len(losses) > 10 / _ONE_ROW_S_SHARE and losses.max() > _ONE_ROW_S_SHARE * losses.sum():
         notices.append(
             f"One training row makes up {losses.max() / losses.sum():.0%} of the squared error on {len(losses):,}. "
@@ -216,4 +231,13 @@ def _summary(
     )
     outliers = Outliers.of(*map(np.concatenate, zip(*gathered(own), strict=True)))
     gap = gap and TrainingGap(*(loss * labels.unit**2 for loss in astuple(gap)))
-    return TrainingSummary(rows.shard.total, gap, columns, data.label, tuple(slices.tolist()), tuple(notices), outliers)
+    return TrainingSummary(
+        rows.shard.total,
+        gap,
+        columns,
+        data.label,
+        tuple(slices.tolist()),
+        tuple(notices),
+        outliers,
+        learning.wrong_share,
+    )

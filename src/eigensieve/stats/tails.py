@@ -64,6 +64,12 @@ def inlier_probabilities(log_odds: Sequence[Floats]) -> Floats:
     return np.where(found <= LEAST_PROBABILITY, 0.0, np.where(found >= _NEARLY_SURE, 1.0, found))
 
 
+def within_tails(unseen: Floats, unseen_labels: Floats, outputs: Floats, labels: Floats) -> Floats:
+    """The probability that each of the last labels is an inlier, by the tails of the first. All are (rows, scales)."""
+    tails = map(Tail.of, (unseen_labels - unseen).T, unseen_labels.T)
+    return inlier_probabilities([tail.log_odds(own) for tail, own in zip(tails, (labels - outputs).T, strict=True)])
+
+
 def usual_range(labels: Floats) -> float:
     """Of the middle nine tenths of the labels, and of any point mass."""
     kept = _outside_point_mass(labels)
