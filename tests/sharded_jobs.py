@@ -100,6 +100,14 @@ def fits(share):
     return numbers.predict(X_test), numbers.report_.training_rows, list(classes.classes_)
 
 
+def with_text_sites_and_time(share):
+    X, y = table(400)
+    texts = [f"row {'ab'[row % 2]} {row % 37} {row % 11}" for row in range(400)]
+    X = X.assign(text=texts, site=np.arange(400) % 7, day=np.datetime64("2024-01-01") + np.arange(400) * 7 % 400)
+    y = y + 4 * (np.arange(400) % 2) + 2 * X["site"]
+    return regressor(site="site").fit(X[share(400)], y[share(400)]).predict(X), y.to_numpy()
+
+
 def mistake(share):
     X, y = table(40)
     X.loc[39, "a"] = np.inf
@@ -130,7 +138,7 @@ def shared_results():
         with es.alone():
             results["alone"] = gap(whole)
     for split, choose in SPLITS.items():
-        for name, job in (EXACT | {"fits": fits, "mistake": mistake}).items():
+        for name, job in (EXACT | {"fits": fits, "structure": with_text_sites_and_time, "mistake": mistake}).items():
             if (name, split) != ("sums", "all alike"):  # only the public functions look for shares that are alike
                 results[name, split] = job(lambda rows, choose=choose: choose(rows, rank))
     return results

@@ -79,6 +79,13 @@ def test_estimators_count_every_row_once_and_fit_as_well(ranks, split):
 
 
 @pytest.mark.parametrize("split", sharded_jobs.SPLITS)
+def test_text_sites_and_time_are_learned_from_all_the_shares(ranks, split):
+    (first, y), (second, _) = (results["structure", split] for results in ranks)
+    np.testing.assert_allclose(first, second, atol=1e-6)
+    assert ((first - y) ** 2).mean() < 1  # the text adds 4 to the variance, and the sites 16
+
+
+@pytest.mark.parametrize("split", sharded_jobs.SPLITS)
 def test_one_process_s_mistake_is_raised_in_all(ranks, split):
     assert all("infinite" in results["mistake", split] for results in ranks)
 

@@ -21,6 +21,7 @@ METHODS = (
     *(es.SieveRegressor.fit, es.SieveRegressor.predict, es.SieveRegressor.predict_interval),
     *(es.SieveRegressor.update, es.SieveRegressor.suggest, es.SieveRegressor.check),
     *(es.SieveClassifier.predict, es.SieveClassifier.predict_proba, Report.save_html, Report.to_dict),
+    *(es.SieveRegressor.estimate_loss, es.SieveRegressor.estimate_mean, es.CorrectedRegressor.fit),
     *(es.NaturalGradient.step, Solution.risk, AdaptedModel.export, Gap.compare),
 )
 NOT_CALLED = (es.InputError, es.LinearizedModel, es.filters, es.filters.Filter)

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import recipes
+import structured_recipes
 from fingerprints import PUBLISHED, fingerprint
 from task_folders import Task
 from tasks import draw
@@ -88,7 +89,9 @@ def test_a_fingerprint_follows_values_and_order_but_not_spelling(tmp_path):
 
 
 def test_every_recipe_has_a_published_fingerprint():
-    assert list(json.loads(PUBLISHED.read_text())) == [path.as_posix() for path in recipes.RECIPES]
+    assert list(json.loads(PUBLISHED.read_text())) == [
+        path.as_posix() for path in recipes.RECIPES | structured_recipes.RECIPES
+    ]
 
 
 def test_typos_reach_only_trusted_labels_and_no_trusted_row_is_tested(tmp_path):

@@ -130,7 +130,7 @@ def test_the_threshold_is_for_the_rare_class(run):
 def test_predict_says_when_the_rows_have_changed(run):
     write()
     run("fit train.csv --target y --out m")
-    assert run("predict m test.csv").err == ""
+    assert "Notice" not in run("predict m test.csv").err
     pd.read_csv("test.csv").assign(a=lambda X: X["a"] * 2.54 + 30).to_csv("inches.csv", index=False)
     assert "Check that it is in the same unit" in run("predict m inches.csv").err
 

@@ -65,6 +65,7 @@ COLUMNS = {
     "two values": lambda u: pd.Series(u > 0.5),
     "dates": lambda u: pd.Series(pd.Timestamp("2024-01-01") + pd.to_timedelta((300 * u).round(), "D")),
     "categories": lambda u: pd.Series(np.array(list("pqrst"))[(5 * u).astype(int)]),
+    "text": lambda u: pd.Series([f"grade {'pqrst'[int(5 * each)]} of lot {int(1e4 * each) % 89}" for each in u]),
     "stars": lambda u: pd.Series(["*" * (1 + int(40 * each)) for each in u]),
 }
 LABELS = {"number": (es.SieveRegressor, lambda y: y), "price": (es.SieveRegressor, lambda y: np.exp(y / 2))}

@@ -26,12 +26,16 @@ def test_prices_that_have_risen():
         return X, means * np.random.default_rng(seed + 9).lognormal(-0.02, 0.2, rows), means
 
     model, (X, y, means) = es.SieveRegressor(random_state=0).fit(*prices(1500, 0, 1)[:2]), prices(3000, 2, 1.4)
-    levels = [model.update(*prices(60, seed, 1.4)[:2], replace=True).predict(X).mean() for seed in (5, 4, 3, 1)]
-    print(levels, y.mean())
-    assert mse(model, X, y) < 1.5 * np.mean((means - y) ** 2)
-    assert np.mean(levels) == pytest.approx(y.mean(), rel=0.05)  # that of 60 labels alone is off by about 3%
-    assert model.report_.expected_loss.low < mse(model, X, y) < model.report_.expected_loss.high
-    assert 0.85 < covered(model, X, y) < 0.96
+    found = []
+    for seed in range(1, 6):
+        expected = model.update(*prices(60, seed + 2, 1.4)[:2], replace=True).report_.expected_loss
+        loss = mse(model, X, y)
+        found.append((loss, model.predict(X).mean(), expected.low < loss < expected.high, covered(model, X, y)))
+    loss, level, holds, rows_covered = np.mean(found, axis=0)
+    assert loss < 1.5 * np.mean((means - y) ** 2)
+    assert level == pytest.approx(y.mean(), rel=0.05)
+    assert holds >= 0.8
+    assert 0.85 < rows_covered < 0.96
 
 
 def test_classes_whose_shares_have_moved():

@@ -38,7 +38,7 @@ def test_the_posterior_mean_is_that_of_dense_algebra(make, label):
     (X, y), (X_trusted, y_trusted) = table(120), table(9, 1, shift=1)
     correction = make(width=5).fit(X, label(y), X_trusted, label(y_trusted))._correction
     fit, trusted, source = correction.fits[0], correction.scored, correction.source
-    posterior = infer(table_prior(fit, trusted), trusted, torch.Generator(), stack=False)
+    posterior = infer(table_prior(fit, has_hidden_groups=False), trusted, torch.Generator(), stack=False)
     on_base, by_term = averaged(posterior)
     x = torch.cat([trusted.x, torch.randn(5, trusted.x.shape[1])])
 

@@ -39,12 +39,9 @@ class Schema:
         present, positions = tuple(map(str, table.columns)), list(self.used)
         if self.matches_by_name(table):
             positions = match_columns(present, self.used_names or [], source_of(table, where))
-        elif table.shape[1] != self.count:
-            raise InputError(
-                f"{where} has {table.shape[1]} features, but {estimator} is expecting {self.count} features "
-                "as input. Give it the columns of the training rows, transformed in the same way."
-            )
-        elif self.labels and present != self.labels and set(present) == set(self.labels) and not is_array(table):
+        else:
+            check_width(table, self.count, where, estimator)
+        if self.labels and present != self.labels and set(present) == set(self.labels) and not is_array(table):
             positions = match_columns(present, [self.labels[position] for position in self.used], where)
         selected = table.iloc[:, positions]
         selected.attrs = {}  # pandas would copy them for every column that is looked at
@@ -61,6 +58,14 @@ class Schema:
             for fitted, each in zip(self.formats, own, strict=True)
         ]
         return read_frame(selected, source_of(table, where), origin.hints, formats)[0]
+
+
+def check_width(table: pd.DataFrame, count: int, where: str, estimator: str) -> None:
+    if table.shape[1] != count:
+        raise InputError(
+            f"{where} has {table.shape[1]} features, but {estimator} is expecting {count} features as input. Give it "
+            "the columns of the training rows, transformed in the same way."
+        )
 
 
 def learn_schema(

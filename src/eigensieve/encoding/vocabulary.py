@@ -53,10 +53,10 @@ class Vocabulary:
         return np.where(np.r_[self.terms, -1][places] == terms, places, -1)
 
     def vectors(self, counts: Any) -> Any:
-        """A sparse matrix of (texts, terms), in which the terms of each kind have a length of 1."""
+        """A sparse matrix of (texts, terms). With its unknown terms, each kind of a text's terms has a length of 1."""
         entries = counts.tocoo()
-        places = self.places(entries.col)
-        rows, kinds, values = (each[places >= 0] for each in (entries.row, entries.col // HASHES, entries.data))
-        values, parts = (1 + np.log(values)) * self.idf[places := places[places >= 0]], rows * len(_KINDS) + kinds
+        places, parts = self.places(entries.col), entries.row * len(_KINDS) + entries.col // HASHES
+        values, known = (1 + np.log(entries.data)) * self.idf[places], places >= 0
         values /= np.sqrt(np.bincount(parts, values**2))[parts]
-        return scipy.sparse.csr_array((values, (rows, places)), shape=(counts.shape[0], len(self.terms)))
+        shape = counts.shape[0], len(self.terms)
+        return scipy.sparse.csr_array((values[known], (entries.row[known], places[known])), shape=shape)

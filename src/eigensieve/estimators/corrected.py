@@ -8,11 +8,13 @@ import numpy as np
 import pandas as pd
 from sklearn.exceptions import NotFittedError
 
+from eigensieve.encoding.encoder import Matrix
 from eigensieve.encoding.inputs import as_array, as_new_table, as_table, column_names
+from eigensieve.encoding.schema import check_width
 from eigensieve.encoding.site_and_time import SiteAndTime
 from eigensieve.errors import InputError, requiring_torch
 from eigensieve.estimators.arguments import check_threshold, seed_from
-from eigensieve.estimators.base import Classifier, Regressor, TableEstimator
+from eigensieve.estimators.base import Classifier, Regressor, TableEstimator, predictor_of
 from eigensieve.parallel.group import alone
 from eigensieve.serving.predictor import Predictor
 from eigensieve.source.model import SourceModel
@@ -97,6 +99,12 @@ class CorrectedEstimator(TableEstimator):
         for name, column in zip(names, predicted, strict=True):
             table.insert(table.shape[1], name, column, allow_duplicates=True)
         return table
+
+    def _matrix(self, X: Any) -> Matrix:
+        """A wrong number of columns is named without the base's own."""
+        if not is_column(self.base) and predictor_of(self).schema.names is None:
+            check_width(as_new_table(X, "X"), self.n_features_in_, "X", type(self).__name__)
+        return super()._matrix(X)
 
     @property
     def n_features_in_(self) -> int:

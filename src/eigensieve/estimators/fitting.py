@@ -81,7 +81,15 @@ def fit(
     source, validation, rows = train_source(data, learner := model._learner(), *sizes, seed, device, progress)
     places = data.table.index.get_indexer(data.originals)
     kept = TrainingLabels(
-        rows, data.rows.y.numpy(), places, data.labels, learner, data.encoder.continuous, sizes[0], seed
+        rows,
+        data.rows.y.numpy(),
+        places,
+        (places < 0) & (data.originals >= 0),
+        data.labels,
+        learner,
+        data.encoder.continuous,
+        sizes[0],
+        seed,
     )
     if prepared is None:
         return uncorrected(source, validation, model.filter, device), kept

@@ -90,7 +90,7 @@ class SieveEstimator(TableEstimator):
 
     @property
     def label_errors_(self) -> Floats:
-        """For each training row, the probability that its label is wrong. NaN for a row that was not trained on.
+        """For each training row, the probability that its label is wrong. NaN for a row without a label or weight.
 
         Each is judged by a model that lacks it, so the first use takes about three fits' time. It is not saved.
         """

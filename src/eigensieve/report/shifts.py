@@ -26,7 +26,7 @@ class Tested(NamedTuple):
 def compare(training: Profile, trusted: Profile, independent: float = 1.0, least: float = 0.0) -> Tested:
     """Both have the same bins. `independent` is the share of the trusted rows that count as independent evidence.
 
-    A gap in shares that is below `least` is not tested.
+    With a `least`, a gap in shares is tested only if it is above that and plainly unusual, as the test is slow to load.
     """
     if training.holds == "text":
         return _compare_shares(training.name, training.counts, trusted.counts, training.marks, independent, least)
@@ -55,9 +55,10 @@ def _compare_shares(
     draws = max(round(sum(trusted) * independent), 1)
     hits = round(after[place] * draws)
     table = [[hits, draws - hits], [training[place], sum(training) - training[place]]]
-    tail = (
-        min(scipy.stats.fisher_exact(table, side).pvalue for side in ("less", "greater")) if gaps[place] >= least else 1
-    )
+    share = (hits + training[place]) / (draws + sum(training))
+    by_chance = 2 * (share * (1 - share) * (1 / draws + 1 / sum(training))) ** 0.5
+    is_tested = not least or gaps[place] >= max(least, by_chance)
+    tail = min(scipy.stats.fisher_exact(table, side).pvalue for side in ("less", "greater")) if is_tested else 1
     looks = np.count_nonzero(before + after)
     level = levels[place - 1] if place else None
     enough = min(sum(training), sum(trusted)) >= FEWEST_SHARING

@@ -13,7 +13,7 @@ from eigensieve.serving.features import Array
 from eigensieve.stats.intervals import Estimate
 
 _REACH = 1.8  # deviations: a little more than the normal's, as they come from few cases
-_UNKNOWN_SPREAD = 0.8  # of the log of what new categories add, as there may be only a few of them
+_SHARED_SPREAD = 0.8  # of the log of a loss that comes from a few errors, which many rows share
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,7 +53,6 @@ class Exposure:
     rows: int = 0
     factor: float = 0.0
     ahead: float = 0.0  # rows that lie ahead; those that lie only just ahead count less
-    unknown: float = 0.0  # the excess of new categories
     shared: float = 0.0  # the excess of time and new categories, which no number of rows averages out
     by_site: Counter[float] = field(default_factory=Counter)  # rows, each counting less as its site has more labels
 
@@ -89,22 +88,22 @@ class Outlook:
         return noise * (1 + gain) + self._time_excess(x) / self.loss
 
     def exposure(self, x: Array) -> Exposure:
-        ahead, by_site, unknown = 0.0, Counter[float](), float(self.unknown_excess(x).sum())
+        ahead, by_site = 0.0, Counter[float]()
         if self.time is not None:
             ahead = float(np.sqrt((self._ahead(x) / self.time.steps[1]).clip(max=1)).sum())
         if self.sites is not None:
             hashes, first, rows = np.unique(x[:, self.sites.place + 1], return_index=True, return_counts=True)
             weights = rows / (1 + self.sites.labels[x[first, self.sites.place].astype(int)])
             by_site.update(dict(zip(hashes.tolist(), weights.tolist(), strict=True)))
-        shared = float(self._time_excess(x).sum()) + unknown
-        return Exposure(len(x), float(self.factors(x).sum()), ahead, unknown, shared, by_site)
+        shared = float((self._time_excess(x) + self.unknown_excess(x)).sum())
+        return Exposure(len(x), float(self.factors(x).sum()), ahead, shared, by_site)
 
     def expected_loss(self, scored: Estimate, exposure: Exposure, most: float = np.inf) -> Estimate:
         """From that of the scored rows, in its units. The doubts add in their logarithms."""
         factor, rows = exposure.factor / exposure.rows, exposure.rows
-        variance = (_UNKNOWN_SPREAD * min(exposure.unknown / rows / self.loss / factor, 1)) ** 2
+        variance = (_SHARED_SPREAD * min(exposure.shared / rows / self.loss / factor, 1)) ** 2
         if self.time is not None:
-            variance += (self.time.spread * exposure.ahead / rows) ** 2
+            variance = max(variance, (self.time.spread * exposure.ahead / rows) ** 2)
         if self.sites is not None:
             shares = np.array(list(exposure.by_site.values())) / rows
             variance += np.log1p(self.sites.spread**2 * (shares @ shares + shares.sum() ** 2 / self.sites.cases))

@@ -76,7 +76,8 @@ class Drift(FeatureMap):
     end: float = _GRID
 
     def __call__(self, x: Array, *, gradients: bool = True) -> dict[str, Features]:
-        return {name: Features(each.astype(x.dtype)) for name, each in self.at(x[:, self.place]).items()}
+        blocks = self.at(x[:, self.place]) | {"past": x[:, [self.place]].clip(-1, 0)}
+        return {name: Features(each.astype(x.dtype)) for name, each in blocks.items()}
 
     def at(self, times: Array) -> dict[str, Array]:
         step = (self.end - self.start) / _KNOTS

@@ -52,6 +52,7 @@ KERNEL: Hyperprior = {  # a large shift tends to be large in every kernel at onc
 OPEN_KERNEL: Hyperprior = {**KERNEL, "unshifted": Normal(-3.0, 0.5, "quiet", common=1.0)}
 # A kernel that owes nothing to training can stand alone, and must then carry the whole signal.
 UNTRAINED_KERNEL: Hyperprior = {**KERNEL, "alone": Normal(2.0, 1.5, "kernel", common=1.0)}
+WORDS: Hyperprior = {**UNTRAINED_KERNEL, "shifted": Normal(1.0, 1.0, "kernel"), "unshifted": Normal(-1.0, 1.0, "quiet")}
 INTERCEPT: Hyperprior = {  # the mean residual shows its size well
     "shifted": Normal(0.0, 1.0, "intercept"),
     "unshifted": Normal(-6.0, 0.5, "quiet"),

@@ -120,12 +120,18 @@ def table_terms(fit: TableFit) -> Iterator[Term]:
     yield OpenModes(hyperpriors.OPEN_BELOW)
     yield from (TangentKernel(f"{name} kernel", weights) for name, weights in fit.kernels.items())
     if words := {f"{name}/bag": 1.0 for name, each in fit.model.maps.items() if isinstance(each, Words)}:
-        yield TangentKernel("words", words)
+        yield WordKernel("words", words)
     if fit.objective.has_noise:
         yield Slopes(1 + fit.slopes.square() / (fit.slopes.square().mean() + 1e-100))
     yield from fit.variations
     yield Intercept()
     yield Noise()
+
+
+class WordKernel(TangentKernel):
+    """Any word may have an effect that training missed, as it saw most words seldom or never."""
+
+    hyperprior = hyperpriors.WORDS
 
 
 @dataclass(frozen=True)

@@ -248,6 +248,7 @@ def _two_classes(
 def _labels_of(classes: Sequence[Any], trusted: Dataset | None) -> ClassLabels:
     labels = ClassLabels.learn(Dataset("The base", pd.DataFrame(), pd.Series(list(classes))), [], "linear")
     if trusted is not None:
+        ClassLabels.learn(trusted, [], "linear")  # it refuses labels that are no classes at all
         _check_classes(labels, trusted)
     return labels
 

@@ -19,14 +19,18 @@ from eigensieve.source.model import SourceModel
 _SUREST = 0.3  # of a class's rows
 _LEAST_KEPT = 0.55  # a class that mostly has another label would simply be that class
 _STRENGTHS, _PRIOR = (0.5, 0.75, 1.0), 0.15  # shares of the flips that the training rows allow; that any is real
-_CONFIDENCE_DEVIATION, _SHARE_DEVIATION = 0.2, 1.0  # of a factor on the logits, and of an offset
+# Deviations of the log of a factor on the logits, and of an offset. A shift seldom makes a model more reliable.
+_SURER, _LESS_SURE, _SHARES = 0.15, 0.6, 1.0
 
 
-def possible_flips(probabilities: Array) -> Array:
-    """The most that these rows' (rows, classes) probabilities allow."""
+def possible_flips(probabilities: Array, targets: Array) -> Array:
+    """The most that these held-out rows allow. Both are (rows, classes)."""
     counts = np.ceil(_SUREST * probabilities.sum(0)).astype(int).clip(min=1)
     flips = np.stack(
-        [probabilities[np.argsort(-own)[:count]].mean(0) for own, count in zip(probabilities.T, counts, strict=True)]
+        [
+            (probabilities + targets)[np.argsort(-own)[:count]].mean(0) / 2
+            for own, count in zip(probabilities.T, counts, strict=True)
+        ]
     )
     lost = (1 - flips.diagonal()).clip(min=1e-12)[:, None]
     return np.eye(len(flips)) + (flips - np.eye(len(flips))) * np.minimum((1 - _LEAST_KEPT) / lost, 1)
@@ -67,12 +71,12 @@ def weigh_flips(source: SourceModel, x: Array, classes: Array) -> Flips | None:
 
 def _log_likelihood(logits: Array, targets: Array) -> float:
     """Under the most probable shift of the classes' shares and of the confidence."""
-    deviations = np.r_[_CONFIDENCE_DEVIATION, np.full(logits.shape[1], _SHARE_DEVIATION)]
 
     def objective(z: Array) -> tuple[float, Array]:
-        factor, *offsets = z * deviations
-        logs = scipy.special.log_softmax((1 + factor) * logits + offsets, axis=1)
+        factor = np.exp((deviation := _SURER if z[0] > 0 else _LESS_SURE) * z[0])
+        logs = scipy.special.log_softmax(factor * logits + _SHARES * z[1:], axis=1)
         errors = np.exp(logs) - targets
-        return z @ z / 2 - (logs * targets).sum(), z + deviations * np.r_[(errors * logits).sum(), errors.sum(0)]
+        gradient = np.r_[deviation * factor * (errors * logits).sum(), _SHARES * errors.sum(0)]
+        return z @ z / 2 - (logs * targets).sum(), z + gradient
 
-    return -float(scipy.optimize.minimize(objective, 0 * deviations, jac=True, method="L-BFGS-B").fun)
+    return -float(scipy.optimize.minimize(objective, np.zeros(1 + logits.shape[1]), jac=True, method="L-BFGS-B").fun)

@@ -29,7 +29,8 @@ class TrainingLabels:
 
     rows: Encoded  # as the learner got them
     given: Array  # their targets before any site's level was taken out
-    places: Array  # for each row that the user passed, its place among those; -1 if it did not count
+    places: Array  # for each row that the user passed, its place among those; -1 if it is not among them
+    are_trusted: Array  # which of those the fit had as trusted rows too
     labels: Labels
     learner: Learner
     continuous: int
@@ -52,7 +53,8 @@ class TrainingLabels:
             )
             wrong, likely = 1 - right, self.labels.decode(self.labels.expected(outputs + self.given - targets))[:, 0]
         table = pd.DataFrame({"probability": wrong, "likely": pd.Series(likely, dtype=object)})
-        return table.reindex(self.places).reset_index(drop=True)
+        table = table.reindex(self.places).reset_index(drop=True)
+        return table.assign(probability=table["probability"].mask(self.are_trusted, 0.0))
 
     @cached_property
     @own_defaults()

@@ -12,6 +12,7 @@ from eigensieve.labelled import Encoded
 from eigensieve.linearized import LinearizedUpdate
 from eigensieve.modes.leverage import Influence
 from eigensieve.modes.modes import RowModes
+from eigensieve.parallel.group import gathered
 from eigensieve.parallel.shares import agreed, summed
 from eigensieve.serving.expansion import Expansion
 from eigensieve.serving.features import Array
@@ -133,7 +134,10 @@ class _Step:
 def _inliers(network: Expansion, rows: TrainingRows) -> tuple[Array, float]:
     """The probability that each label is right, and any clear share of labels that are unrelated to their rows."""
     held_out, own = ((network(some.x.cpu().numpy()), some.y.cpu().numpy()) for some in (rows.held_out, rows.own))
-    unrelated = agreed(Unrelated.of(held_out[0][:, -1], held_out[1][:, -1]))
+    # The held-out rows alone are too few. A network that has learned some wrong labels only makes them seem fewer.
+    unrelated = agreed(
+        Unrelated.of(*(np.concatenate(gathered(each[:: rows.shard.total // _TREE_ROWS + 1, -1])) for each in own))
+    )
     inliers = within_tails(*held_out, *own)
     if not unrelated.is_clear:
         return inliers, 0.0

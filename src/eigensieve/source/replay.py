@@ -24,6 +24,7 @@ _ORIGINS = np.linspace(0.35, 0.85, 6)  # quantiles of the training rows' times
 _WINDOW, _REACH, _ROWS_A_PERIOD, _HORIZONS = 0.05, 0.3, 200, 3  # the first two in quantiles too
 _FEWEST_ROWS, _TREE_ROWS = 8, 4000
 _BACKFITS = 6
+_FLATTENING = 3.0  # on the variances of logits: a site's large effects level off in its probabilities
 
 
 @dataclass(frozen=True)
@@ -105,7 +106,7 @@ def replay_sites(rows: Rows, features: Sites, x: Array) -> Replay:
     by_site, sizes = np.array([rows.losses(residuals[own]).mean() for own in members]), groups.is_row.sum(1)
     spread = np.average(np.square(by_site / (np.average(by_site, weights=sizes) + 1e-100) - 1), weights=sizes) ** 0.5
     every = np.concatenate(members)
-    in_outputs = _in_outputs(variances, rows[every], residuals[every])
+    in_outputs = _in_outputs(variances, rows[every], residuals[every], _FLATTENING)
     steps, excess = _LABELS[: len(excess)], np.minimum.accumulate(excess).clip(min=0)
     return Replay(len(members), in_outputs, steps, tuple(excess.tolist()), float(spread))
 
@@ -197,6 +198,8 @@ def logit_slope(probabilities: Array) -> float:
     return float(np.mean(p**2 * (1 - 2 * p + np.square(p).sum(1, keepdims=True)))) + 1e-6
 
 
-def _in_outputs(variances: Sequence[dict[str, float]], rows: Rows, residuals: Array) -> tuple[dict[str, float], ...]:
-    unit = logit_slope(rows.y - residuals) if rows.are_classes else 1.0
+def _in_outputs(
+    variances: Sequence[dict[str, float]], rows: Rows, residuals: Array, on_logits: float = 1.0
+) -> tuple[dict[str, float], ...]:
+    unit = logit_slope(rows.y - residuals) / on_logits if rows.are_classes else 1.0
     return tuple({name: each / unit for name, each in own.items()} for own in variances)

@@ -1,7 +1,7 @@
 """What a source model learns from its raw columns, whatever learns from the others.
 
-The learner gets numbers without their sites' levels, and so learns what the sites share. Each site's own effects, and
-the trend after the last date, are added to its result.
+The learner gets numbers without their sites' levels or their trend, and so learns what all sites and periods share.
+Each site's own effects, and the trend, are added to its result.
 """
 
 from collections.abc import Iterator
@@ -30,7 +30,7 @@ _WAVES, _LEAST_OPEN = 64, 0.3  # even a site that training knew well may have ch
 _MOST_DEVIATIONS = 6.0  # of a label in a replay
 _NEWTON_STEPS = 3
 _GUESS_RIDGES = np.array([0.001, 0.01, 0.1, 1, 10])  # for each row
-_SWAPPED_ROWS = 256
+_NEW_CATEGORY = 1.5  # times what the known ones add: their effects are shrunk, and a new one may be of a new sort
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,8 @@ class Structure:
     maps: dict[str, FeatureMap]
     replays: dict[str, Replay]
     levels: Array | None = None  # (1 + sites, outputs), of numbers
-    trend: Array | None = None  # (outputs,)
+    past_trend: Array | None = None  # (outputs,), of numbers
+    trend: Array | None = None  # (outputs,): what carries on
     site_rows: tuple[int, ...] = ()
     guess: Array | None = None  # (outputs, features): the level of an unknown site, from a row's columns
 
@@ -52,9 +53,12 @@ class Structure:
 
     def levelled(self, rows: Encoded, x: Array) -> Encoded:
         """`x` is their whole matrix."""
-        if self.levels is None or not isinstance(sites := self.maps["sites"], Sites):
-            return rows
-        return replace(rows, y=rows.y - rows.y.new_tensor(self.levels[x[:, sites.place].astype(int)]))
+        known = np.zeros(rows.y.shape)
+        if self.levels is not None and isinstance(sites := self.maps["sites"], Sites):
+            known += self.levels[x[:, sites.place].astype(int)]
+        if self.past_trend is not None and isinstance(drift := self.maps["drift"], Drift):
+            known += x[:, [drift.place]].clip(-1, 0) * self.past_trend
+        return replace(rows, y=rows.y - rows.y.new_tensor(known))
 
     def part_of(self, function: Expansion) -> Expansion:
         own = {name: each for name, each in function.coefficients.items() if name.split("/")[0] in self.maps}
@@ -62,14 +66,16 @@ class Structure:
 
     def added_to(self, mean: Expansion, rows: Encoded, labels: Labels) -> Expansion:
         """With the effects that these rows' sites show, and the trend."""
-        coefficients = dict(mean.coefficients)
+        trends = {"drift/past": self.past_trend, "drift/trend": self.trend}
+        coefficients = mean.coefficients | {
+            name: each[:, None, None] for name, each in trends.items() if each is not None
+        }
+        mean = replace(mean, maps=mean.maps | self.maps, coefficients=coefficients.copy())
         if isinstance(sites := self.maps.get("sites"), Sites) and (variances := self.replays["sites"].variances):
             coefficients |= _site_effects(sites, variances, rows, mean(rows.x.numpy()), labels)
         if self.guess is not None:
             coefficients["sites/unknown"] = self.guess[:, None]
-        if self.trend is not None:
-            coefficients["drift/trend"] = self.trend[:, None, None]
-        return replace(mean, maps=mean.maps | self.maps, coefficients=coefficients)
+        return replace(mean, coefficients=coefficients)
 
 
 def word_maps(encoder: Encoder) -> dict[str, FeatureMap]:
@@ -115,7 +121,9 @@ def learn_structure(encoder: Encoder, labels: Labels, sample: Encoded, seed: int
     if time is not None:
         structure.replays["drift"], share = replay_periods(rows, count)
         unit = logit_slope(line(rows)) ** 0.5 if rows.are_classes else 1.0
-        structure = replace(structure, trend=share * line.trend / unit)
+        structure = replace(
+            structure, trend=share * line.trend / unit, past_trend=None if rows.are_classes else line.trend
+        )
     return structure
 
 
@@ -170,12 +178,12 @@ def _ridge(features: Array, values: Array) -> Array:
 
 def unknown_losses(encoder: Encoder, labels: Labels, mean: Expansion, x: Array) -> dict[int, float]:
     """By column: the loss that these rows would add if their categories were new to the model."""
-    x, losses = x[:_SWAPPED_ROWS], {}
+    losses = {}
     if not (columns := [column for column in encoder.columns if column.levels_shown]):
         return {}
     known = labels.expected(mean(x))
     for column in columns:
         blank = x.copy()
         blank[:, encoder.places(column, [name for name in column.outputs if name not in column.raw])] = 0
-        losses[column.position] = float(np.square(labels.expected(mean(blank)) - known).sum(1).mean())
+        losses[column.position] = _NEW_CATEGORY * float(np.square(labels.expected(mean(blank)) - known).sum(1).mean())
     return losses

@@ -19,14 +19,14 @@ from eigensieve.parallel.shares import Shard, agreed
 from eigensieve.serving.features import Array
 from eigensieve.source.preparation import TrainingData
 
-_FOLDS, _RIDGES = 5, (0.3, 3.0, 30.0)
+_FOLDS, _RIDGE = 10, 1.5
 _MOST_ROWS, _MOST_SCORES = 200_000, 12
 _MOST_DEVIATIONS = 4.0  # of a label, so that no outlier sets a word's weight
 _SURE = 2.0  # standard errors of a correlation
 
 
 def with_text_scores(data: TrainingData, seed: int) -> TrainingData:
-    """Copies of a row, and of trusted rows, must have been taken out."""
+    """Copies of a row, and of trusted rows, must have been taken out. A column without a score loses its topics too."""
     texts = [column for column in data.encoder.columns if isinstance(column, TextColumn)]
     if not texts:
         return data
@@ -40,8 +40,12 @@ def with_text_scores(data: TrainingData, seed: int) -> TrainingData:
     for column in texts:
         vectors = column.vectors(column.read(data.table.iloc[:, column.position], data.sample.where))
         whole, by_fold = agreed(sample.ridges(scipy.sparse.vstack(gathered(vectors[used]), format="csr")))
-        columns[owner := columns.index(column)] = scored = replace(column, scores=whole)
-        out_of_fold = np.stack([each(vectors) for each in by_fold])[folds, np.arange(len(folds))]
+        columns[owner := columns.index(column)] = scored = replace(
+            column, scores=whole, topics=column.topics if whole.centres else Projection()
+        )
+        out_of_fold = whole(vectors)
+        for fold, without in enumerate(by_fold):
+            out_of_fold[folds == fold] = without(vectors[folds == fold])
         for name, *pair in zip(scored.score_names, whole(vectors).T, out_of_fold.T, strict=True):
             scores[owner, name] = squashed(np.array(pair))
 
@@ -74,23 +78,12 @@ class _Sample:
         if not vectors.nnz or not self.targets.size or len(self.folds) < 2 * _FOLDS:
             return Projection(), [Projection()] * _FOLDS
 
-        def fitted(ridge: float, without: int) -> Ridge:
-            kept = self.folds != without
-            return Ridge(ridge, tol=1e-3).fit(vectors[kept], self.targets[kept], self.weights[kept])
-
-        def predicted(model: Ridge, fold: int) -> Array:
-            return model.predict(vectors[self.folds == fold]).reshape(-1, self.targets.shape[1])
-
-        first = min(
-            (fitted(ridge, 0) for ridge in _RIDGES),
-            key=lambda model: np.square(predicted(model, 0) - self.targets[self.folds == 0]).sum(),
-        )
-        models, left_out = (
-            [first, *(fitted(first.alpha, fold) for fold in range(1, _FOLDS + 1))],
-            np.zeros_like(self.targets),
-        )
-        for fold in range(_FOLDS):
-            left_out[self.folds == fold] = predicted(models[fold], fold)
+        models, left_out = [], np.zeros_like(self.targets)
+        for fold in range(_FOLDS + 1):  # the last leaves none out
+            others = self.folds != fold
+            models.append(Ridge(_RIDGE, tol=1e-3).fit(vectors[others], self.targets[others], self.weights[others]))
+            if not others.all():
+                left_out[~others] = models[-1].predict(vectors[~others]).reshape(-1, left_out.shape[1])
         centres, spreads = left_out.mean(0), left_out.std(0) + 1e-100
         overlaps = ((left_out - centres) / spreads * (self.targets - self.targets.mean(0))).mean(0)
         kept = overlaps > _SURE * self.targets.std(0) / len(left_out) ** 0.5 + 1e-9

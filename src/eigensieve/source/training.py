@@ -35,7 +35,7 @@ from eigensieve.stats.tails import OUTLIER_BELOW, Tail
 
 _HELD_OUT_SHARE, _MOST_HELD_OUT = 0.15, 4000
 _ENOUGH_HELD_OUT = 100  # a small table holds out a larger share, up to a quarter, to come near this
-_STRUCTURE_ROWS = 100_000
+_STRUCTURE_ROWS, _BLANKED_ROWS = 100_000, 400
 _MOST_MEANS, _SEEN_ROWS, _KEPT_LOSSES = 200, 3000, 500
 _ONE_ROW_S_SHARE = 0.3  # of all training losses: past it, not even they show where the tail ends
 
@@ -111,8 +111,10 @@ def train_source(
         sketch=RowSketch.of(np.concatenate(gathered(row_hashes(served.numpy(), data.rows.y.numpy()))), seed),
         replays=structure.replays,
         site_rows=structure.site_rows,
-        unknown_losses=unknown_losses(encoder, labels, mean, held_out.x.numpy()),
-        flips=None if isinstance(labels, NumberLabels) else possible_flips(labels.expected(validation.outputs)),
+        unknown_losses=unknown_losses(encoder, labels, mean, pooled(whole.take(rows.others(_BLANKED_ROWS))).x.numpy()),
+        flips=None
+        if isinstance(labels, NumberLabels)
+        else possible_flips(labels.expected(outputs), held_out.y.numpy()),
     )
     return source, validation, counted
 

@@ -10,6 +10,7 @@ import numpy as np
 import sklearn
 import torch
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
+from threadpoolctl import threadpool_limits
 from torch import Tensor
 
 from eigensieve.errors import InputError
@@ -28,7 +29,7 @@ _BOOSTING = {
     "max_bins": _BINS,
 }
 _FEWEST_ROWS, _MOST_INPUTS_TIMES_OUTPUTS = 100, 1000  # past the second they cost more than the network, and add little
-_CHECKED_ROWS = 50
+_CHECKED_ROWS, _ROWS_FOR_THREADS = 50, 50_000
 
 
 class Grown(NamedTuple):
@@ -62,7 +63,9 @@ def grow_forest(train: Encoded, held_out: Encoded, numbers: bool, most: int, see
         second = kind(**_BOOSTING, max_iter=first.n_iter_, early_stopping=False, random_state=seed)
         return first, second.fit(*arrays(train.followed_by([held_out]), output))
 
-    first, second = zip(*map(boosted, range(outputs if numbers else 1)), strict=True)
+    # On a small table, threads mostly wait for each other. OpenMP's limit holds for this thread alone.
+    with threadpool_limits(1 if len(train) < _ROWS_FOR_THREADS else None, "openmp"):
+        first, second = zip(*map(boosted, range(outputs if numbers else 1)), strict=True)
     x, bins = held_out.x.numpy(), arrays(held_out, 0)[0]
     return Grown(_exported(second, edges, x, bins), _exported(first, edges, x, bins)(x)["sums"].inputs.astype(float))
 

@@ -1,7 +1,8 @@
 """Numeric labels that have nothing to do with their rows, such as another row's.
 
-Labels and predictions are compared by their ranks, so no scale or long tail matters. A right label lies near its
-prediction, with a spread and a tail that are fitted too. A wrong one is drawn from all the labels alike.
+Labels and predictions are compared by their ranks, so their scale does not matter. A right label lies near its
+prediction, with a spread and a tail that are fitted too. Or it is very low, very high or the commonest value, as real
+labels may be whatever their rows. A wrong one is drawn from all the labels alike.
 """
 
 from dataclasses import dataclass
@@ -10,63 +11,74 @@ from typing import Self
 import numpy as np
 import scipy
 
-from eigensieve.stats.intervals import Floats
+from eigensieve.stats.intervals import Codes, Floats
 
-_BINS, _MOST_ROWS, _FEWEST_ROWS = 40, 1500, 50
-_EVIDENCE, _LEAST_SHARE = 6.0, 0.06  # nats; and a share that a long tail could not pass for
-# Of a right label's normal score: its mean's level and slope, its log spread's, and one over its degrees of freedom.
-_START, _BOUNDS = [0.0, 1.0, -0.7, 0.0, 0.2], [(-2, 2), (0, 4), (-3.5, 1.5), (-0.7, 0.7), (0.02, 0.5)]
+_BINS, _FEWEST_ROWS = 40, 50
+_MOST_ROWS = 2500  # more count as no more evidence, or any small flaw in the model would
+_EVIDENCE, _LEAST_SHARE, _MOST_SHARE = 4.0, 0.08, 0.6  # the first in nats
+_EXTREME = 2.5  # how fast the very high labels grow commoner with the normal score
+# Each with its start and its bounds.
+_SHAPE = {
+    "level": (0.0, -2.0, 2.0),
+    "slope": (1.0, 0.0, 4.0),
+    "log spread": (-0.7, -3.5, 1.5),
+    "slope of the log spread": (0.0, -0.7, 0.7),
+    "one over the degrees of freedom": (0.2, 0.02, 0.7),
+    **dict.fromkeys(("odds of the very low", "odds of the very high", "odds of the commonest"), (0.01, 0.0, 5.0)),
+}
+
+
+class _Ranks:
+    """Bins of about equal size, in which equal values stay together."""
+
+    def __init__(self, values: Floats) -> None:
+        self._edges = np.unique(np.quantile(values, np.arange(1, _BINS) / _BINS, method="lower"))
+        counts = np.bincount(self.bins(values), minlength=len(self._edges) + 1) + 0.5
+        self.sizes = counts / counts.sum()
+        self.scores = scipy.special.ndtri(self.sizes.cumsum() - self.sizes / 2)
+
+    def bins(self, values: Floats) -> Codes:
+        return self._edges.searchsorted(values)
 
 
 @dataclass(frozen=True)
 class Unrelated:
     share: float
-    evidence: float  # the log likelihood gained by allowing for such labels
-    _edges: Floats
-    _sizes: Floats  # of the labels' bins
-    _predictions: Floats  # in order
-    _shape: Floats
+    is_clear: bool
+    _predictions: _Ranks
+    _labels: _Ranks
+    _ratios: Floats
 
     @classmethod
     def of(cls, predicted: Floats, labels: Floats, share: float | None = None) -> Self:
-        """The predictions did not see these labels. The share is fitted, unless it is given."""
-        edges = np.unique(np.quantile(labels, np.arange(1, _BINS) / _BINS, method="lower"))
-        sizes = np.bincount(edges.searchsorted(labels), minlength=len(edges) + 1) + 0.5
-        model = cls(0.0, 0.0, edges, sizes / sizes.sum(), np.sort(predicted), np.array(_START))
-        if len(labels) < _FEWEST_ROWS:
-            return model
-        places, bins = model._places(predicted[:_MOST_ROWS]), edges.searchsorted(labels[:_MOST_ROWS])
+        """The share is fitted, unless it is given."""
+        rows, columns = _Ranks(predicted), _Ranks(labels)
+        counts = np.zeros((len(rows.sizes), len(columns.sizes)))
+        np.add.at(counts, (rows.bins(predicted), columns.bins(labels)), min(_MOST_ROWS / len(labels), 1))
+
+        def surprise(values: Floats) -> float:
+            return -(counts * np.log(values[0] + (1 - values[0]) * _ratios(values[1:], rows, columns))).sum()
 
         def fitted(least: float, most: float) -> scipy.optimize.OptimizeResult:
-            def surprise(values: Floats) -> float:
-                return -np.log(values[-1] + (1 - values[-1]) * model._ratios(values[:-1], places, bins)).sum()
+            start, *bounds = np.array([(np.clip(0.2, least, most), least, most), *_SHAPE.values()]).T
+            return scipy.optimize.minimize(surprise, start, bounds=scipy.optimize.Bounds(*bounds), tol=1e-6)
 
-            start, bounds = [*_START, min(most, max(least, 0.2))], [*_BOUNDS, (least, most)]
-            return scipy.optimize.minimize(surprise, start, bounds=bounds, options={"ftol": 1e-5})
-
-        best = fitted(0.0, 0.6) if share is None else fitted(share, share)
-        evidence = fitted(0.0, 0.0).fun - best.fun if share is None and best.x[-1] >= _LEAST_SHARE else 0.0
-        return cls(float(best.x[-1]), float(evidence), edges, model._sizes, model._predictions, best.x[:-1])
-
-    @property
-    def is_clear(self) -> bool:
-        return self.evidence > _EVIDENCE
+        best = fitted(0.0, _MOST_SHARE) if share is None else fitted(share, share)
+        is_large = share is None and len(labels) >= _FEWEST_ROWS and best.x[0] >= _LEAST_SHARE
+        is_clear = is_large and fitted(0.0, 0.0).fun - best.fun > _EVIDENCE
+        return cls(float(best.x[0]), bool(is_clear), rows, columns, _ratios(best.x[1:], rows, columns))
 
     def probabilities(self, predicted: Floats, labels: Floats) -> Floats:
         """That each label is unrelated to its row."""
-        chunks = np.array_split(np.arange(len(labels)), len(labels) // 20_000 + 1)
-        places, bins = self._places(predicted), self._edges.searchsorted(labels)
-        ratios = np.concatenate([self._ratios(self._shape, places[some], bins[some]) for some in chunks])
+        ratios = self._ratios[self._predictions.bins(predicted), self._labels.bins(labels)]
         return self.share / (self.share + (1 - self.share) * ratios)
 
-    def _places(self, predicted: Floats) -> Floats:
-        ranks = sum(self._predictions.searchsorted(predicted, side) for side in ("left", "right"))  # type: ignore[call-overload]
-        return scipy.special.ndtri((ranks + 1) / (2 * len(self._predictions) + 2))
 
-    def _ratios(self, shape: Floats, places: Floats, bins: Floats) -> Floats:
-        """The probability of each label's bin if the label is right, over that if it is wrong."""
-        level, slope, spread, spread_slope, tail = shape
-        scores = scipy.special.ndtri(self._sizes.cumsum() - self._sizes / 2)
-        z = (scores - level - slope * places[:, None]) / np.exp(spread + spread_slope * places[:, None])
-        tilts = np.exp(-(1 / tail + 1) / 2 * np.log1p(tail * z**2)) + 1e-300
-        return tilts[np.arange(len(bins)), bins] / (tilts @ self._sizes)
+def _ratios(shape: Floats, predictions: _Ranks, labels: _Ranks) -> Floats:
+    """For each bin of predictions and of labels: its probability if the label is right, over that if it is wrong."""
+    level, slope, spread, spread_slope, tail, *odds = shape
+    places, scores, sizes = predictions.scores[:, None], labels.scores, labels.sizes
+    z = (scores - level - slope * places) / np.exp(spread + spread_slope * places)
+    near = np.exp(-(1 / tail + 1) / 2 * np.log1p(tail * z**2)) + 1e-300
+    others = np.array([np.exp(-_EXTREME * scores), np.exp(_EXTREME * scores), sizes == sizes.max()])
+    return (near / (near @ sizes)[:, None] + odds / (others @ sizes) @ others) / (1 + sum(odds))
