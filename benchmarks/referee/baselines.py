@@ -207,7 +207,7 @@ def robust(split: Split) -> np.ndarray:
     def middle(values: np.ndarray) -> float:
         return float(np.clip(values, *np.quantile(values, [0.05, 0.95])).mean())
 
-    if positive:
+    if positive and middle(y / scores[data.train]) > 0:
         return scores[data.test] * middle(y_trusted / scores[data.trusted]) / middle(y / scores[data.train])
     return scores[data.test] + middle(y_trusted - scores[data.trusted]) - middle(y - scores[data.train])
 

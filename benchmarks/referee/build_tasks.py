@@ -2,8 +2,8 @@
 
     python benchmarks/referee/build_tasks.py [OUT] [--only wine,heart] [--sources FOLDER]
 
-It writes OUT/shift and OUT/rough for shift.py, and OUT/htru2 for further_tasks.py. A file that is already in the
-sources folder is not fetched, so you can put it there by hand. recipes.py has the addresses and credits the makers.
+It writes a folder of tasks for each run of shift.py, and OUT/htru2 for further_tasks.py. A file that is already in
+the sources folder is not fetched, so you can put it there by hand. The recipes give the addresses and the credits.
 It exits with 1 if a table could not be built. It needs `pip install -e ".[benchmarks]"`.
 """
 
@@ -12,6 +12,7 @@ import json
 import sys
 from pathlib import Path
 
+import structured_recipes
 from downloads import DownloadError, download, place_of
 from fingerprints import PUBLISHED, fingerprint
 from recipes import RECIPES, Recipe
@@ -28,7 +29,7 @@ def build(recipe: Recipe, sources: Path, folder: Path) -> None:
         raise BuildError(f"it needs {', '.join(missing)}")
     try:
         made = recipe.make(*files)
-        if isinstance(made, Task) and any(part[made.label].dropna().empty for part in (made.source, made.target)):
+        if isinstance(made, Task) and any(part[made.label].dropna().empty for part in made.tables.values()):
             raise ValueError("no labelled rows")
     except ModuleNotFoundError as error:
         raise BuildError(f'it needs {error.name}: pip install -e ".[benchmarks]"') from error
@@ -70,11 +71,12 @@ def main() -> None:
     parser.add_argument("--only", help="task names, separated by commas")
     parser.add_argument("--sources", type=Path, metavar="FOLDER", help="where downloads stay (default: OUT/sources)")
     arguments = parser.parse_args()
-    names = [path.name for path in RECIPES]
+    every = RECIPES | structured_recipes.RECIPES
+    names = [path.name for path in every]
     wanted = arguments.only.split(",") if arguments.only else names
     if unknown := [name for name in wanted if name not in names]:
         parser.error(f"no task is named {', '.join(unknown)}. Choose from {', '.join(names)}.")
-    recipes = {path: recipe for path, recipe in RECIPES.items() if path.name in wanted}
+    recipes = {path: recipe for path, recipe in every.items() if path.name in wanted}
     sys.exit(0 if build_all(recipes, arguments.sources or arguments.out / "sources", arguments.out) else 1)
 
 

@@ -9,7 +9,8 @@ import json
 from pathlib import Path
 
 import pandas as pd
-from recipes import RECIPES
+import recipes
+import structured_recipes
 from task_folders import PULSARS, Task
 
 PUBLISHED = Path(__file__).with_suffix(".json")
@@ -21,7 +22,7 @@ def fingerprint(folder: Path) -> str:
         spec, tables = {}, [pd.read_csv(folder / PULSARS.name)]
     else:
         task = Task.read(folder)
-        spec, tables = task.spec, [task.source, task.target]
+        spec, tables = task.spec, list(task.tables.values())
     texts = [table.to_csv(index=False, float_format="%.12g", lineterminator="\n") for table in tables]
     return hashlib.sha256(json.dumps([spec, *texts]).encode()).hexdigest()[:16]
 
@@ -30,7 +31,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("data", type=Path)
     data = parser.parse_args().data
-    found = {path.as_posix(): fingerprint(data / path) for path in RECIPES if (data / path).exists()}
+    found = {
+        path.as_posix(): fingerprint(data / path)
+        for path in recipes.RECIPES | structured_recipes.RECIPES
+        if (data / path).exists()
+    }
     print(json.dumps(found, indent=2))
 
 

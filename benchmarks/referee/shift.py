@@ -1,10 +1,13 @@
-"""Score eigensieve's default estimators against twelve baselines on real shifted tables.
+"""Score eigensieve's default estimators against thirteen baselines on real shifted tables.
 
     python benchmarks/referee/build_tasks.py                         # once, to get the tables
     python benchmarks/referee/shift.py                               # every task
     python benchmarks/referee/shift.py --only wine,heart             # a quick look
     python benchmarks/referee/shift.py --first-seed 100              # other splits: tune on these
     python benchmarks/referee/shift.py --tasks benchmark-data/rough  # prices, counts, rare classes, typos
+    python benchmarks/referee/shift.py --tasks benchmark-data/text   # free text, and many categories
+    python benchmarks/referee/shift.py --tasks benchmark-data/later --trusted-rows 64    # tested on later dates
+    python benchmarks/referee/shift.py --tasks benchmark-data/sites --trusted-rows 5 20  # for each new site; or 0
 
 Each cell is test loss (MSE or Brier, mean over seeds) divided by that of `flagged`,
 so lower is better. `best` is the best baseline of that row, picked in hindsight.
@@ -23,10 +26,12 @@ import time
 import warnings
 from pathlib import Path
 
+import baselines
+import mixed
 import numpy as np
 import pandas as pd
 import sklearn
-from baselines import predictions
+from features import readable
 from summary import over_flagged, summarise
 from task_folders import DATA, find_tasks
 from tasks import Split, draw
@@ -34,8 +39,17 @@ from tasks import Split, draw
 HERE = Path(__file__).resolve().parent
 
 
+def predictions(split: Split) -> dict[str, np.ndarray]:
+    """Without trusted rows, every baseline comes to the trees on the training rows."""
+    split = readable(split)
+    if split.X_trusted.empty:
+        return dict.fromkeys([*baselines.BASELINES, "blend", "mixed"], baselines.BASELINES["train-only"](split))
+    each = baselines.predictions(split)
+    return each | {"mixed": mixed.by_site(split) if split.site else each["residual-gp"]}
+
+
 def baseline_losses(task: Path, split: Split, labels: np.ndarray) -> dict[str, float]:
-    inputs = [HERE / "baselines.py", HERE / "tasks.py", *sorted(task.iterdir())]
+    inputs = [*(HERE / f"{name}.py" for name in ("baselines", "features", "mixed", "tasks")), *sorted(task.iterdir())]
     settings = (sklearn.__version__, split.seed, len(split.X), len(split.X_trusted))
     key = hashlib.sha256(b"".join(path.read_bytes() for path in inputs) + repr(settings).encode())
     cached = Path(tempfile.gettempdir()) / "eigensieve-referee" / f"{key.hexdigest()}.json"
@@ -66,8 +80,10 @@ def score_intervals(predicted: np.ndarray, low: np.ndarray, high: np.ndarray, la
 def score_eigensieve(split: Split, labels: np.ndarray) -> dict[str, float]:
     """Test loss, and whether the model's own 90% statements about that test set hold."""
     es = importlib.import_module("eigensieve")
-    model = (es.SieveRegressor if split.classes is None else es.SieveClassifier)(random_state=split.seed)
-    model.fit(split.X, split.y, X_trusted=split.X_trusted, y_trusted=split.y_trusted)
+    model = (es.SieveRegressor if split.classes is None else es.SieveClassifier)(
+        random_state=split.seed, site=split.site
+    )
+    model.fit(split.X, split.y, *(() if split.X_trusted.empty else (split.X_trusted, split.y_trusted)))
     if split.classes is None:
         predicted = model.predict(split.X_test)
         low, high = np.asarray(model.predict_interval(split.X_test, coverage=0.9)).T
@@ -75,7 +91,7 @@ def score_eigensieve(split: Split, labels: np.ndarray) -> dict[str, float]:
     else:
         predicted, scores = np.zeros((len(labels), len(split.classes))), {}
         predicted[:, np.searchsorted(split.classes, model.classes_)] = model.predict_proba(split.X_test)
-    loss, expected = split.loss(predicted, labels), model.report_.expected_loss
+    loss, expected = split.loss(predicted, labels), model.estimate_loss(split.X_test)
     return scores | {
         "ours": loss,
         "loss covered": float(expected.low <= loss <= expected.high),

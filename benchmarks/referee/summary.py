@@ -11,8 +11,8 @@ def geometric_mean(values: pd.Series) -> float:
 
 
 def baseline_names(runs: pd.DataFrame) -> list[str]:
-    """Read from the columns, where "blend" comes last, so that a saved run needs none of the baselines' packages."""
-    return list(runs.loc[:, "seed":"blend"].columns[1:])
+    """Read from the columns, so that a saved run needs none of the baselines' packages."""
+    return list(runs.loc[:, "seed" : "mixed" if "mixed" in runs else "blend"].columns[1:])
 
 
 def cell_losses(runs: pd.DataFrame) -> pd.DataFrame:

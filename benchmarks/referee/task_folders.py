@@ -1,4 +1,4 @@
-"""A task on disk: a folder with source.csv (training rows), target.csv (deployment rows) and task.json."""
+"""A task on disk: task.json, with source.csv and target.csv, or with rows.csv, which is split by site or time."""
 
 import json
 from dataclasses import dataclass, field
@@ -14,17 +14,22 @@ PULSARS = Path("htru2") / "HTRU_2.csv"  # within the data folder; a plain table,
 @dataclass(frozen=True)
 class Task:
     source: pd.DataFrame
-    target: pd.DataFrame
+    target: pd.DataFrame | None
     label: str
     kind: str  # "regression", or anything else for classes
-    damage: dict[str, float] = field(default_factory=dict)  # what tasks.py does to the rows as it draws them
+    damage: dict[str, float | str] = field(default_factory=dict)  # how tasks.py spoils or splits the rows
 
     @classmethod
     def read(cls, folder: Path) -> Self:
         spec = json.loads((folder / "task.json").read_text())
-        source, target = pd.read_csv(folder / "source.csv"), pd.read_csv(folder / "target.csv")
-        damage = {name: spec[name] for name in ("typos", "sentinels") if name in spec}
+        names = ("rows.csv", None) if "site" in spec or "time" in spec else ("source.csv", "target.csv")
+        source, target = (name and pd.read_csv(folder / name) for name in names)
+        damage = {name: spec[name] for name in ("typos", "sentinels", "site", "time") if name in spec}
         return cls(source, target, spec["label"], spec["kind"], damage)
+
+    @property
+    def tables(self) -> dict[str, pd.DataFrame]:
+        return {"rows": self.source} if self.target is None else {"source": self.source, "target": self.target}
 
     @property
     def spec(self) -> dict[str, str | float]:
@@ -32,8 +37,8 @@ class Task:
 
     def write(self, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
-        self.source.to_csv(folder / "source.csv", index=False)
-        self.target.to_csv(folder / "target.csv", index=False)
+        for name, table in self.tables.items():
+            table.to_csv(folder / f"{name}.csv", index=False)
         (folder / "task.json").write_text(json.dumps(self.spec))
 
 
