@@ -65,10 +65,10 @@ def test_sites_keep_their_spelling_and_may_be_the_groups(run):
     result = run("fit train.csv --trusted new.csv --target y --site shop --group shop --time year --out model")
     assert "At a new site, expect" in result.out
     assert "units of 'year' after the last labels" in result.out
-    assert {each.name: each.labels > 80 for each in es.load("model").report_.sites} == {
-        "01": True,
-        "B7": False,
-        "09": False,
+    assert {each.name: each.labels for each in es.load("model").report_.sites} == {
+        "01": 120,
+        "B7": 80,
+        "09": 80,
     }
     assert "cannot be the site" in run("fit train.csv --target y --site y --out model").err
 

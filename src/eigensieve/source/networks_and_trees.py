@@ -135,9 +135,9 @@ def _inliers(network: Expansion, rows: TrainingRows) -> tuple[Array, float]:
     """The probability that each label is right, and any clear share of labels that are unrelated to their rows."""
     held_out, own = ((network(some.x.cpu().numpy()), some.y.cpu().numpy()) for some in (rows.held_out, rows.own))
     # The held-out rows alone are too few. A network that has learned some wrong labels only makes them seem fewer.
-    unrelated = agreed(
-        Unrelated.of(*(np.concatenate(gathered(each[:: rows.shard.total // _TREE_ROWS + 1, -1])) for each in own))
-    )
+    some = slice(None, None, rows.shard.total // _TREE_ROWS + 1)
+    predicted, labels = (np.concatenate(gathered(each[some, -1])) for each in own)
+    unrelated = agreed(Unrelated.of(predicted, labels))
     inliers = within_tails(*held_out, *own)
     if not unrelated.is_clear:
         return inliers, 0.0

@@ -18,6 +18,7 @@ from eigensieve.encoding.labels import ClassLabels, Labels, NumberLabels
 from eigensieve.encoding.site_and_time import SiteColumn, TimeColumn
 from eigensieve.encoding.text import WORD_SLOTS, TextColumn
 from eigensieve.labelled import Encoded
+from eigensieve.parallel.group import gathered
 from eigensieve.serving.expansion import Expansion
 from eigensieve.serving.features import Array, FeatureMap
 from eigensieve.serving.raw_features import Drift, Sites, Words
@@ -40,7 +41,6 @@ class Structure:
     levels: Array | None = None  # (1 + sites, outputs), of numbers
     past_trend: Array | None = None  # (outputs,), of numbers
     trend: Array | None = None  # (outputs,): what carries on
-    site_rows: tuple[int, ...] = ()
     guess: Array | None = None  # (outputs, features): the level of an unknown site, from a row's columns
 
     def notices(self) -> Iterator[str]:
@@ -59,6 +59,13 @@ class Structure:
         if self.past_trend is not None and isinstance(drift := self.maps["drift"], Drift):
             known += x[:, [drift.place]].clip(-1, 0) * self.past_trend
         return replace(rows, y=rows.y - rows.y.new_tensor(known))
+
+    def site_rows(self, x: Array) -> tuple[int, ...]:
+        """How many rows each site has, in all processes."""
+        if not isinstance(sites := self.maps.get("sites"), Sites):
+            return ()
+        own = np.bincount(x[:, sites.place].astype(int), minlength=len(sites.deviations) + 1)
+        return tuple(np.sum(gathered(own), axis=0)[1:].tolist())
 
     def part_of(self, function: Expansion) -> Expansion:
         own = {name: each for name, each in function.coefficients.items() if name.split("/")[0] in self.maps}
@@ -114,7 +121,6 @@ def learn_structure(encoder: Encoder, labels: Labels, sample: Encoded, seed: int
         sizes = np.bincount(rows.sites, minlength=count + 1)[1:]
         ratio = replay.variances[0]["level"] / replay.variances[0]["noise"] if replay.variances else 0.0
         maps["sites"] = replace(sites, deviations=np.maximum((1 + sizes * ratio) ** -0.5, _LEAST_OPEN))
-        structure = replace(structure, site_rows=tuple(sizes.tolist()))
         if replay.variances and isinstance(labels, NumberLabels):
             guess = _guessed_levels(sites.within_a_site(x)["slopes"], line.levels[rows.sites], rows.sites, labels)
             structure = replace(structure, levels=line.levels, guess=guess)

@@ -110,7 +110,7 @@ def train_source(
         summary=replace(summary, notices=(*summary.notices, *structure.notices())),
         sketch=RowSketch.of(np.concatenate(gathered(row_hashes(served.numpy(), data.rows.y.numpy()))), seed),
         replays=structure.replays,
-        site_rows=structure.site_rows,
+        site_rows=structure.site_rows(whole.x.numpy()),
         unknown_losses=unknown_losses(encoder, labels, mean, pooled(whole.take(rows.others(_BLANKED_ROWS))).x.numpy()),
         flips=None
         if isinstance(labels, NumberLabels)
