@@ -28,7 +28,7 @@ MEMBERS, _PLAIN_MEMBERS = 4, 2
 _BANDS, _FINE_BANDS = [1.0] * 4, [8.0] * 8
 _MOST_FINE_COLUMNS, _MOST_WAVE_COLUMNS = 16, 64  # past the second, waves would crowd out the columns themselves
 _MANY_OUTLIERS = 0.01  # a share of the rows that is worth training again without
-_ROUNDS = 2  # of training again, where many labels are wrong and the first fit is far too flat
+_ROUNDS = 4  # of training again, where many labels are wrong and the first fit is far too flat
 _TREE_ROWS, _GAP_ROWS = 100_000, 1000
 # For a kernel whose diagonal is about 1: from near interpolation to no step at all.
 _RIDGES = [10 ** (half_decades / 2) for half_decades in range(-8, 13)]
