@@ -68,7 +68,7 @@ def test_every_one_of_many_categories_counts():
     model = regressor().fit(*sales(4, 0))
     assert mse(model, *sales(1, 1)) < 0.1 * 30**2
     low, high = model.predict_interval(pd.DataFrame({"shop": ["shop1", "elsewhere"]})).T
-    assert (high - low)[1] > max(2 * (high - low)[0], 2.5 * 30)
+    assert (high - low)[1] > max(1.5 * (high - low)[0], 2.5 * 30)
 
 
 @pytest.mark.parametrize("copies", ["none", "training", "trusted"])

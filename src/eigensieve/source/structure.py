@@ -31,7 +31,7 @@ _WAVES, _LEAST_OPEN = 64, 0.3  # even a site that training knew well may have ch
 _MOST_DEVIATIONS = 6.0  # of a label in a replay
 _NEWTON_STEPS = 3
 _GUESS_RIDGES = np.array([0.001, 0.01, 0.1, 1, 10])  # for each row
-_NEW_CATEGORY = 1.5  # times what the known ones add: their effects are shrunk, and a new one may be of a new sort
+_NEW_CATEGORY = 2.0  # times what the known ones add: their effects are shrunk, and a new one may be of a new sort
 
 
 @dataclass(frozen=True)
