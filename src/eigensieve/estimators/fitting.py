@@ -62,12 +62,10 @@ def fit(
     if scale not in get_args(TargetScale):
         raise InputError(f"target_scale is {scale!r}. Use one of {', '.join(map(repr, get_args(TargetScale)))}.")
     device, names = usable_device(model.device), None if trusted is None else column_names(trusted.table)
-    data, prepared = (
-        prepare_training(training, names, model._label_type, scale, SiteAndTime(model.site, model.time)),
-        None,
-    )
+    data = prepare_training(training, names, model._label_type, scale, SiteAndTime(model.site, model.time))
+    prepared = None
     if trusted is not None:  # now, so that a mistake in them does not wait for the training
-        prepared = prepare_trusted(trusted, data.schema, data.encoder, data.labels, data.label, type(model).__name__)
+        prepared = prepare_trusted(trusted, data.schema, data.encoder, data.labels, data.label, settings.name)
         data = data.without(prepared.dataset)
     _check_memory(settings, data.encoder.width, data.labels, prepared, device)
     sizes, seed = (int(model.width), int(model.n_landmarks)), agreed(seed_from(model.random_state))
