@@ -119,7 +119,7 @@ def copies_in_loops(copies, device):
 
 JOBS = {f"kernel: {case}": partial(kernel, case) for case in CASES}
 JOBS |= {f"{job.__name__}: {loss}": partial(job, loss) for job in (steps, solved, adapted) for loss in LOSSES}
-JOBS |= {f"{method}: {loss}": partial(gap, method, loss) for method in ("auto", "fv", "tic") for loss in LOSSES}
+JOBS |= {f"{method}: {loss}": partial(gap, method, loss) for method in ("loo", "fv", "tic") for loss in LOSSES}
 JOBS |= {"top modes": top, "residuals": residual_steps}
 # A real GPU draws other random numbers than the CPU does.
 RANDOM_JOBS = {

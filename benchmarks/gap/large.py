@@ -1,4 +1,4 @@
-"""The gap of CNNs, and of networks too large for a matrix, beside the gap on held-out rows and 5-fold CV.
+"""The gap of CNNs, and of networks too large for a matrix, beside the gap on held-out rows.
 
 python benchmarks/gap/large.py DATA CACHE [--tune]
 """
@@ -36,14 +36,14 @@ def main() -> None:
     torch.set_num_threads(1)
     given.cache.mkdir(parents=True, exist_ok=True)
     for case in cases(given.data, given.cache, given.tune):
-        ours, cv = scored(pd.DataFrame(measure(case, {"auto": {}, "cv": {}}))).itertuples()
+        (ours,) = scored(pd.DataFrame(measure(case, {"auto": {}}))).itertuples()
         size = sum(each.numel() for each in case.network(case.training[0].shape[1]).parameters())
         name = f"{'CNN on ' * isinstance(case, ConvolutionalCase)}{case.table}, {case.activation}, {case.regime}"
-        gaps = [f"{ours.truth:.4f} ± {ours.error:.4f}", f"{ours.value:.4f}", f"{cv.value:.4f}"]
-        verdicts = ["yes" if each else "no" for each in (ours.reliable, ours.close)]
-        lines.append([name, f"{size:,}", *gaps, *verdicts, f"{ours.seconds:.0f}", f"{ours.seconds / cv.seconds:.0%}"])
+        found = f"{ours.value:.3f} ({ours.low:.3f} to {ours.high:.3f})"
+        verdict = "yes" if ours.reliable else "no"
+        lines.append([name, f"{size:,}", f"{ours.truth:.3f}", found, ours.ran, verdict, f"{ours.trainings:.1f}"])
         print(lines[-1], flush=True)
-    header = ["Network", "Parameters", "Held-out gap", "auto", "cv", "Reliable", "Close", "Seconds", "Cost over CV"]
+    header = ["Network", "Parameters", "Held-out gap", "Estimate", "By", "Reliable", "Cost in trainings"]
     print(markdown_table(header, lines))
 
 

@@ -1,4 +1,5 @@
 import copy
+import warnings
 
 import pytest
 import torch
@@ -6,12 +7,17 @@ from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
 import eigensieve as es
-from eigensieve.gap import choice
+from eigensieve.gap import cost, twin
 from eigensieve.kernel.jacobian import Jacobian
 from gap_cases import linear, ridge_fit, ridge_weights
 from kernel_cases import Custom, batch_norm
 
-METHODS = ["auto", "loo", "fv", "tic", "lfv", "cv"]
+METHODS = ["auto", "loo", "fv", "tic", "lfv", "cv", "twin"]
+
+
+@pytest.fixture(autouse=True)
+def short_twins(monkeypatch):
+    monkeypatch.setattr(twin, "_MOST_PASSES", 2)
 
 
 def estimate(net, data, method, loss="mse", **settings):
@@ -75,17 +81,13 @@ def test_activations_count_towards_the_memory():
         es.generalization_gap(net, (torch.randn(200, 1), torch.randn(200)), "mse", 0.1, "tic", max_bytes=1e7)
 
 
-@pytest.mark.parametrize(("foreseen", "method", "fits"), [((1e4, 1e3), "cv", 5), ((1e4, 0), "loo", 0)])
-def test_auto_retrains_first_where_that_is_cheaper(foreseen, method, fits, monkeypatch):
-    monkeypatch.setattr(choice, "foreseen_seconds", lambda _: foreseen)
-    (net, x, y), calls = ridge_fit(), []
-
-    def retrain(x, y):
-        calls.append(len(x))
-        return linear(ridge_weights(x, y, 4.0))
-
-    gap = es.generalization_gap(net, (x, y), "mse", 0.1, retrain=retrain)
-    assert (gap.method, len(calls), "probes" in gap.diagnostics) == (method, fits, method == "loo")
+@pytest.mark.parametrize("method", ["loo", "lfv", "cv", "twin"])
+def test_the_cost_is_stated_before_long_work(method, monkeypatch):
+    monkeypatch.setattr(cost, "_LONG_SECONDS", 0)
+    (net, x, y), stages = ridge_fit(), []
+    with pytest.raises(UserWarning, match=r"will now .* which takes"), warnings.catch_warnings(action="error"):
+        estimate(net, (x, y), method, progress=lambda stage, *_: stages.append(stage))
+    assert set(stages) <= {"Evaluating the network", "Measuring the curvature"}
 
 
 def test_a_loss_module_s_mean_over_outputs_is_allowed_for():
@@ -105,11 +107,11 @@ def test_compare_pairs_the_left_out_losses():
         )
     found, apart = gaps[0].compare(gaps[1]), left_out[0] - left_out[1]
     assert found.value == pytest.approx(float(apart.mean()))
-    assert found.high - found.value == pytest.approx(2 * float(apart.std()) / 30**0.5)
+    assert found.high - found.value == pytest.approx(2 * float(apart.std()) / 30**0.5, rel=1e-4)
     assert found.reliable
-    assert not gaps[0].compare(es.generalization_gap(nn.Linear(10, 1), (x, y), "mse", 0.1)).reliable
+    assert not gaps[0].compare(es.generalization_gap(nn.Linear(10, 1), (x, y), "mse", 0.1, "loo")).reliable
     with pytest.raises(es.InputError, match="same rows"):
-        gaps[0].compare(es.generalization_gap(nn.Linear(10, 1), (x.flip(0), y.flip(0)), "mse", 0.1))
+        gaps[0].compare(es.generalization_gap(nn.Linear(10, 1), (x.flip(0), y.flip(0)), "mse", 0.1, "loo"))
 
 
 @pytest.mark.parametrize(

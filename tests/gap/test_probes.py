@@ -2,12 +2,11 @@
 
 import pytest
 import torch
-from torch import nn
 
 import eigensieve as es
 from eigensieve.gap import spreads
 from eigensieve.gap.problem import Problem
-from gap_cases import approx, dense_terms, labels, linear, minimised, ridge_fit, ridge_weights
+from gap_cases import approx, dense_terms, labels, minimised, ridge_fit
 from kernel_cases import CASES, mlp
 from oracle import assert_close
 
@@ -31,27 +30,9 @@ def test_the_probes_agree_within_their_stated_error(loss, outputs):
         assert probed.effective_parameters == approx(exact.effective_parameters, rel=0.1)
 
 
-@pytest.mark.parametrize(("activation", "is_smooth"), [(nn.Tanh, True), (nn.GELU, True), (nn.ReLU, False)])
-def test_kinks_are_told_from_curves(activation, is_smooth):
-    net = nn.Sequential(nn.Linear(4, 64), activation(), nn.Linear(64, 64), activation(), nn.Linear(64, 1))
-    roughness = Problem(net, (torch.randn(300, 4), torch.randn(300, 1)), "mse", 0.1).roughness()
-    assert roughness < 0.005 if is_smooth else roughness > 0.1
-
-
-def test_a_smooth_fit_a_little_off_its_minimum_is_judged_at_the_stated_decay():
-    x = torch.randn(200, 20).double()
-    y = x.mean(1, keepdim=True) + 0.01 * torch.randn(200, 1)
-    weights = ridge_weights(x, y, 200 * 0.5)
-    at_minimum = es.generalization_gap(linear(weights), (x, y), "mse", 0.5)
-    gap = es.generalization_gap(linear(0.85 * weights), (x, y), "mse", 0.5, max_bytes=1)
-    assert gap.diagnostics["smooth_decrement"] > 0.1
-    assert gap.reliable
-    assert gap.value == approx(at_minimum.value, rel=0.2)
-
-
 def test_high_leverages_are_found_too():
     net, x, y = ridge_fit(rows=40, inputs=80)
-    exact, probed = (es.generalization_gap(net, (x, y), "mse", 0.1, max_bytes=most) for most in (4e9, 1))
+    exact, probed = (es.generalization_gap(net, (x, y), "mse", 0.1, "loo", max_bytes=most) for most in (4e9, 1))
     assert exact.effective_parameters > 35
     assert probed.reliable
     assert probed.value == approx(exact.value, rel=0.1)

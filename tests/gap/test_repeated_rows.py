@@ -44,11 +44,10 @@ def test_rounded_copies_are_left_out_together():
     assert_close(es.generalization_gap(fit(x, y), (x, y), "mse", DECAY).per_row, refitted_gaps(x, y, owners), 0.02)
 
 
-@pytest.mark.parametrize("method", ["auto", "loo"])
-def test_a_fit_that_tells_rounded_copies_apart_is_not_reliable(method):
+def test_a_fit_that_tells_rounded_copies_apart_is_not_reliable():
     _, x, y = ridge_fit(20, 100)
     x, y = torch.cat([x, x.round(decimals=2)]), y.repeat(2, 1)
-    gap = es.generalization_gap(linear(ridge_weights(x, y, 40e-7)), (x, y), "mse", 1e-7, method)
+    gap = es.generalization_gap(linear(ridge_weights(x, y, 40e-7)), (x, y), "mse", 1e-7, "loo")
     assert not gap.reliable
 
 

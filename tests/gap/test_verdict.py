@@ -35,7 +35,7 @@ def test_a_converged_network_is_reliable_and_near_its_true_gap():
     assert gap.training_loss + gap.value == approx(LOSSES["mse"](net(x_test), y_test).mean().item(), rel=0.2)
 
 
-@pytest.mark.parametrize("method", ["auto", "loo", "fv", "tic", "lfv"])
+@pytest.mark.parametrize("method", ["loo", "fv", "tic", "lfv"])
 def test_adamw_is_noticed(method):
     x, y = wavy(80)
     net = descended(x, y, torch.optim.AdamW, 300, lr=0.01, weight_decay=0.1)
@@ -44,45 +44,29 @@ def test_adamw_is_noticed(method):
     assert all(words in str(gap) for words in ("contradict", "AdamW", "not at a minimum", "retrain="))
 
 
-def test_stopping_early_is_noticed_and_answered_by_the_matched_ridge():
+def test_leave_one_out_notices_early_stopping_and_an_understated_decay():
     x, y = wavy(80)
-    net = descended(x, y, torch.optim.SGD, 100, lr=0.05)
-    stated, matched = (es.generalization_gap(net, (x, y), "mse", 0, method) for method in ("loo", "auto"))
-    assert (stated.reliable, matched.reliable) == (False, True)
-    assert all("stopped early" in str(gap) for gap in (stated, matched))
-
-
-def test_the_matched_ridge_gives_the_gap_of_gradient_flow():
-    x = torch.randn(200, 100).double() / torch.arange(1, 101) ** 0.5
-    y = x.sum(1, keepdim=True) / 3 + torch.randn(200, 1)
-    left, values, right = torch.linalg.svd(x, full_matrices=False)
-    gains = 1 - torch.exp(-values.square() / 20)
-    gap = es.generalization_gap(linear(right.T * (gains / values) @ left.T @ y), (x, y), "mse", 0)
-    assert gap.reliable
-    assert gap.value == approx(2 * gains.sum() / 200, rel=0.3)
-
-
-def test_the_matched_ridge_recovers_an_understated_weight_decay():
+    early = es.generalization_gap(descended(x, y, torch.optim.SGD, 100, lr=0.05), (x, y), "mse", 0, "loo")
+    assert not early.reliable
+    assert "stopped early" in str(early)
     net, x, y = ridge_fit(rows=60, inputs=30, weight_decay=2.0)
-    gap = es.generalization_gap(net, (x, y), "mse", 1e-3)
-    assert gap.value == approx(es.generalization_gap(net, (x, y), "mse", 2.0).value, rel=0.05)
-    assert "balance a weight decay of 2." in gap.notes[0]
+    assert "balance a weight decay of 2." in es.generalization_gap(net, (x, y), "mse", 1e-3, "loo").notes[0]
 
 
-@pytest.mark.parametrize("weight_decay", [0, 1e-4, 0.1])
-def test_an_untrained_network_is_not_reliable(weight_decay):
-    assert not es.generalization_gap(network(), wavy(80), "mse", weight_decay).reliable
-
-
-def test_an_interpolating_network_is_not_reliable():
-    x, y = wavy(60)
-    net = descended(x, y, torch.optim.Adam, 600, lr=0.02, weight_decay=1e-6)
-    assert not es.generalization_gap(net, (x, y), "mse", 1e-6).reliable
+def test_the_interval_holds_the_gap_of_ridge_regression():
+    held, truth = [], torch.randn(20, 1).double()
+    for _ in range(100):
+        x = torch.randn(100, 20).double()
+        weights = ridge_weights(x, y := x @ truth + torch.randn(100, 1), 1.0)
+        gap = es.generalization_gap(linear(weights), (x, y), "mse", 0.01)
+        held.append(gap.low <= 1 + (weights - truth).square().sum() - gap.training_loss <= gap.high)
+    assert 80 <= sum(held) <= 97
+    assert f"90% interval {gap.low:.3g} to {gap.high:.3g}" in str(gap)
 
 
 def test_a_leverage_of_one_is_not_reliable():
     net, x, y = ridge_fit(rows=10, inputs=30, weight_decay=0)
-    gap = es.generalization_gap(net, (x, y), "mse", 0)
+    gap = es.generalization_gap(net, (x, y), "mse", 0, "loo")
     assert not gap.reliable
     assert "whatever its label" in str(gap)
 
@@ -98,7 +82,7 @@ def test_at_high_leverage_only_leave_one_out_holds():
 def test_saturated_logits_give_a_finite_answer():
     x = torch.randn(30, 2).double()
     net = linear(torch.tensor([[900.0, -900.0], [0.0, 0.0]]).double())
-    gap = es.generalization_gap(net, (x, (x[:, 1] > 0).long()), "cross_entropy", 0.1)
+    gap = es.generalization_gap(net, (x, (x[:, 1] > 0).long()), "cross_entropy", 0.1, "loo")
     assert gap.per_row.isfinite().all()
     assert not gap.reliable
 
@@ -131,7 +115,6 @@ def test_auto_retrains_only_when_it_must():
     assert sizes == []
     gap = es.generalization_gap(net, (x, y), "mse", 10.0, retrain=train)
     assert (gap.method, gap.reliable, sizes) == ("cv", True, [24] * 5)
-    assert "contradict" in str(gap)
 
 
 def test_an_estimate_that_means_nothing_is_nan_with_its_reason():

@@ -1,8 +1,5 @@
-"""The entry point: checks the arguments and runs the method asked for, or the cheapest that passes its checks."""
+"""The entry point: checks the arguments and runs the method asked for, or chooses one."""
 
-import time
-from collections.abc import Iterator
-from dataclasses import replace
 from typing import Literal, get_args
 
 import torch
@@ -10,8 +7,8 @@ from torch import nn
 
 from eigensieve.errors import InputError, check_counts, check_numbers, check_seed, unless_none
 from eigensieve.gap.closed_forms import ClosedForms
-from eigensieve.gap.cost import bytes_needed, foreseen_seconds
-from eigensieve.gap.cross_validation import Retrain, cross_validation
+from eigensieve.gap.cost import bytes_needed, matrix_size, seconds_a_pass, seconds_for_modes, state_cost
+from eigensieve.gap.cross_validation import Retrain, by_retraining, by_twins
 from eigensieve.gap.langevin import langevin_variance
 from eigensieve.gap.problem import Problem
 from eigensieve.gap.result import Finding, Gap
@@ -22,12 +19,12 @@ from eigensieve.kernel.data import Data
 from eigensieve.kernel.defaults import own_defaults
 from eigensieve.kernel.function import Readout
 from eigensieve.objective.loss import Criterion, Loss, LossName
-from eigensieve.parallel.shares import agreed
 from eigensieve.progress import Progress, silent
 
-Method = Literal["auto", "loo", "fv", "tic", "lfv", "cv"]
+Method = Literal["auto", "loo", "fv", "tic", "lfv", "cv", "twin"]
 
-_SHORT_SECONDS = 10.0  # a method that takes less is not worth racing
+_QUICK_MATRIX = 4000  # a larger eigenproblem tends to take longer than the twins
+_USUAL_PASSES = 200  # of all the refits together
 
 
 @own_defaults()
@@ -36,7 +33,7 @@ def generalization_gap(
     net: nn.Module,
     data: Data,
     loss: LossName | Criterion,
-    weight_decay: float,
+    weight_decay: float = 0.0,
     method: Method = "auto",
     noise_variance: float | None = None,
     *,
@@ -59,20 +56,21 @@ def generalization_gap(
         net: The trained module. It runs in evaluation mode and in float64, and is left as it was.
         data: All the rows it was trained on, as `(x, y)` or a DataLoader.
         loss: "mse", "cross_entropy" or "binary_cross_entropy", summed over outputs; the last two take logits.
-        weight_decay: Training minimised `mean(loss) + weight_decay / 2 * |parameters|^2`.
+        weight_decay: If training minimised `mean(loss) + weight_decay / 2 * |parameters|^2`. Leave it out for AdamW.
         method: "loo" (leave-one-out), "fv" (functional variance) and "tic" are closed forms on the linearised network.
-            "lfv" samples the real network, and "cv" retrains it. "auto" takes the cheapest that passes its checks.
+            "lfv" samples the real network. "cv" calls `retrain`, and "twin" trains fresh copies by itself. "auto"
+            takes "loo" where it is known to hold, and otherwise "cv" if there is a `retrain`, or else "twin".
         noise_variance: Of each label, for "mse". By default it is estimated from the residuals.
         readout: Picks the outputs from what the module returns.
         kappa: "tic" keeps the modes whose Fisher eigenvalue exceeds `kappa^2`.
         retrain: For "cv": `retrain(x, y)` returns a new module, trained on those rows as `net` was on all.
-        folds: For "cv".
+        folds: For "cv" and "twin".
         step_size: For "lfv": runs the poster's own plain chain, with this step. By default a quicker chain is run.
         steps: Of each chain. By default enough for the slow modes, up to 8,000 passes through the rows.
         burn_in: The share of each chain that is discarded.
         chains: How many chains are run.
         batch_rows: The rows in a chain's minibatch; all of them by default.
-        seed: For the chains, the probes and the folds.
+        seed: For the chains, the probes, the folds and the twins.
         max_bytes: Past this much memory, "loo" and "fv" use random probes in place of a matrix, and "tic" is refused.
         progress: Called with a stage, the units done and their total.
     """
@@ -87,23 +85,17 @@ def generalization_gap(
     progress("Evaluating the network", 0, 1)
     problem = Problem(net, data, loss, weight_decay, noise_variance, readout, batch_rows)
     generator = _generator(seed, problem.weights.device)
-    probing, validation = Probing(max_bytes, generator, progress), None
+    probing = Probing(max_bytes, generator, progress)
+    if method == "lfv":
+        settings = Langevin(step_size, steps, burn_in, chains, batch_rows)
+        return judge(langevin_variance(problem, settings, generator, progress), problem)
+    if method in ("loo", "fv", "tic"):
+        return judge(_closed_form(problem, method, kappa, probing), problem)
     if retrain is not None:
-        allowed = range(2, problem.repeats.distinct + 1)
-        check_numbers(f"whole and from 2 to {allowed[-1]}", lambda value: value in allowed, folds=folds)
-        validation = cross_validation(problem, retrain, int(folds), generator, progress)
-
-    if method == "auto":
-        finding = _first_sound(_cheapest_first(problem, probing, validation, folds))
-    elif method == "lfv":
-        finding = langevin_variance(
-            problem, Langevin(step_size, steps, burn_in, chains, batch_rows), generator, progress
-        )
-    elif method == "cv" and validation is not None:
-        finding = next(filter(None, validation))
-    else:
-        finding = _closed_form(problem, method, kappa, probing)
-    return judge(finding, problem)
+        _check_folds(folds, problem.repeats.distinct)
+    if method == "auto" and (finding := _leave_one_out_if_it_holds(problem, probing)):
+        return judge(finding, problem)
+    return judge(_refitted(problem, None if method == "twin" else retrain, folds, generator, progress), problem)
 
 
 def _closed_form(problem: Problem, method: Method, kappa: float, probing: Probing) -> Finding:
@@ -112,52 +104,43 @@ def _closed_form(problem: Problem, method: Method, kappa: float, probing: Probin
         raise InputError(
             f"method='tic' needs about {needed / 1e9:.3g} GB for {problem.rows:,} rows, "
             f"{problem.outputs.shape[1]} outputs and {len(problem.weights):,} parameters, and max_bytes allows "
-            f"{most / 1e9:.3g} GB. Use method='loo', which needs no matrix, or 'cv', or raise max_bytes."
+            f"{most / 1e9:.3g} GB. Use method='loo', which needs no matrix, or 'auto', or raise max_bytes."
         )
-    forms = _forms(problem, probing, is_exact=needed <= most)
+    state_cost("find the modes", seconds_for_modes(problem, is_exact=needed <= most))
+    probing.progress("Finding the modes", 0, problem.rows)
+    forms = ClosedForms(problem, None if needed <= most else probing)
     if method == "tic":
         return forms.takeuchi(kappa)
     return forms.functional_variance() if method == "fv" else forms.leave_one_out
 
 
-def _forms(problem: Problem, probing: Probing, *, is_exact: bool) -> ClosedForms:
+def _leave_one_out_if_it_holds(problem: Problem, probing: Probing) -> Finding | None:
+    """Only a network at a minimum qualifies. With more weights than labels, that takes a weight decay in balance."""
+    may_be_at_minimum = len(problem.weights) < problem.labels or problem.is_balanced
+    if not may_be_at_minimum or matrix_size(problem) > _QUICK_MATRIX or bytes_needed(problem) > probing.max_bytes:
+        return None
     probing.progress("Finding the modes", 0, problem.rows)
-    return ClosedForms(problem, None if is_exact else probing)
+    forms = ClosedForms(problem)
+    return forms.leave_one_out if forms.is_at_minimum and not complaints(forms.leave_one_out) else None
 
 
-def _cheapest_first(
-    problem: Problem, probing: Probing, validation: Iterator[Finding | None] | None, folds: int
-) -> Iterator[Finding]:
-    """FV and TIC pass only where leave-one-out does, and the chains need all that it needs and low leverage besides."""
-    exact, probed = foreseen_seconds(problem)
-    is_exact = bytes_needed(problem) <= probing.max_bytes and exact <= max(probed, _SHORT_SECONDS)
-    if validation is not None and (seconds := exact if is_exact else probed) > _SHORT_SECONDS:
-        began = time.perf_counter()
-        next(validation)
-        if agreed((time.perf_counter() - began) * (folds - 1) < seconds):
-            yield next(filter(None, validation))
-            return
-    forms = _forms(problem, probing, is_exact=is_exact)
-    if is_exact or forms.is_at_minimum:  # probes are too dear to spend on a sure failure
-        yield forms.leave_one_out
-    elif forms.is_near_smooth_minimum:
-        yield forms.unsettled_leave_one_out()
-    yield forms.matched_leave_one_out()
-    if validation is not None:
-        yield next(filter(None, validation))
+def _refitted(
+    problem: Problem, retrain: Retrain | None, folds: int, generator: torch.Generator, progress: Progress
+) -> Finding:
+    _check_folds(folds, problem.repeats.distinct)
+    a_pass = seconds_a_pass(problem)
+    work, times = (
+        (f"train {folds} twins", "one to three") if retrain is None else ("call retrain", f"about {folds - 1}")
+    )
+    estimate = f"{times} times as long as training the network did. A pass through the rows takes {a_pass:.2g} s"
+    state_cost(work, _USUAL_PASSES * a_pass, estimate)
+    if retrain is None:
+        return by_twins(problem, int(folds), generator, progress)
+    return by_retraining(problem, retrain, int(folds), generator, progress)
 
 
-def _first_sound(findings: Iterator[Finding]) -> Finding:
-    """Where none is sound: cross-validation if it ran, as it assumes least, or else the first."""
-    tried = []
-    for finding in findings:
-        tried.append(finding)
-        if not complaints(finding):
-            break
-    first, last = tried[0], tried[-1]
-    if last.method == "cv":
-        return replace(last, notes=first.notes)  # cross-validation itself never looks at the weight decay
-    return first if complaints(last) else last
+def _check_folds(folds: int, rows: int) -> None:
+    check_numbers(f"whole and from 2 to {rows}", lambda value: value in range(2, rows + 1), folds=folds)
 
 
 def _generator(seed: int | torch.Generator, device: torch.device) -> torch.Generator:

@@ -16,14 +16,11 @@ from eigensieve.modes.leverage import (
     left_out_outputs,
     leverage,
     quadratic_form,
-    times,
 )
-from eigensieve.modes.matched_ridge import match_ridge
 from eigensieve.objective.whitening import Whitening, each_decomposed
 from eigensieve.weights import flatten, unflatten
 
 _PROBED_ROWS = 7
-_SMOOTH_BELOW = 0.02
 # A singular value that equals kappa but for rounding is not above it.
 _TIE = 1e-9
 
@@ -41,9 +38,7 @@ class ClosedForms:
             else Probed(problem, self._hessian, self._gradient, probing)
         )
         self._jacobian, self._influence = self._solver.jacobian, self._solver.influence
-        self._loss_gradient = self._pull(self._gradient)
-        slope = self._loss_gradient + problem.ridge * problem.weights
-        self._is_balanced = problem.is_balanced(self._loss_gradient)
+        slope = self._pull(self._gradient) + problem.ridge * problem.weights
         self._newton_step = -self._solve(slope)
         self.decrement = problem.decrement(-float(slope @ self._newton_step))
         self.is_at_minimum = LIMITS["decrement"].allows(self.decrement)
@@ -61,47 +56,9 @@ class ClosedForms:
     @cached_property
     def leave_one_out(self) -> Finding:
         finding = self._left_out(self._settled_outputs, self._spreads)
-        return finding.checked(
-            decrement=self.decrement,
-            nonlinearity=self._nonlinearity(self._settled_outputs, finding.per_row),
-            top_leverage=self._top_leverage(self._spreads),
-        )
-
-    @property
-    def is_near_smooth_minimum(self) -> bool:
-        is_near = self._is_balanced and LIMITS["smooth_decrement"].allows(self.decrement)
-        return is_near and self._problem.roughness() < _SMOOTH_BELOW
-
-    def unsettled_leave_one_out(self) -> Finding:
-        """For a large network near a smooth minimum. Minibatches leave it a little off along many modes.
-
-        The matched ridge is no help there: it sees the top modes alone, and comes out many times too strong.
-        """
-        finding = self.leave_one_out
-        diagnostics = {name: value for name, value in finding.diagnostics.items() if name != "decrement"}
-        return replace(finding, diagnostics=diagnostics | {"smooth_decrement": self.decrement})
-
-    def matched_leave_one_out(self) -> Finding:
-        """For a network that is not at a smooth minimum: leave-one-out under the ridge that reproduces its fit."""
-        problem, modes = self._problem, self._influence.modes
-        weighted = torch.tensordot(times(self._hessian, problem.outputs), self._influence.features, dims=2)
-        matched = match_ridge(modes, weighted / modes.eigenvalues, modes.negative_gradient)
-        spreads = self._solver.spreads(matched.ridge, partial(self._rises, problem.outputs), is_rough=True)
-        finding = self._left_out(problem.outputs, spreads)
-        note = (
-            "The network is not at a smooth minimum of the stated objective, so leave-one-out uses the weight decay at "
-            f"which its tangent kernel fits as closely as it does, {matched.ridge / problem.rows:.2g}. That assumes "
-            "that these rows taught the network all it knows."
-        )
-        implied = problem.implied_decay(self._loss_gradient)
-        # Where weight decay is what holds the fit back, the matched ridge is about that times the network's depth.
-        return replace(finding, notes=(*finding.notes, note)).checked(
-            # A fit so free that it tells a row from its rounded copy takes their joint leverage past 1.
-            **({"top_leverage": self._top_leverage(spreads)} if problem.repeats.distinct < problem.rows else {}),
-            **({"ridge_excess": matched.ridge / problem.rows / implied} if self._is_balanced else {}),
-            unexplained=matched.unexplained,
-            overfit=float(finding.per_row.mean()) / max(problem.training_loss, problem.rounding),
-            decay_excess=problem.weight_decay / implied if implied > 0 else torch.inf,
+        nonlinearity = self._nonlinearity(self._settled_outputs, finding.per_row)
+        return replace(finding, method_error=nonlinearity * abs(float(finding.per_row.mean()))).checked(
+            decrement=self.decrement, nonlinearity=nonlinearity, top_leverage=self._top_leverage(self._spreads)
         )
 
     def functional_variance(self) -> Finding:
@@ -123,7 +80,9 @@ class ClosedForms:
         """FV and TIC are first-order in the leverage, so they hold only where leave-one-out holds and agrees."""
         exact = self.leave_one_out
         ratio = float((gaps.mean() + self._problem.rounding) / (exact.per_row.mean() + self._problem.rounding))
-        return replace(exact, method=method, per_row=gaps, waic=criterion).checked(share_of_loo=ratio)
+        error = exact.method_error + abs(float((gaps - exact.per_row).mean()))
+        finding = replace(exact, method=method, per_row=gaps, waic=criterion, method_error=error)
+        return finding.checked(share_of_loo=ratio)
 
     def _rises(self, outputs: Tensor, spread: Tensor) -> Tensor:
         """Of each row's loss, when it is left out."""
@@ -140,7 +99,7 @@ class ClosedForms:
             rises,
             problem.noise_variance(parameters),
             effective_parameters=parameters,
-            notes=problem.decay_notes(self._loss_gradient),
+            notes=problem.decay_notes(),
             leverages=leverages,
             sampling_error=error,
             diagnostics=spreads.diagnostics(error / max(abs(float(rises.mean())), problem.rounding)),

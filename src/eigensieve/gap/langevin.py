@@ -10,6 +10,7 @@ from torch import Tensor
 
 from eigensieve.errors import InputError
 from eigensieve.gap.chains import quick_sweeps, sweeps
+from eigensieve.gap.cost import seconds_a_pass, state_cost
 from eigensieve.gap.moments import Moments
 from eigensieve.gap.problem import Problem, normal_like, one_nat
 from eigensieve.gap.result import Finding, Trace, waic
@@ -34,9 +35,11 @@ def langevin_variance(problem: Problem, settings: Langevin, generator: torch.Gen
     nat = one_nat(noise)
     plan = ChainPlan.of(settings, problem.rows, (nodes + problem.ridge) / nat, leverages / parameters)
 
+    state_cost("run its chains", plan.chains * plan.sweeps * seconds_a_pass(problem))
+
     loss_gradient, _ = problem.loss_gradient(problem.weights)
     slope = _settled(problem, loss_gradient + problem.ridge * problem.weights)
-    notes = problem.decay_notes(loss_gradient)
+    notes = problem.decay_notes()
     known = {
         "step_size": plan.step_size,
         "steps": plan.sweeps * plan.batches,
@@ -54,17 +57,21 @@ def langevin_variance(problem: Problem, settings: Langevin, generator: torch.Gen
     variances = moments.variance()
     total = variances.sum()
     bias = float(total) * max(known["step_bias"], known["unreached"] / max(1 - known["unreached"], 1e-9))
+    checks = _plausibility(problem, moments, nat, parameters)
+    # Functional variance falls short of leave-one-out by about the mean leverage.
+    short = abs(1 / checks["share_of_loo"] - 1) if checks.get("share_of_loo") else known["mean_leverage"]
     return Finding(
         "lfv",
         variances * nat,
         noise,
         waic=waic(moments.predictive_loss(), variances, noise, problem),
         sampling_error=math.hypot(moments.error_of_total(), bias) * nat / problem.rows,
+        method_error=float(total) * math.hypot(short, checks["heating"] - 1) * nat / problem.rows,
         diagnostics=known,
         notes=notes,
         trace=trace,
     ).checked(
-        **_plausibility(problem, moments, nat, parameters),
+        **checks,
         step_curvature=plan.step_size * top,
         r_hat=moments.r_hat(),
         effective_draws=moments.effective_draws(),

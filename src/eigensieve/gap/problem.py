@@ -1,6 +1,7 @@
 """A trained network with its rows and its objective, as a function of one float64 vector of weights."""
 
 from collections.abc import Callable, Sequence
+from functools import cached_property
 
 import torch
 from torch import Tensor, nn
@@ -18,7 +19,6 @@ from eigensieve.objective.loss import Criterion, Loss, LossName
 from eigensieve.weights import flatten, unflatten
 
 _NUDGE = 1e-8  # relative to the weights: the square root of float64's precision
-_ACROSS_KINKS = 1e-3  # relative too: far enough for many units to switch
 # Of the training loss. A disagreement about the penalty that is worth less is within an optimiser's tolerance.
 _NEGLIGIBLE = 1e-3
 
@@ -51,7 +51,7 @@ class Problem:
         self._noise_variance = noise_variance
 
         self.function = network.function
-        self._chunk_rows = chunk_rows or measure_rows(self.function, self.x).chunk_rows
+        self.chunk_rows = chunk_rows or measure_rows(self.function, self.x).chunk_rows
         self.shapes = {name: tensor.shape for name, tensor in self.function.parameters.items()}
         self.weights = flatten(self.function.parameters, self.shapes)
         self.outputs = self.outputs_at(self.weights)
@@ -66,7 +66,7 @@ class Problem:
         self.training_loss = float(self.losses.mean())
 
     def chunks(self) -> list[slice]:
-        return list(row_slices(self.rows, self._chunk_rows))
+        return list(row_slices(self.rows, self.chunk_rows))
 
     def outputs_at(self, weights: Tensor, chunks: Sequence[Rows] = ()) -> Tensor:
         named = unflatten(weights, self.shapes)
@@ -130,27 +130,19 @@ class Problem:
         """What a Gauss-Newton step would save, over the training loss. `promised` is `G^T (F + ridge I)^-1 G`."""
         return promised / 2 / self.rows / max(self.training_loss, self.rounding)
 
-    def implied_decay(self, loss_gradient: Tensor) -> float:
+    @cached_property
+    def implied_decay(self) -> float:
         """The weight decay that would balance the loss's gradient along the weights, as it must at a minimum."""
-        size = float(self.weights.square().sum())
-        return -float(self.weights @ loss_gradient) / self.rows / size if size else self.weight_decay
+        size, gradient = float(self.weights.square().sum()), self.loss_gradient(self.weights)[0]
+        return -float(self.weights @ gradient) / self.rows / size if size else self.weight_decay
 
-    def is_balanced(self, loss_gradient: Tensor) -> bool:
+    @property
+    def is_balanced(self) -> bool:
         """Whether the stated weight decay is about what holds the fit back."""
-        return 0 < self.weight_decay / 2 <= self.implied_decay(loss_gradient) <= 2 * self.weight_decay
+        return self.weight_decay > 0 and self.weight_decay / 2 <= self.implied_decay <= 2 * self.weight_decay
 
-    def roughness(self) -> float:
-        """How unlike a gradient's changes are on the two sides of a small step. Near 0 unless the network has kinks."""
-        nudge = normal_like(self.weights, torch.Generator().manual_seed(0)) * self.weights.square().mean().sqrt()
-        rows = self.chunks()[0]
-        before, at, after = (
-            self.pull_back(self.weights + side * _ACROSS_KINKS * nudge, lambda _, rows: self.outputs[rows], [rows])[0]
-            for side in (-1, 0, 1)
-        )
-        return float((before + after - 2 * at).norm() / ((after - before).norm() + 1e-100))
-
-    def decay_notes(self, loss_gradient: Tensor) -> tuple[str, ...]:
-        stated, implied = self.weight_decay, self.implied_decay(loss_gradient)
+    def decay_notes(self) -> tuple[str, ...]:
+        stated, implied = self.weight_decay, self.implied_decay
         at_stake = abs(implied - stated) * float(self.weights.square().sum()) / 2
         if stated / 2 <= implied <= 2 * stated or at_stake <= _NEGLIGIBLE * max(self.training_loss, self.rounding):
             return ()
@@ -165,7 +157,7 @@ class Problem:
         )
 
     def _check_rows_are_independent(self) -> None:
-        half = slice(min(self.rows, self._chunk_rows, 8) // 2 or 1)
+        half = slice(min(self.rows, self.chunk_rows, 8) // 2 or 1)
         if (self.outputs_at(self.weights, [half]) - self.outputs[half]).abs().max() > 1e-7 * self.outputs.abs().max():
             raise InputError(
                 "The module's output for a row changes with the other rows in its batch, or from call to call, even in "

@@ -35,6 +35,7 @@ class Rows(NamedTuple):
     losses: Tensor
     targets: Tensor
     repeats: Repeats
+    own_error: float  # of the method, which pairing the rows does not cancel
 
 
 @dataclass(frozen=True)
@@ -47,10 +48,15 @@ class Finding:
     effective_parameters: float | None = None
     waic: float | None = None
     sampling_error: float = 0.0
+    method_error: float = 0.0  # how far the method itself tends to be off, as a standard deviation
     diagnostics: Mapping[str, float] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
     leverages: Tensor | None = None  # (rows,)
     trace: Trace | None = None
+
+    @property
+    def own_error(self) -> float:
+        return math.hypot(self.sampling_error, self.method_error)
 
     def checked(self, **diagnostics: float) -> Self:
         return replace(self, diagnostics={**self.diagnostics, **diagnostics})
@@ -61,9 +67,14 @@ class Gap:
     """Expected test loss minus training loss, and whether to believe it."""
 
     value: float
-    """In `unit`, as are `standard_error`, `sampling_error`, `training_loss` and `per_row`."""
+    """In `unit`, as are `low`, `high`, `standard_error`, `sampling_error`, `training_loss` and `per_row`."""
+    low: float
+    """With `high`, a 90% interval for this network's gap on new rows. It counts the luck of the training rows, any
+    sampling, and the error of the method itself."""
+    high: float
+    """The interval's upper end."""
     standard_error: float
-    """From the variation between rows, and `sampling_error`."""
+    """Of the mean of `per_row`, with `sampling_error`. It leaves out most of the error, so quote `low` and `high`."""
     unit: str
     reliable: bool
     notes: tuple[str, ...]
@@ -101,21 +112,20 @@ class Gap:
             )
         apart = mine.losses + self.per_row - (theirs.losses + other.per_row).to(self.per_row)
         value, by_rows = float(apart.mean()), mine.repeats.standard_error(apart)
-        reach = deviations_for(mine.repeats.distinct) * math.hypot(by_rows, self.sampling_error, other.sampling_error)
+        reach = deviations_for(mine.repeats.distinct) * math.hypot(by_rows, mine.own_error, theirs.own_error)
         named = {"This network": self, "The other network": other}
         notes = [f"{name}'s gap is not reliable: see its notes." for name, gap in named.items() if not gap.reliable]
         is_reliable = not notes
         if {self.method, other.method} & {"fv", "lfv", "tic"}:
             notes.append('Functional variance and TIC favour networks that fit closely. Compare by "auto" or "loo".')
-        if (self.method == "cv") != (other.method == "cv"):
-            notes.append("Only one gap is by cross-validation, which trains on fewer rows and so reads a little high.")
         if abs(value) <= reach:
             notes.append("The interval holds 0, so these rows cannot tell the two apart.")
         return Difference(value, value - reach, value + reach, is_reliable, tuple(notes))
 
     def __str__(self) -> str:
         verdict = "reliable" if self.reliable else "not reliable"
-        headline = f"gap {self.value:.3g} ± {self.standard_error:.2g} {self.unit}, by {self.method}: {verdict}"
+        interval = f"90% interval {self.low:.3g} to {self.high:.3g}"
+        headline = f"gap {self.value:.3g} {self.unit} ({interval}), by {self.method}: {verdict}"
         return "\n".join([headline, *self.notes])
 
 

@@ -1,4 +1,4 @@
-"""Every limit on a diagnostic, and the verdict. `benchmarks/gap/verdict.py --tune` varies those of "auto"."""
+"""Every limit on a diagnostic, and the verdict."""
 
 import math
 from dataclasses import dataclass, replace
@@ -8,6 +8,7 @@ from torch import Tensor
 
 from eigensieve.gap.problem import Problem, one_nat
 from eigensieve.gap.result import Finding, Gap, Rows
+from eigensieve.stats.intervals import positive_interval
 
 
 @dataclass(frozen=True)
@@ -25,10 +26,6 @@ LIMITS = {
         "The weights are not at a minimum of the stated objective: a Gauss-Newton step promises to lower it by {:.2g} "
         "times the training loss. Check weight_decay, or train to convergence.",
         high=0.1,
-    ),
-    "smooth_decrement": Limit(
-        "The weights are far from a minimum: a Gauss-Newton step promises to save {:.2g} times the training loss.",
-        high=1.0,
     ),
     "nonlinearity": Limit(
         "Over the step that leaves out one row, the network strays from its linearisation by {:.2g} times the change.",
@@ -48,13 +45,6 @@ LIMITS = {
         low=2 / 3,
         high=3 / 2,
     ),
-    "unexplained": Limit("No ridge fit reproduces the network: {:.2g} of its outputs is left unexplained.", high=0.05),
-    "overfit": Limit("The network nearly interpolates: the estimate is {:.2g} times its training loss.", high=2.0),
-    "decay_excess": Limit("The stated weight decay is {:.2g} times what the weights balance.", high=1.5),
-    "ridge_excess": Limit(
-        "The matched weight decay is {:.2g} times what the weights balance, so it understates the network's freedom.",
-        high=6.0,
-    ),
     "step_curvature": Limit(
         "The step times the top curvature reached {:.2g}, and the chain is unstable from 4. Lower step_size.", high=2.0
     ),
@@ -70,15 +60,21 @@ LIMITS = {
         high=1.5,
     ),
     "refit_mismatch": Limit(
-        "The refits' training loss differs from the network's by {:.2g} times the gap and its error. Make `retrain` "
-        "repeat the network's own training, from fresh weights.",
+        "The refits' training loss differs from the network's by {:.2g} times the gap and its error, so they do "
+        "not stand for it. A `retrain` must repeat the network's own training, from the same kind of start.",
         high=1.0,
+    ),
+    "unlikeness": Limit(
+        "The network is {:.2g} times as far from its twins as they are from each other. It was pretrained, or trained "
+        "in a way that they do not repeat, so their gap need not be its own.",
+        high=1.6,
     ),
 }
 _MOST_TIMES_GUESSING = 30
 _NAMED_ROWS, _HIGH_LEVERAGE, _TIMES_MEAN_LEVERAGE = 3, 0.9, 10
 _NOT_FINITE = "The estimate is not finite."
-_NEXT = "Do not rely on this figure. Hold out some rows, or pass retrain= with method='cv' or 'auto' to cross-validate."
+_NEXT = "Do not rely on this figure. Hold out some rows, or pass retrain= to cross-validate."
+_TRY_AUTO = "Do not rely on this figure. Use method='auto', which needs no minimum, or pass retrain= with method='cv'."
 
 
 def complaints(finding: Finding) -> list[str]:
@@ -94,7 +90,7 @@ def _why_meaningless(finding: Finding, problem: Problem) -> str | None:
         return None
     return (
         f"The estimate came to {value:.2g}, far above the loss of guessing, so it is given as NaN. It divides by "
-        "curvature that is nearly zero, as when a network fits its rows exactly with little or no weight decay."
+        "curvature that is nearly zero, as happens where weights outnumber rows and there is little weight decay."
     )
 
 
@@ -115,14 +111,30 @@ def _copies(problem: Problem) -> list[str]:
     return [f"Only {distinct:,} of the {problem.rows:,} rows are distinct. Each is left out together with its copies."]
 
 
+def _interval(finding: Finding, problem: Problem) -> tuple[float, float]:
+    """The training loss is known, so the gap is as uncertain as the test loss. That is a mean of skewed losses."""
+    left_out, repeats = problem.losses + finding.per_row, problem.repeats
+    test_loss, luck = float(left_out.mean()), repeats.standard_error(left_out)
+    if math.isnan(test_loss):
+        return math.nan, math.nan
+    if finding.method != "twin" and test_loss > 0:  # a twin's own error was measured with this in it
+        # Left-out losses share their training rows. For least squares, that adds the gap's share to their variance.
+        luck *= (2 - min(problem.training_loss / test_loss, 1)) ** 0.5
+    low, high = positive_interval(test_loss, math.hypot(luck, finding.own_error), repeats.distinct)
+    return low - problem.training_loss, high - problem.training_loss
+
+
 def judge(finding: Finding, problem: Problem) -> Gap:
     found = complaints(finding)
-    advice = [_NEXT] if found and finding.method != "cv" else []
-    if found and (reason := _why_meaningless(finding, problem)):
+    advice = [_NEXT if finding.method == "twin" else _TRY_AUTO] if found and finding.method != "cv" else []
+    if found and finding.leverages is not None and (reason := _why_meaningless(finding, problem)):
         finding, found = replace(finding, per_row=torch.full_like(finding.per_row, math.nan)), [reason, *found]
     value = float(finding.per_row.mean())
+    low, high = _interval(finding, problem)
     return Gap(
         value=value,
+        low=low,
+        high=high,
         standard_error=math.hypot(problem.repeats.standard_error(finding.per_row), finding.sampling_error),
         unit="squared error per row" if problem.objective.has_noise else "nats per row",
         reliable=not found,
@@ -137,5 +149,5 @@ def judge(finding: Finding, problem: Problem) -> Gap:
         waic=finding.waic,
         diagnostics=finding.diagnostics,
         trace=finding.trace,
-        _rows=Rows(problem.losses, problem.targets, problem.repeats),
+        _rows=Rows(problem.losses, problem.targets, problem.repeats, finding.own_error),
     )

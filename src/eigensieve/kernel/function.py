@@ -49,14 +49,14 @@ class RowFunction:
                 self._own_copy(next(name for name, tensor in named.items() if tensor is module.weight))
         self.row_shape = torch.Size()  # of the latest output
         self.may_round = True
-        self._tracks_inputs = self._has_run = False
+        self.tracks_inputs = self._has_run = False
 
     def __call__(self, x: Inputs, replaced: Mapping[str, Tensor] | None = None) -> Tensor:
         try:
             return self._run(x, replaced or {})
         except RuntimeError as error:
-            if NEEDS_TRACKED_INPUTS in str(error) and not self._tracks_inputs:
-                self._tracks_inputs = True
+            if NEEDS_TRACKED_INPUTS in str(error) and not self.tracks_inputs:
+                self.tracks_inputs = True
                 return self(x, replaced)
             if "TorchScript" in str(error) and self.dtype != self.module_dtype:
                 raise InputError(
@@ -79,8 +79,7 @@ class RowFunction:
         with torch.enable_grad(), self._runner.holding(tensors), callers_defaults():
             args, kwargs, picks = as_arguments(map_tensors(self._prepared, x))
             with precision:
-                output = self._net(*args, **kwargs)
-                output = getattr(output, "logits", output) if self._readout is None else self._readout(output)
+                output = read_out(self._net(*args, **kwargs), self._readout)
         output = _checked(output, rows)
         if not self._has_run:
             self._check_swapped(output)
@@ -99,7 +98,7 @@ class RowFunction:
 
     def _prepared(self, tensor: Tensor) -> Tensor:
         """A copy, which keeps a module that works in place off the caller's data."""
-        tracked = self._tracks_inputs and tensor.is_floating_point()
+        tracked = self.tracks_inputs and tensor.is_floating_point()
         if tracked and tensor.is_inference():
             tensor = tensor.clone()
         return (self._cast(tensor).requires_grad_() if tracked else self._cast(tensor)).to(self.device, copy=True)
@@ -138,6 +137,10 @@ class RowFunction:
         if tensor.is_complex():
             return tensor.detach().to(self.dtype.to_complex())
         return tensor.detach().to(self.dtype) if tensor.is_floating_point() else tensor.detach()
+
+
+def read_out(returned: Any, readout: Readout | None) -> Any:
+    return getattr(returned, "logits", returned) if readout is None else readout(returned)
 
 
 def check_dtype(dtype: object) -> None:

@@ -4,7 +4,6 @@ Stopping early holds back the small modes much as a ridge does. So do the kinks 
 """
 
 import math
-from dataclasses import dataclass
 
 import torch
 from torch import Tensor
@@ -14,13 +13,7 @@ from eigensieve.modes.modes import Modes
 _DECADES, _RIDGES_A_DECADE = (3, -10), 30  # around the top eigenvalue
 
 
-@dataclass(frozen=True)
-class MatchedRidge:
-    ridge: float
-    unexplained: float  # the share of the network's outputs, in squares, that the ridge fit does not reproduce
-
-
-def match_ridge(modes: Modes, fitted: Tensor, negative_gradient: Tensor) -> MatchedRidge:
+def match_ridge(modes: Modes, fitted: Tensor, negative_gradient: Tensor) -> float:
     """The ridge at which a fit from zero along the modes has learned as much of the labels as the network has.
 
     `fitted` are the coefficients of the network's outputs, and `negative_gradient` is in the same basis.
@@ -31,9 +24,9 @@ def match_ridge(modes: Modes, fitted: Tensor, negative_gradient: Tensor) -> Matc
     fitted = eigenvalues.sqrt() * fitted[seen].flatten()
     labels = fitted + negative_gradient[seen].flatten() / eigenvalues.sqrt()
     if not len(eigenvalues):
-        return MatchedRidge(math.inf, math.inf)
+        return math.inf
     count = (_DECADES[0] - _DECADES[1]) * _RIDGES_A_DECADE
     ridges = eigenvalues[0] * torch.logspace(*_DECADES, count).to(eigenvalues)
     fits = labels * eigenvalues / (eigenvalues + ridges[:, None])
     best = int(((fits - fitted) @ labels).abs().argmin())
-    return MatchedRidge(float(ridges[best]), float((fits[best] - fitted).square().sum() / fitted.square().sum()))
+    return float(ridges[best])

@@ -98,7 +98,7 @@ def training_gap(
         modes.basis.T @ objective.centred(outputs_on(each, rows.landmarks)[:, own]) for each in (mean, network)
     )
     matched = match_ridge(modes, learned, modes.negative_gradient - modes.eigenvalues[:, None] * (learned - unstepped))
-    terms = (Influence(modes, features[:, None]).spread(matched.ridge), -density.gradient, density.curvature[..., None])
+    terms = (Influence(modes, features[:, None]).spread(matched), -density.gradient, density.curvature[..., None])
 
     def mean_loss(outputs: Tensor, some: Encoded) -> float:
         return weighted_mean(objective.loss(outputs, some.y[:, own]), some.weights)

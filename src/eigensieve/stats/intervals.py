@@ -123,6 +123,15 @@ def deviations_for(groups: int) -> float:
     return max(_DEVIATIONS, float(scipy.stats.t.isf(_TAIL, _freedom(groups))))
 
 
+def positive_interval(mean: float, error: float, rows: int) -> tuple[float, float]:
+    """The 90% gamma interval around a mean of losses, whose standard error was estimated from so many rows."""
+    if not mean > 0 or not 0 < error < np.inf:
+        return (mean, mean) if error == 0 else (min(mean, 0.0), np.inf)
+    variance = (error / mean * scipy.stats.t.isf(_TAIL, _freedom(rows)) / scipy.stats.norm.isf(_TAIL)) ** 2
+    low, high = (_gamma_quantile(level, 1.0, variance) for level in (_TAIL, 1 - _TAIL))
+    return mean * min(low, 1), mean * max(high, 1 + variance**0.5)
+
+
 def rows_worth(losses: Floats, groups: Codes | None, weights: Floats | None) -> int:
     """How many independent rows would tell as much: fewer, as far as the losses of a group are alike."""
     relative = losses / max(float(losses.max()), 1e-300)
