@@ -117,6 +117,14 @@ class LinearizedModel(nn.Module):
         return update.scale * outputs.double() + change + spread_over(update.intercept, plain.latest_row_shape)
 
 
+def check_not_linearized(net: object) -> None:
+    if isinstance(net, LinearizedModel):
+        raise InputError(
+            "net is the result of adapt or solve, which has no weights of its own to move. Pass the original network, "
+            "with all the trusted rows, old and new. It is kept as the result's .net."
+        )
+
+
 def spread_over(intercept: Tensor | float, shape: torch.Size) -> Tensor:
     """An intercept for each of a row's outputs. One for each class is repeated for every token or pixel."""
     intercept = torch.as_tensor(intercept)

@@ -6,7 +6,7 @@ from torch.utils.data import DataLoader, TensorDataset
 
 import eigensieve as es
 from adapt_cases import draw, trained
-from kernel_cases import mlp
+from kernel_cases import Custom, mlp
 from oracle import assert_close
 
 
@@ -20,14 +20,15 @@ def test_a_model_that_is_linear_in_its_weights_exports_exactly():
     assert exported.relative_departure < 1e-10
 
 
-def test_the_export_reports_its_true_departure():
-    (net, train), x = trained("cross_entropy", 3), torch.randn(50, 4)
+@pytest.mark.parametrize("rows", [24, 200])
+def test_the_departure_is_that_on_new_rows(rows):
+    (net, train), new, ratios = trained("cross_entropy", 3, 32), torch.randn(2000, 4), []
     fit = es.adapt(net, train, draw(30, "cross_entropy", 3, shift=1), "cross_entropy", n_landmarks=60)
-    exported = fit.export(x)
+    for _ in range(5):
+        exported = fit.export(torch.randn(rows, 4).repeat(2, 1))
+        ratios.append(exported.departure / (exported.net(new) - fit(new)).square().mean().sqrt().item())
+    assert 0.6 < sum(ratios) / 5 < 1.5
     assert exported.net.state_dict().keys() == net.state_dict().keys()
-    departure, change = ((each(x) - fit(x)).square().mean().sqrt().item() for each in (exported.net, net))
-    assert (exported.departure, exported.relative_departure) == pytest.approx((departure, departure / change), rel=1e-3)
-    assert exported.relative_departure < 1
 
 
 @pytest.mark.filterwarnings("error:The export")
@@ -50,12 +51,37 @@ def test_frozen_weights_stay_as_they_are(frozen):
     assert all(each.grad is None for each in exported.parameters())
 
 
-def test_a_change_that_the_weights_cannot_hold_gets_a_warning():
-    net, x = nn.Sequential(nn.Linear(4, 1), nn.Tanh()), torch.randn(30, 4)
-    fit = es.adapt(net, None, (x, 5 + x[:, :1]), "mse")
+def squashed(share):
+    """A network whose outputs stay within 1, and a fit that needs more, of which it can follow this share."""
+    net, x = nn.Sequential(nn.Linear(4, 1), nn.Hardtanh()), torch.randn(200, 4)
+    net[0].weight.data.zero_(), net[0].bias.data.zero_()
+    return es.adapt(net, None, (x, x[:, :1].clamp(-1, 1) / share), "mse"), x
+
+
+def test_the_warning_gives_the_export_s_own_figure():
+    fit, x = squashed(0.5)
     with pytest.warns(UserWarning, match="departs from the adapted model by") as caught:
-        assert fit.export(x).relative_departure > 0.5
+        relative = fit.export(x).relative_departure
+    assert 0.4 < relative < 0.7
+    assert f"by {relative:.0%} of" in str(caught[0].message)
     assert caught[0].filename == __file__
+
+
+def test_an_export_that_has_lost_most_of_the_gain_is_refused():
+    fit, x = squashed(0.1)
+    with pytest.raises(es.InputError, match=r"most of the gain.*Pass more rows"):
+        fit.export(x)
+
+
+def test_an_export_that_only_follows_the_lower_confidence_is_refused():
+    """The free weight can turn the outputs down, but cannot give the new signal."""
+    net = Custom(
+        lambda net, x: net.a(x[:, :1]) * 50 + net.b(x[:, 1:2]).clamp(-1e-3, 1e-3), a=nn.Linear(1, 1), b=nn.Linear(1, 1)
+    )
+    net.b.weight.data.zero_(), net.b.bias.data.zero_()
+    fit = es.adapt(net, None, (x := torch.randn(200, 4), x[:, 1:2]), "mse")
+    with pytest.raises(es.InputError, match="most of the gain"):
+        fit.export(x)
 
 
 def test_a_loader_gives_the_same_export_and_progress_is_told():

@@ -1,7 +1,10 @@
 import os
+import runpy
+from pathlib import Path
 
 import pytest
 import torch
+from sklearn.linear_model import LogisticRegression
 from torch.nn.functional import cross_entropy
 
 import eigensieve as es
@@ -53,3 +56,12 @@ def test_the_saved_export_gives_the_same_logits_in_a_pipeline(weights, tmp_path)
     expected = exported(**batch).logits.detach()
     assert_close(found, expected, 1e-4)
     assert cross_entropy(expected, labels) < cross_entropy(net(**batch).logits, labels) / 2
+
+
+def test_the_recipe_for_new_classes_is_as_good_as_logistic_regression(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    found = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "new_classes.py"))
+    embed, (x, y), (x_test, y_test) = found["net"].embed, found["trusted"], found["new"]
+    rival = LogisticRegression().fit(embed(**x), y).score(embed(**x_test), y_test)
+    assert found["accuracy"] >= rival - 0.05
+    assert found["loaded"](**x_test).equal(found["fit"](**x_test))

@@ -37,7 +37,7 @@ def test_the_file_holds_the_change_alone(tmp_path):
     ("change", "message"),
     [
         (lambda net: net[0].weight.data.add_(1e-3), "other values in '0.weight'"),
-        (lambda net: net[4].bias.data.add_(1e-3), "other values in '4.bias'"),
+        (lambda net: net.__setitem__(4, nn.Linear(6, 4)), "another shape in '4."),
         (lambda net: net.append(nn.Linear(3, 3)), "also has '5.bias'"),
         (lambda net: net.pop(4), "lacks '4.bias'"),
     ],
@@ -59,6 +59,23 @@ def test_a_new_adapter_gets_the_random_half_that_the_fit_had(tmp_path):
 
     es.save(fit := es.adapt(with_adapter(), None, (x, y), "mse"), tmp_path / "change")
     assert es.load(tmp_path / "change", net=with_adapter())(x).equal(fit(x))
+
+
+@pytest.mark.parametrize("is_frozen", [True, False])
+@pytest.mark.parametrize("depth", [1, 2])
+def test_a_new_head_gets_the_random_start_that_the_fit_had(depth, is_frozen, tmp_path):
+    encoder, (x, y) = (
+        nn.Sequential(nn.Linear(4, 5), nn.Tanh()).requires_grad_(not is_frozen),
+        draw(20, "cross_entropy", 3),
+    )
+
+    def with_head():
+        return nn.Sequential(encoder, *[nn.Linear(5, 5), nn.ReLU()] * (depth - 1), nn.Linear(5, 3))
+
+    es.save(fit := es.adapt(with_head(), None, (x, y), "cross_entropy"), tmp_path / "change")
+    before = copy.deepcopy(other := with_head())
+    assert es.load(tmp_path / "change", net=other)(x).equal(fit(x))
+    assert other(x).equal(before(x))
 
 
 def test_a_readout_must_be_given_again(tmp_path):

@@ -20,7 +20,9 @@ from eigensieve.kernel.rows import Inputs, picks_of, take_rows, without_picks
 from eigensieve.kernel.running import copy_module, trainable_names
 from eigensieve.kernel.trunk import frozen_parts_remembered
 from eigensieve.labelled import Labelled, read_rows
+from eigensieve.linearized import check_not_linearized
 from eigensieve.objective.loss import Criterion, Loss, LossName
+from eigensieve.objective.objective import Objective
 from eigensieve.parallel.shares import own_share, summed
 from eigensieve.progress import Progress, silent
 from eigensieve.shift.posterior import Posterior, infer_robustly
@@ -60,6 +62,7 @@ def adapt(
         dtype: What the network runs in. By default float32 from a million parameters up, and otherwise float64.
         progress: Called with a stage, the units done and their total.
     """
+    check_not_linearized(net)
     given, names, progress = Loss.unweighted(loss, "adapt"), trainable_names(net), progress or silent
     check_counts(n_landmarks=n_landmarks)
     check_seed(seed)
@@ -83,7 +86,8 @@ def adapt(
     learned = learned_by(network, own, rows, given.objective, n_landmarks, generator, progress)
     prior = (prior_on_numbers if given.objective.has_noise else prior_on_logits)(learned, head)
     progress("Weighing the trusted rows", 0, 1)
-    (posterior,), inliers = infer_robustly([prior], [rows], generator)
+    sets = _balanced_sets(rows, given.objective)
+    (posterior,), inliers = infer_robustly([prior], [rows if sets is None else replace(rows, groups=sets)], generator)
     progress("Weighing the trusted rows", 1, 1)
 
     # The posterior itself holds Jacobians, which for a large network are far larger than its weights.
@@ -91,7 +95,24 @@ def adapt(
     if (picks := picks_of(rows.x)) is not None and picks[0, 1] - picks[0, 0] > 1:  # the classes come first
         ones = [1] * (len(network.latest_row_shape) - 1)
         update = replace(update, intercept=torch.as_tensor(update.intercept).view(-1, *ones))
-    return AdaptedModel(net, update, readout, _expected_loss(posterior, rows, inliers, positions, is_new[positions]))
+    loss_estimate = _expected_loss(posterior, rows, inliers, positions, is_new[positions])
+    if sets is not None:  # the fits that were scored lacked a whole set, and errors fall as the root of the rows
+        loss_estimate = replace(loss_estimate, low=loss_estimate.low * (1 - 1 / len(sets.unique())) ** 0.5)
+    return AdaptedModel(net, update, readout, loss_estimate)
+
+
+def _balanced_sets(rows: Labelled[Inputs], objective: Objective) -> Tensor | None:
+    """Where the classes are about equally many: sets with one row of each, to be left out together.
+
+    A row that is left out alone makes its own class the rarest, and so is predicted too badly.
+    """
+    if objective.has_noise or rows.groups is not None or not (rows.y == rows.y.round()).all():
+        return None
+    members = rows.y if rows.y.shape[1] > 1 else torch.cat([rows.y, 1 - rows.y], dim=1)
+    counts = members.sum(0)
+    present = counts[counts > 0]
+    is_even = len(present) > 1 and present.max() - present.min() <= 1 and (present.min() > 1 or counts.all())
+    return (members.cumsum(0) * members).sum(1).long() if is_even and (members.sum(1) == 1).all() else None
 
 
 def _numbered(rows: Labelled[Inputs]) -> Labelled[Inputs]:

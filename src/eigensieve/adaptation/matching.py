@@ -13,14 +13,13 @@ from eigensieve.errors import InputError
 from eigensieve.kernel import memory
 from eigensieve.kernel.block import Tangent
 from eigensieve.kernel.linearization import Linearization
-from eigensieve.kernel.rows import Inputs, row_slices, take_rows
+from eigensieve.kernel.rows import Inputs, take_rows
 from eigensieve.linearized import LinearizedUpdate
 from eigensieve.progress import Progress
 from eigensieve.weights import flatten, unflatten
 
 _WORK = 2e9  # parameters times rows times passes: a small network gets many passes, and a large one the fewest
 _FEWEST_PASSES, _MOST_PASSES, _MOST_PAIRS = 10, 50, 10  # many more passes would magnify rounding
-_ONE_CHECKED_IN, _FEWEST_ROWS_TO_CHECK = 4, 8
 _NEAR = 0.1  # of the size of the change; further off than this, even a large network gets more passes
 _LEAST_SCALE = 0.02
 _EXACT = 100  # epsilons
@@ -46,30 +45,24 @@ class Matching:
         self._start, self._shapes = start, {name: start[name].shape for name in self._units}
         self._chunk_rows = memory.measure_rows(network.function, x, forward_only=True, share=4).chunk_rows
 
-    def run(self, parameters: int, change: float, progress: Progress) -> tuple[Tangent, Tensor]:
-        """The weights, and their errors on some rows from before those were used. The errors may be none."""
+    def run(self, parameters: int, change: float, progress: Progress) -> Tangent:
         rows = torch.arange(len(self._wanted))
         if not self._units:
-            return self._start, self._wanted[:0]
+            return self._start
         passes = min(max(int(_WORK / parameters / len(rows)), _FEWEST_PASSES), _MOST_PASSES)
-        checked = rows[: len(rows) // _ONE_CHECKED_IN if len(rows) >= _FEWEST_ROWS_TO_CHECK else 0] * _ONE_CHECKED_IN
         # Always the same chunks, which a frozen trunk then knows again.
-        others, held_back = self._chunks(rows[~torch.isin(rows, checked)]), self._chunks(checked)
+        chunks = list(rows.split(self._chunk_rows))
         move = self._wanted.new_zeros(sum(shape.numel() for shape in self._shapes.values()))
         pairs: deque[tuple[Tensor, Tensor]] = deque(maxlen=min(max(memory.BUDGET // 2 // move.nbytes, 1), _MOST_PAIRS))
         exact = (_EXACT * torch.finfo(move.dtype).eps) ** 2 * float(self._wanted.square().mean())
-        errors, done = self._wanted[:0], 0
-        for used, near in ((others, 2 * _NEAR * change), (others + held_back, _NEAR * change)):
-            descent = _descent(partial(self._slope, chunks=used), move, pairs, exact)
-            for count, (best, loss) in enumerate(islice(descent, _MOST_PASSES // 2), 1):
-                move, done = best, done + 1
-                progress("Matching the export", done, max(passes, done + 1))
-                if 2 * count >= passes and loss <= near**2:
-                    break
-            if used is others and len(checked):
-                errors = torch.cat([self._errors(self._weights(move), each) for each in held_back])
+        descent = _descent(partial(self._slope, chunks=chunks), move, pairs, exact)
+        for done, (best, loss) in enumerate(islice(descent, _MOST_PASSES), 1):
+            move = best
+            progress("Matching the export", done, max(passes, done + 1))
+            if done >= passes and loss <= (_NEAR * change) ** 2:
+                break
         progress("Matching the export", done, done)
-        return self._weights(move), errors
+        return self._weights(move)
 
     def _weights(self, move: Tensor) -> Tangent:
         parts = unflatten(move, self._shapes)
@@ -79,9 +72,6 @@ class Matching:
 
     def _errors(self, weights: Tangent, rows: Tensor) -> Tensor:
         return self._function(take_rows(self._x, rows), weights) - self._wanted[rows]
-
-    def _chunks(self, rows: Tensor) -> list[Tensor]:
-        return [rows[some] for some in row_slices(len(rows), self._chunk_rows)]
 
     @torch.enable_grad()
     def _slope(self, move: Tensor, chunks: Sequence[Tensor]) -> tuple[float, Tensor]:

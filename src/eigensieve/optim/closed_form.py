@@ -18,7 +18,7 @@ from eigensieve.kernel.repeats import Repeats
 from eigensieve.kernel.rows import in_chunks
 from eigensieve.kernel.running import check_module, copy_module
 from eigensieve.labelled import read_rows
-from eigensieve.linearized import LinearizedModel, LinearizedUpdate
+from eigensieve.linearized import LinearizedModel, LinearizedUpdate, check_not_linearized
 from eigensieve.modes.exact import KernelModes
 from eigensieve.modes.gains import Filter, check_filter
 from eigensieve.modes.landmarks import landmark_span, modes_within
@@ -114,6 +114,7 @@ def solve(
     check_counts(**({} if modes is None or isinstance(modes, TopModes) else {"modes": modes}))
     if not isinstance(time, Real) or not time >= 0:
         raise InputError(f"time is {time!r}. Give a number from 0 up, or math.inf for the limit.")
+    check_not_linearized(net)
     net, given, lr = copy_module(net), Loss.unweighted(loss, "solve"), -math.expm1(-time)
     linearization = Linearization(net, readout)
 
