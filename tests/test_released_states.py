@@ -49,7 +49,9 @@ def test_an_optimizer_s_state_loads_whole(folder, name):
     found, expected = loaded(saved, name)[0].state_dict(), saved["state"]
     assert found["param_groups"] == [{"momentum": 0.9, "weight_decay": 0.0} | expected["param_groups"][0]]
     expected["natural_gradient"].pop("accelerated", None)  # release 1.1's switch for taking the steps of 1.0
-    torch.testing.assert_close(found["natural_gradient"], {"step": None} | expected["natural_gradient"], rtol=0, atol=0)
+    torch.testing.assert_close(
+        found["natural_gradient"], {"step": None, "points": None} | expected["natural_gradient"], rtol=0, atol=0
+    )
 
 
 @each_release

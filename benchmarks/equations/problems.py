@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-VISCOSITY, DIFFUSIVITY = 0.02, 0.3
+VISCOSITY, DIFFUSIVITY = 0.01 / math.pi, 0.3
 
 
 class Solution(nn.Module):
@@ -24,7 +24,7 @@ class Solution(nn.Module):
 
 @dataclass(frozen=True)
 class Problem:
-    """On the unit cube. Where there is time, it is the last input, and has no second derivative and no far edge."""
+    """On a box. Where there is time, it is the last input, and has no second derivative and no far edge."""
 
     exact: Callable[[Tensor], Tensor]
     equation: Callable[..., Tensor]  # of the points, the values, the gradients, the Laplacian and the coefficient
@@ -33,23 +33,34 @@ class Problem:
     edge: int
     has_time: bool = False
     coefficient: float | None = None  # one to be found, with the help of 60 values inside
+    left: float = 0.0  # where the first input starts; all else runs from 0 to 1
 
     @property
     def spaces(self) -> int:
         return self.widths[0] - self.has_time
 
+    def points(self) -> Tensor:
+        return self._in_the_box(torch.rand(self.inside, self.widths[0], dtype=torch.float64))
+
+    def _in_the_box(self, unit: Tensor) -> Tensor:
+        return torch.cat([self.left + (1 - self.left) * unit[:, :1], unit[:, 1:]], dim=1)
+
+    def known_points(self) -> Tensor:
+        """Those at which the solution is given: on the edge, and inside too where a coefficient is unknown."""
+        unit = torch.rand(self.edge + 60 * bool(self.coefficient), self.widths[0], dtype=torch.float64)
+        faces = torch.arange(self.edge) % (2 * self.widths[0] - self.has_time)
+        unit[torch.arange(self.edge), faces // 2] = (faces % 2).double()
+        return self._in_the_box(unit)
+
     def draw(self, seed: int) -> tuple[Solution, Tensor, Tensor]:
         """A network, the points for the equation, and those at which the solution is given."""
         torch.manual_seed(seed)
-        net = Solution(self.widths, self.coefficient is not None).double()
-        inside, edge = (torch.rand(count, self.widths[0], dtype=torch.float64) for count in (self.inside, self.edge))
-        faces = torch.arange(self.edge) % (2 * self.widths[0] - self.has_time)
-        edge[torch.arange(self.edge), faces // 2] = (faces % 2).double()
-        return net, inside, edge if self.coefficient is None else torch.cat([edge, torch.rand_like(inside[:60])])
+        return Solution(self.widths, self.coefficient is not None).double(), self.points(), self.known_points()
 
     def error_of(self, net: Solution) -> Callable[[], float]:
         """The relative L2 error on new points, or that of the coefficient where it is larger."""
-        x = torch.rand(2000, self.widths[0], dtype=torch.float64, generator=torch.Generator().manual_seed(1))
+        generator = torch.Generator().manual_seed(1)
+        x = self._in_the_box(torch.rand(20_000, self.widths[0], dtype=torch.float64, generator=generator))
         exact = self.exact(x)
 
         @torch.no_grad()
@@ -76,11 +87,11 @@ def cooling(x: Tensor) -> Tensor:
 
 
 def steepening(x: Tensor) -> Tensor:
-    """Burgers' equation from sin(2 pi x) / 2, by the Cole-Hopf transform and Gauss-Hermite quadrature."""
-    nodes, weights = map(torch.from_numpy, np.polynomial.hermite.hermgauss(120))
-    origins = 2 * math.pi * (x[:, :1] - (4 * VISCOSITY * x[:, 1:]).sqrt() * nodes)
-    shares = (weights.log() + origins.cos() / (8 * math.pi * VISCOSITY)).softmax(1)
-    return (shares * origins.sin()).sum(1) / 2
+    """Burgers' equation from -sin(pi x), by the Cole-Hopf transform and Gauss-Hermite quadrature."""
+    nodes, weights = map(torch.from_numpy, np.polynomial.hermite.hermgauss(200))
+    origins = math.pi * (x[:, :1] - (4 * VISCOSITY * x[:, 1:]).sqrt() * nodes)
+    shares = (weights.log() - origins.cos() / (2 * math.pi * VISCOSITY)).softmax(1)
+    return -(shares * origins.sin()).sum(1)
 
 
 def heat(x: Tensor, u: Tensor, gradient: Tensor, laplacian: Tensor, diffusivity: Tensor | float) -> Tensor:
@@ -95,6 +106,6 @@ PROBLEMS = {
     "Poisson, 2-D": Problem(sines, lambda x, u, g, lap, _: lap + 2 * math.pi**2 * sines(x), (2, 32, 32), 900, 180),
     "Poisson, 5-D": Problem(cosines, lambda x, u, g, lap, _: lap + math.pi**2 * cosines(x), (5, 64), 1500, 500),
     "heat": Problem(cooling, lambda *given: heat(*given[:4], DIFFUSIVITY), (2, 64), 900, 180, has_time=True),
-    "Burgers": Problem(steepening, burgers, (2, 20, 20, 20), 1500, 300, has_time=True),
+    "Burgers": Problem(steepening, burgers, (2, 20, 20, 20), 2000, 300, has_time=True, left=-1.0),
     "heat, unknown diffusivity": Problem(cooling, heat, (2, 24, 24), 900, 180, has_time=True, coefficient=DIFFUSIVITY),
 }

@@ -20,7 +20,7 @@ from solvers import OURS, SOLVERS, Step
 
 from eigensieve.papers.experiment import markdown_table
 
-TUNING_SEED, SECONDS_A_LOOK = 100, 0.05
+TUNING_SEED, SECONDS_A_LOOK = 100, 0.1
 Errors = list[tuple[float, float]]
 
 
@@ -69,7 +69,7 @@ def main() -> None:
         reached = next((seconds for seconds, error in paths[name][OURS] if error <= best), math.inf)
         leads.append(given.seconds / reached)
         lines.append([name, *(f"{path[-1][1]:.1e}" for path in paths[name].values()), f"{reached:.1f}"])
-        print(lines[-1], {solver: each.keywords for solver, each in chosen.items()}, flush=True)
+        print(lines[-1], {solver: (each.func.__name__, each.keywords) for solver, each in chosen.items()}, flush=True)
     print(markdown_table(["Problem", *SOLVERS, "Seconds to the best rival's error"], lines))
     print(f"{torch.get_num_threads()} threads: {geometric_mean(leads) if all(leads) else 0:.1f} times as soon")
     if given.figure:

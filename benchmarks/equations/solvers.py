@@ -35,9 +35,26 @@ def at_one_point(problem: Problem, u: Callable[[Tensor], Tensor], coefficient: T
     return problem.equation(x, u(x), gradients[0], (curvatures * axes).sum(), coefficient)
 
 
-def natural_gradient(problem: Problem, net: Solution, inside: Tensor, given: Tensor) -> Step:
+def natural_gradient(problem: Problem, net: Solution, inside: Tensor, given: Tensor, draws: bool = True) -> Step:
     optimizer, blocks = es.NaturalGradient(net, "mse"), by_autograd(problem, net, inside, given)
+    if draws:
+        blocks[0] = blocks[0][0], problem.points
+    if draws and problem.coefficient is None:  # measurements cannot be drawn again
+        blocks[1] = lambda x, values: net(x) - values, lambda: (x := problem.known_points(), problem.exact(x))
     return lambda _: optimizer.step(residuals=blocks)
+
+
+def redrawing(
+    solver: Callable[..., Step], problem: Problem, net: Solution, inside: Tensor, *rest: Tensor, **settings: float
+) -> Step:
+    """The solver with new points at each step."""
+    step = solver(problem, net, inside, *rest, **settings)
+
+    def on_new_points(spent: float) -> None:
+        inside.copy_(problem.points())
+        step(spent)
+
+    return on_new_points
 
 
 def backward(net: Solution, blocks: Blocks, scale: float = 1.0) -> Tensor:
@@ -134,8 +151,11 @@ def packaged(problem: Problem, net: Solution, inside: Tensor, given: Tensor, fac
 OURS = "NaturalGradient"
 SOLVERS = {
     OURS: [partial(natural_gradient)],
-    "Adam": [partial(adam, lr=lr) for lr in (3e-3, 2e-2)],
+    "Adam": [partial(adam, lr=2e-2), *(partial(redrawing, adam, lr=lr) for lr in (3e-3, 2e-2))],
     "L-BFGS": [partial(lbfgs, history=history) for history in (30, 100)],
     "torch-levenberg-marquardt": [partial(packaged, factor=factor) for factor in (2, 4, 10)],
-    "plain loop": [partial(plain_loop, factor=factor) for factor in (2, 4, 10)],
+    "plain loop": [
+        *(partial(plain_loop, factor=factor) for factor in (2, 4, 10)),
+        partial(redrawing, plain_loop, factor=2),
+    ],
 }

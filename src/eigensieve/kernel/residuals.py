@@ -58,8 +58,12 @@ class ResidualFunction:
         self._tracks_inputs = [False] * len(blocks)
 
     def outputs_at(self, weights: Tangent) -> Tensor:
+        return _column(self.by_block(weights))
+
+    def by_block(self, weights: Tangent) -> list[Tensor]:
+        """Each block's (rows, k) residuals, as its function gave them."""
         with self._holding(weights):
-            return _column([self._run(number).detach() for number in range(len(self.blocks))])
+            return [self._run(number).detach() for number in range(len(self.blocks))]
 
     def jacobian_at(self, weights: Tangent) -> Jacobian:
         outputs, parts = [], []

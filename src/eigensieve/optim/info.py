@@ -26,11 +26,30 @@ class _OnDemand:
 
 @dataclass(frozen=True)
 class StepInfo:
-    loss: float  # before the step, on the Fisher's rows, without any weight decay
-    eigenvalues: _OnDemand = _OnDemand()  # (modes,), descending
-    gains: _OnDemand = _OnDemand()  # (modes,)
-    damping: float  # type: ignore[misc]  # mypy takes the two above for defaults
+    """What one step of `NaturalGradient` did.
+
+    Attributes
+    ----------
+    loss : float
+        Before the step, on the rows or points that it used, without any weight decay.
+    eigenvalues : Tensor
+        Of the modes, in descending order. Without a filter they are computed when first read.
+    gains : Tensor
+        The factor on each mode's step.
+    damping : float
+        The one that was used.
+    refreshed : bool
+        Whether the Fisher matrix was computed anew.
+    fresh_loss : float or None
+        The loss before the step on points that no step has used. None if no block has a draw.
+    """
+
+    loss: float
+    eigenvalues: _OnDemand = _OnDemand()
+    gains: _OnDemand = _OnDemand()
+    damping: float  # type: ignore[misc]
     refreshed: bool  # type: ignore[misc]
+    fresh_loss: float | None = None
 
     def settled(self) -> dict[str, Any]:
         """Its fields, all computed, so that it holds no matrix."""

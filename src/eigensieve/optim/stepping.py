@@ -54,6 +54,7 @@ class State:
     # The rows, labels, weights and gains of the last refresh, from which a resumed run rebuilds the Fisher.
     anchor: tuple[Inputs, Tensor, Tangent, Tensor | None] | None = None
     step: Tensor | None = None  # the last one, while the rows keep changing
+    points: dict[str, Inputs] | None = None  # of the blocks that draw their own
 
 
 def checked_lr(lr: object) -> float:
