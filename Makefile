@@ -6,7 +6,7 @@ SERVING := .venv/serving
 TESTS ?= tests
 IN_PARALLEL := --numprocesses auto --maxprocesses 4 --dist loadfile
 
-.PHONY: demo test test-oldest lint serving-check install-check
+.PHONY: demo test test-oldest lint docs figures serving-check install-check
 
 demo: $(INSTALLED)
 	$(BIN)/eigensieve demo
@@ -27,6 +27,13 @@ lint: $(INSTALLED)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/python benchmarks/referee/tables.py --check
+
+docs: $(INSTALLED)
+	$(BIN)/sphinx-build --quiet --fresh-env --fail-on-warning --keep-going --conf-dir docs . site
+	@echo "Open site/docs/index.html"
+
+figures: $(INSTALLED)
+	$(BIN)/python docs/draw.py
 
 serving-check:
 	$(PYTHON) -m venv --clear $(SERVING)

@@ -24,6 +24,7 @@ METHODS = (
     *(es.SieveRegressor.estimate_loss, es.SieveRegressor.estimate_mean, es.CorrectedRegressor.fit),
     *(es.NaturalGradient.step, Solution.risk, AdaptedModel.export, Gap.compare),
 )
+RESULTS = (Report, Gap, StepInfo, Risk, Exported, TopModes, Difference)
 NOT_CALLED = (es.InputError, es.LinearizedModel, es.filters, es.filters.Filter)
 
 
@@ -46,9 +47,7 @@ def listing():
     named |= {f"filters.{name}": value for name, value in sorted(vars(es.filters).items()) if name[0] != "_"}
     yield from (name if value in NOT_CALLED else signature(name, value) for name, value in named.items())
     yield from (signature(f".{method.__name__}", method) for method in METHODS)
-    for kind in dict.fromkeys(
-        each for result in (Report, Gap, StepInfo, Risk, Exported, TopModes, Difference) for each in records(result)
-    ):
+    for kind in dict.fromkeys(each for result in RESULTS for each in records(result)):
         yield f"{kind.__name__}: {', '.join(field.name for field in dataclasses.fields(kind) if field.name[0] != '_')}"
     for command in (name for name in app if not name.startswith("-")):
         arguments = app[command].assemble_argument_collection()
@@ -57,6 +56,22 @@ def listing():
 
 def test_the_public_names_arguments_fields_and_flags():
     assert list(listing()) == Path(__file__).with_name("public_surface.txt").read_text().splitlines()
+
+
+def test_help_describes_every_argument_and_field():
+    described = {
+        each: inspect.signature(each).parameters
+        for each in (*(getattr(es, name) for name in es.__all__), *METHODS)
+        if each not in NOT_CALLED
+    }
+    results = (kind for result in RESULTS for kind in records(result))
+    described |= {kind: [field.name for field in dataclasses.fields(kind)] for kind in results}
+    missing = []
+    for each, names in described.items():
+        text = "\n".join(inspect.getdoc(owner) or "" for owner in getattr(each, "__mro__", [each]))
+        names = [name for name in names if name != "self" and name[0] != "_"]
+        missing += [f"{each.__qualname__}: {name}" for name in names if f"\n{name} : " not in text]
+    assert missing == []
 
 
 def test_a_fresh_interpreter_finds_every_name():

@@ -1,4 +1,4 @@
-"""Write the accuracy tables of docs/benchmarks.md from the files that `shift.py --runs` left in results/.
+"""Write the accuracy tables of the benchmarks page from the files that `shift.py --runs` left in results/.
 
     python benchmarks/referee/tables.py [--check]
 
@@ -90,7 +90,7 @@ def rewritten(page: str, results: Path) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--check", action="store_true", help="write nothing, and exit with 1 if the page is stale")
-    parser.add_argument("--page", type=Path, default=HERE.parents[1] / "docs" / "benchmarks.md")
+    parser.add_argument("--page", type=Path, default=HERE.parents[1] / "docs" / "explanation" / "benchmarks.md")
     parser.add_argument("--results", type=Path, default=HERE / "results")
     arguments = parser.parse_args()
     try:

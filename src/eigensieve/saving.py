@@ -15,9 +15,17 @@ if TYPE_CHECKING:
 
 
 def save(model: "Estimator | LinearizedModel", path: PathLike) -> None:
-    """Write one safetensors file, with no pickle and no rows. A file already there stays whole if the write fails.
+    """Write a model to one safetensors file, which holds no pickle and no rows.
 
-    Of what `adapt` or `solve` returned, the file holds the change and not the network.
+    A file that is already there stays whole if the write fails.
+
+    Parameters
+    ----------
+    model : estimator or LinearizedModel
+        A fitted estimator, or what `adapt` or `solve` returned. Of those two, the file holds the change and not the
+        network.
+    path : str or Path
+        The file.
     """
     if (linearized := sys.modules.get("eigensieve.linearized")) and isinstance(model, linearized.LinearizedModel):
         from eigensieve.adaptation.stored import save_change
@@ -43,11 +51,21 @@ def load(
 ) -> "Estimator | LinearizedModel":
     """Read what `save` wrote. Loading runs no code from the file.
 
-    Args:
-        path: The file.
-        net: For the change to a network: that network, as it was when it was adapted. It is left as it is.
-        readout: The one that it was adapted with, if any.
-        base: For the correction of an estimator: that estimator, as it was then. The file does not hold it.
+    Parameters
+    ----------
+    path : str or Path
+        The file.
+    net : torch.nn.Module, default=None
+        For the change to a network: that network, as it was when it was adapted. It is left as it is.
+    readout : callable, default=None
+        The one that it was adapted with, if any.
+    base : estimator, default=None
+        For the correction of an estimator: that estimator, as it was then. The file does not hold it.
+
+    Returns
+    -------
+    estimator or LinearizedModel
+        The model as it was saved.
     """
     if net is None:
         from eigensieve.estimators import storage

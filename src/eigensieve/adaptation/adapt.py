@@ -51,16 +51,31 @@ def adapt(
 
     Under a process group, each process passes its share of the rows, and all get the same result.
 
-    Args:
-        net: The trained network. Only its parameters that require gradients move.
-        train: Rows like those it was trained on, which say what is settled, or None if there are none at hand.
-        trusted: Rows from where it will run: `(x, y)`, a dict with "labels", or a DataLoader of either.
-        loss: "mse", or "cross_entropy" or "binary_cross_entropy" on logits, or torch's module for one of them.
-        readout: Picks the outputs from what the module returns. By default that itself, or its `logits`.
-        n_landmarks: How many training rows times outputs span the modes. Every row counts regardless.
-        seed: For the choice of landmarks and the averaging over the prior's hyperparameters.
-        dtype: What the network runs in. By default float32 from a million parameters up, and otherwise float64.
-        progress: Called with a stage, the units done and their total.
+    Parameters
+    ----------
+    net : torch.nn.Module
+        The trained network. Only its parameters that require gradients move.
+    train : (x, y), dict or DataLoader, or None
+        Rows like those it was trained on, which say what is settled, or None if there are none at hand.
+    trusted : (x, y), dict or DataLoader
+        Rows from where it will run: `(x, y)`, a dict with "labels", or a DataLoader of either.
+    loss : str or torch.nn.Module
+        "mse", or "cross_entropy" or "binary_cross_entropy" on logits, or torch's module for one of them.
+    readout : callable, default=None
+        Picks the outputs from what the module returns. By default that itself, or its `logits`.
+    n_landmarks : int, default=1000
+        How many training rows times outputs span the modes. Every row counts regardless.
+    seed : int, default=0
+        For the choice of landmarks and the averaging over the prior's hyperparameters.
+    dtype : torch.dtype, default=None
+        What the network runs in. By default float32 from a million parameters up, and otherwise float64.
+    progress : callable, default=None
+        Called with a stage, the units done and their total.
+
+    Returns
+    -------
+    AdaptedModel
+        The corrected model. Call it as you call the network.
     """
     check_not_linearized(net)
     given, names, progress = Loss.unweighted(loss, "adapt"), trainable_names(net), progress or silent

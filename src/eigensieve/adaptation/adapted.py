@@ -31,12 +31,17 @@ _NO_CHANGE = 0.005  # of the outputs' size
 
 @dataclass(frozen=True)
 class Exported:
-    """An ordinary network with shifted weights, and how far it is from the adapted model on rows held back.
+    """An ordinary network with changed weights, and how far it is from the adapted model on rows held back.
 
-    Attributes:
-        departure: The root mean square difference of the two models' outputs.
-        relative_departure: That, over the root mean square of what `adapt` changed, or over the spread of the
-            adapted outputs where that is smaller. Near 0 the export can stand in.
+    Attributes
+    ----------
+    net : torch.nn.Module
+        A copy of the original network, of the same class.
+    departure : float
+        The root mean square difference of the two models' outputs.
+    relative_departure : float
+        That, over the root mean square of what `adapt` changed, or over the spread of the adapted outputs where that is
+        smaller. Near 0 the export can stand in.
     """
 
     net: nn.Module = field(repr=False)  # its layers would bury the two figures
@@ -45,7 +50,7 @@ class Exported:
 
 
 class AdaptedModel(LinearizedModel):
-    """A linearised network after the trusted rows."""
+    """What `adapt` returns: a `LinearizedModel` that knows its expected loss, and can be exported."""
 
     loss_estimate: Tensor
 
@@ -68,9 +73,17 @@ class AdaptedModel(LinearizedModel):
         A quarter of the rows are held back, to measure the copy on. It warns if `relative_departure` is over 0.4, and
         refuses from 0.7, where half of the gain is lost.
 
-        Args:
-            x: Rows from where it will run, to match the outputs on. They need no labels, and more are better.
-            progress: Called with a stage, the units done and their total.
+        Parameters
+        ----------
+        x : Tensor, tuple or dict of Tensors, or DataLoader
+            Rows from where it will run, to match the outputs on. They need no labels, and more are better.
+        progress : callable, default=None
+            Called with a stage, the units done and their total.
+
+        Returns
+        -------
+        Exported
+            The network, and how far it departs.
         """
         update = self.update
         network = Chunked(self.net, self.readout, self.precision, update.tangent)

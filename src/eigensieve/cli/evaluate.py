@@ -69,13 +69,15 @@ def evaluate(
         return
     place = "below" if result.loss < expected.low else "above" if result.loss > expected.high else "inside"
     if baseline is not None:
-        show(f"Does it beat the current model? {words.against_baseline(measured)}")
-    show(f"Measured {words.loss_name(measured)} on {result.rows:,} rows: {words.number(result.loss)}.")
-    show(f"The fit expected {words.number(expected.value)}, and this is {place} its {words.interval(expected)}.")
-    show(words.metric_list(measured.metrics))
+        show(f"Does it beat the current model? {words.beats_baseline(measured)}")
+    loss, expectation = (
+        words.in_own_units(measured, result.loss),
+        words.with_interval(measured, expected, "90% interval "),
+    )
+    show(f"Measured {words.own_units_name(measured)} on {result.rows:,} rows: {loss}.")
+    show(f"The fit expected {expectation}, and this is {place} that interval.")
+    show(words.metric_list({name: each for name, each in measured.metrics.items() if name != "rmse"}))
     if measured.positive_class is not None:
         show(f"Precision and recall are those of '{measured.positive_class}'.")
     if result.interval_coverage is not None:
         show(f"The 90% prediction intervals hold {result.interval_coverage:.1%} of the labels.")
-    if measured.importances:
-        show(words.important_columns(measured))

@@ -1,7 +1,7 @@
 """What `fit`, `correct` and `update` say when they are done."""
 
 import shlex
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -26,31 +26,43 @@ def present(
     task, saved = "regression" if report.metric == "mse" else "classification", shlex.quote(str(model))
     if page is not None:
         report.save_html(page)
-    notify_all(f"From the earlier fit: {each}" if each in inherited else each for each in report.notices)
+    notify_all(each for each in report.notices if each not in inherited)
+    if earlier := sum(each in inherited for each in report.notices):
+        notify(f"Notice: The report also has {words.count(earlier, 'notice')} from the earlier fit.")
     if json:
         show_json({"task": task, "model": str(model), **report.to_dict()})
         return
 
     training = f"{report.training_rows:,} training and " if report.training_rows else ""
-    lines = [f"{verb} {words.target_name(report)} ({task}) on {training}{report.trusted_rows:,} trusted rows."]
+    opening = f"{verb} {words.target_name(report)} ({task}) on {training}{report.trusted_rows:,} trusted rows."
+    written = "Saved the model" if page is None else f"Saved the model, and the report as {page}"
+    following = f"Next: eigensieve predict {saved} FILE"
+    if not report.trusted_rows:
+        following = f"Next, for other rows than these: eigensieve suggest {saved} POOL --rows 60 --out to-label.xlsx"
+    show("\n".join(filter(None, [opening, *_answer(report), *_needing_attention(report), f"{written}. {following}"])))
+
+
+def _answer(report: "Report") -> Iterator[str]:
+    """One error figure, and others only as a share of it."""
+    from eigensieve.report import words
+
     if "baseline" in report.alternatives:
-        lines.append(f"Does it beat the current model? {words.against_baseline(report)}")
-        lines.append(words.against_corrected(report))
-    lines += [words.headline(report), words.metric_list(report.metrics), words.about_classes(report)]
-    lines += [words.about_threshold(report), words.expected_loss(report), words.more_labels(report)]
-    lines += [words.at_a_new_site(report), words.later_on(report)]
-    if report.label_shift is not None:
-        lines += [f"Did the trusted rows help? {words.worth(report)}"]
-        lines += [words.important_columns(report) if report.importances else ""]
-        lines += [words.shifted_columns(report), words.shifted_label(report.label_shift)]
-    elif not report.trusted_rows:
-        command = f"eigensieve suggest {saved} POOL --rows 60 --out to-label.xlsx"
-        lines.append(f"If it will run on different rows, label some: {command}")
+        yield f"Does it beat the current model? {words.beats_baseline(report)}"
+    yield words.headline(report)
+    yield words.growth_elsewhere(report)
+
+
+def _needing_attention(report: "Report") -> Iterator[str]:
+    from eigensieve.report import words
+
+    if words.is_no_better_than_a_constant(report):
+        yield "That is no better than ignoring every column."
+    if "training" in report.alternatives and words.verdict(report.alternatives["training"], report) == "better":
+        yield "The trusted rows did harm. Check that both tables code the label alike."
+    if "corrected" in report.alternatives and words.verdict(report.alternatives["corrected"], report) == "better":
+        yield "Your current model would do better still, if corrected with these rows: see eigensieve correct --help."
+    yield words.about_threshold(report)
     if report.wrong_labels is not None and report.wrong_labels.verdict == "found":
-        lines.append(words.wrong_labels(report))
+        yield words.wrong_labels(report)
     if report.suspects:
-        lines.append(words.to_check(report))
-    if page is not None:
-        lines.append(f"Wrote the report to {page}.")
-    lines.append(f"Saved the model. Next: eigensieve predict {saved} FILE")
-    show("\n".join(filter(None, lines)))
+        yield words.to_check(report)

@@ -40,9 +40,26 @@ class TableEstimator(BaseEstimator):
     ) -> Self:
         """Correct what was learned from the training rows with these trusted rows.
 
-        It needs no training rows, so it works on a loaded model. Pass all the trusted rows so far, since the model
-        holds none. It refuses to drop earlier ones or their groups, unless `replace` is true. The other arguments are
-        those of `fit`.
+        It needs no training rows, so it works on a loaded model. The model holds no rows, so pass all the trusted rows
+        so far.
+
+        Parameters
+        ----------
+        X_trusted : DataFrame or array-like
+            Rows from where the model will run.
+        y_trusted : array-like
+            Their labels.
+        trusted_groups : array-like, default=None
+            Each trusted row's group, such as its patient. The expected loss is then for new groups.
+        baseline : array-like, default=None
+            What the model in use today predicts for each trusted row, for the report to compare with.
+        replace : bool, default=False
+            Drop the earlier trusted rows that are not among these. Without it, their absence is an error.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
         """
         with requiring_torch("update"):
             from eigensieve.estimators import fitting
@@ -69,15 +86,24 @@ class TableEstimator(BaseEstimator):
         self.__dict__.pop("report_", None)
 
     def suggest(self, X_pool: Any, n: int, random_state: int | np.random.RandomState | None = 0) -> NDArray[np.intp]:
-        """The positions in `X_pool` of `n` rows to label, in order. Label them all, and pass them to `update`.
+        """Choose the rows to label. Label them all, and pass them to `update`.
 
-        They are the pool in miniature, so they teach more than random rows and the report stays honest. Rows that
-        are already trusted are passed over. It warns if they will hold few rows of a rare class.
+        They are the pool in miniature, so they teach more than random rows and the report stays honest. Rows that are
+        already trusted are passed over. It warns if they will hold few rows of a rare class.
 
-        Args:
-            X_pool: Unlabelled rows from where the model will run.
-            n: How many labels you can afford now.
-            random_state: One value gives one result.
+        Parameters
+        ----------
+        X_pool : DataFrame or array-like
+            Unlabelled rows from where the model will run.
+        n : int
+            How many labels you can afford now.
+        random_state : int or RandomState, default=0
+            One value gives one result.
+
+        Returns
+        -------
+        ndarray of shape (n,)
+            Positions in `X_pool`, for use with `iloc`.
         """
         with requiring_torch("suggest"):
             from eigensieve.estimators.suggestion import Lottery, suggest
@@ -95,9 +121,19 @@ class TableEstimator(BaseEstimator):
         return predictor_of(self), source_model_of(self, "suggest")
 
     def check(self, X: Any) -> list[str]:
-        """Notices on how these rows differ from the trusted ones, or without those, from the training ones.
+        """Say how these rows differ from the trusted ones or, without those, from the training ones.
 
-        With none, nothing in the columns speaks against the report. A change in the labels alone cannot be seen here.
+        It sees only the columns, so it cannot notice a change in the labels alone.
+
+        Parameters
+        ----------
+        X : DataFrame or array-like of shape (n_rows, n_columns)
+            Rows with the columns that the model was fitted on.
+
+        Returns
+        -------
+        list of str
+            A notice for each column that differs. An empty list is good news.
         """
         predictor, table = predictor_of(self), as_new_table(self._with_base(X, "X"), "X")
         if predictor.reference is None:
@@ -107,10 +143,20 @@ class TableEstimator(BaseEstimator):
         return monitor.shift_notices()
 
     def estimate_loss(self, X: Any) -> Estimate:
-        """The mean loss to expect on these unlabelled rows, with its 90% interval.
+        """Estimate the loss on these unlabelled rows, given their dates and sites.
 
-        It is `report_.expected_loss`, with what it costs to lie ahead of the last labels, to be at a site with few
-        labels or none, or to have a new category. It cannot foresee any other shift; `check` looks for those.
+        It starts from `report_.expected_loss`. It adds what it costs to lie ahead of the last labels, to be at a site
+        with few labels or none, or to have a new category. It cannot foresee any other shift; `check` looks for those.
+
+        Parameters
+        ----------
+        X : DataFrame or array-like of shape (n_rows, n_columns)
+            Rows with the columns that the model was fitted on.
+
+        Returns
+        -------
+        Estimate
+            The mean squared error, or for classes the Brier score, with its 90% interval.
         """
         values = self._matrix(X).values
         return self._predictor.expected_loss(self.report_.expected_loss, self._predictor.outlook.exposure(values))
@@ -177,17 +223,52 @@ class Regressor(RegressorMixin, TableEstimator):
     _label_type = NumberLabels
 
     def predict(self, X: Any) -> Floats:
-        """The expected label of each row."""
+        """Predict the mean label of each row.
+
+        Parameters
+        ----------
+        X : DataFrame or array-like of shape (n_rows, n_columns)
+            Rows with the columns that the model was fitted on.
+
+        Returns
+        -------
+        ndarray of shape (n_rows,)
+            The predictions.
+        """
         return self._expected(X)[:, 0]
 
     def predict_interval(self, X: Any, coverage: float = 0.9) -> Floats:
-        """A (rows, 2) array of bounds that should hold the share `coverage` of labels. Their width varies by row."""
+        """Give each row a range that should hold its label. The width varies by row.
+
+        Parameters
+        ----------
+        X : DataFrame or array-like of shape (n_rows, n_columns)
+            Rows with the columns that the model was fitted on.
+        coverage : float, default=0.9
+            The share of labels that the ranges should hold.
+
+        Returns
+        -------
+        ndarray of shape (n_rows, 2)
+            The lower and the upper bounds.
+        """
         if not 0 < coverage < 1:
             raise InputError(f"coverage is {coverage!r}. Make it a share between 0 and 1, such as 0.9.")
         return predictor_of(self).with_bounds(self._matrix(X), coverage)[:, 1:]
 
     def estimate_mean(self, X: Any) -> Estimate:
-        """The mean label of these unlabelled rows, with its 90% interval. They should be like the trusted rows."""
+        """Estimate the mean label of these unlabelled rows. They should be from where the trusted rows were.
+
+        Parameters
+        ----------
+        X : DataFrame or array-like of shape (n_rows, n_columns)
+            Rows with the columns that the model was fitted on.
+
+        Returns
+        -------
+        Estimate
+            The mean, with its 90% interval.
+        """
         return self._mean_label(X)[0]
 
 
@@ -201,17 +282,50 @@ class Classifier(ClassifierMixin, TableEstimator):
         return self._labels.classes
 
     def predict_proba(self, X: Any) -> Floats:
-        """A (rows, classes) array of probabilities, in the order of `classes_`."""
+        """Predict the probability of each class.
+
+        Parameters
+        ----------
+        X : DataFrame or array-like of shape (n_rows, n_columns)
+            Rows with the columns that the model was fitted on.
+
+        Returns
+        -------
+        ndarray of shape (n_rows, n_classes)
+            The probabilities, in the order of `classes_`.
+        """
         return self._expected(X)
 
     def predict(self, X: Any) -> NDArray[Any]:
-        """The most probable class of each row; with a `threshold`, the positive class wherever it reaches that."""
+        """Name the most probable class or, with a `threshold`, the positive class wherever it reaches that.
+
+        Parameters
+        ----------
+        X : DataFrame or array-like of shape (n_rows, n_columns)
+            Rows with the columns that the model was fitted on.
+
+        Returns
+        -------
+        ndarray of shape (n_rows,)
+            The classes.
+        """
         probabilities = self.predict_proba(X)
         check_threshold(self.threshold, self._labels)
         return self.classes_[self._labels.answers(probabilities, self.threshold)]
 
     def estimate_mean(self, X: Any) -> dict[Any, Estimate]:
-        """Each class's share of these unlabelled rows, with its 90% interval. They should be like the trusted rows."""
+        """Estimate each class's share of these unlabelled rows. They should be from where the trusted rows were.
+
+        Parameters
+        ----------
+        X : DataFrame or array-like of shape (n_rows, n_columns)
+            Rows with the columns that the model was fitted on.
+
+        Returns
+        -------
+        dict
+            For each class, an `Estimate` of its share.
+        """
         shares = self._mean_label(X)
         return dict(zip(self.classes_.tolist(), shares, strict=True))
 

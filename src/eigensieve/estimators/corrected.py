@@ -33,11 +33,21 @@ class CorrectedEstimator(TableEstimator):
     def fit(self, X: Any, y: Any, X_pool: Any = None, *, trusted_groups: Any = None) -> Self:
         """Correct the base with these trusted rows. It must not have been trained on them.
 
-        Args:
-            X: Rows from where the model will run. They hold the base's columns, or are what the base takes.
-            y: Their labels.
-            X_pool: Unlabelled rows from there. They show the columns' scales and which of them the base leans on.
-            trusted_groups: Each row's group, such as its patient. The expected loss is then for new groups.
+        Parameters
+        ----------
+        X : DataFrame or array-like of shape (n_rows, n_columns)
+            Rows from where the model will run. They hold the base's columns, or are what the base takes.
+        y : array-like of shape (n_rows,)
+            Their labels.
+        X_pool : DataFrame or array-like, default=None
+            Unlabelled rows from there. They show the columns' scales and which of them the base leans on.
+        trusted_groups : array-like, default=None
+            Each row's group, such as its patient. The expected loss is then for new groups.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
         """
         with requiring_torch("fit"):
             from eigensieve.estimators import fitting
@@ -142,15 +152,29 @@ def is_column(base: object) -> bool:
 
 
 class CorrectedRegressor(CorrectedEstimator, Regressor):
-    """Corrects a model that you already have, from a few trusted rows. It needs none of that model's training rows.
+    """Correct a model that you already have, from a few trusted rows. It needs none of that model's training rows.
 
-    Args:
-        base: A fitted estimator, or the name of the column that holds its predictions. It is never changed.
-        random_state: One value gives one result.
-        site, time: The columns that say where and when each row is from, as for `SieveRegressor`.
+    Parameters
+    ----------
+    base : estimator or str
+        A fitted estimator, or the name of the column that holds its predictions. It is never changed.
+    random_state : int or RandomState, default=0
+        One value gives one result.
+    site : str, default=None
+        The column that names each row's site, such as its hospital or shop. The model learns how sites differ.
+    time : str or None, default="auto"
+        The column that says when each row is from. "auto" takes a column of dates, and None takes none.
 
-    Attributes:
-        report_: The expected mean squared error, with its interval, beside that of the base.
+    Attributes
+    ----------
+    report_ : Report
+        How well the corrected model will do, beside the base.
+    left_out_predictions_ : ndarray
+        What is predicted for each trusted row without its own label.
+    n_features_in_ : int
+        The number of columns in `fit`.
+    feature_names_in_ : ndarray of shape (n_columns,)
+        Their names, if they had any.
     """
 
     def __init__(
@@ -168,17 +192,35 @@ class CorrectedRegressor(CorrectedEstimator, Regressor):
 
 
 class CorrectedClassifier(CorrectedEstimator, Classifier):
-    """Corrects a classifier that you already have, from a few trusted rows. It needs none of its training rows.
+    """Correct a classifier that you already have, from a few trusted rows. It needs none of its training rows.
 
-    Args:
-        base: A fitted estimator with `predict_proba`, or a dict from each class to the column that holds its
-            probability. For two classes, one such column is enough. It is never changed.
-        random_state: One value gives one result.
-        threshold: Of two classes, `predict` names the positive one wherever its probability is at least this.
-        site, time: The columns that say where and when each row is from, as for `SieveRegressor`.
+    Parameters
+    ----------
+    base : estimator, str or dict
+        A fitted estimator with `predict_proba`, or a dict from each class to the column that holds its probability. For
+        two classes, one such column is enough. It is never changed.
+    random_state : int or RandomState, default=0
+        One value gives one result.
+    threshold : float, default=None
+        With two classes, `predict` names the positive one wherever its probability is at least this.
+        `report_.positive_class` says which class that is, and `report_.thresholds` helps to choose.
+    site : str, default=None
+        The column that names each row's site, such as its hospital or shop. The model learns how sites differ.
+    time : str or None, default="auto"
+        The column that says when each row is from. "auto" takes a column of dates, and None takes none.
 
-    Attributes:
-        report_: The expected Brier score summed over classes, with its interval, beside that of the base.
+    Attributes
+    ----------
+    report_ : Report
+        How well the corrected model will do, beside the base.
+    classes_ : ndarray of shape (n_classes,)
+        The classes, sorted.
+    left_out_predictions_ : ndarray
+        What is predicted for each trusted row without its own label.
+    n_features_in_ : int
+        The number of columns in `fit`.
+    feature_names_in_ : ndarray of shape (n_columns,)
+        Their names, if they had any.
     """
 
     def __init__(

@@ -64,16 +64,30 @@ class SieveEstimator(TableEstimator):
 
         Under an initialised `torch.distributed` process group, every process calls this with its share of the rows.
 
-        Args:
-            X: The training rows: a DataFrame or an array. Text, dates and missing cells are fine.
-            y: Their labels. Rows without one are left out, and counted in `report_.notices`.
-            X_trusted: Rows from where the model will run, with the columns of `X`.
-            y_trusted: Their labels.
-            sample_weight: How much each training row counts, relative to the others. 0 leaves a row out.
-            trusted_groups: Each trusted row's group, such as its patient. The expected loss is then for new groups.
-            baseline: What the model in use today predicts for each trusted row, for the report to compare with:
-                numbers, classes or probabilities.
-            progress: Called as `progress(stage, done, total)` while the fit runs.
+        Parameters
+        ----------
+        X : DataFrame or array-like of shape (n_rows, n_columns)
+            The training rows: a DataFrame or an array. Text, dates and missing cells are fine.
+        y : array-like of shape (n_rows,)
+            Their labels. Rows without one are left out, and counted in `report_.notices`.
+        X_trusted : DataFrame or array-like, default=None
+            Rows from where the model will run, with the columns of `X`.
+        y_trusted : array-like, default=None
+            Their labels.
+        sample_weight : array-like of shape (n_rows,), default=None
+            How much each training row counts, relative to the others. 0 leaves a row out.
+        trusted_groups : array-like, default=None
+            Each trusted row's group, such as its patient. The expected loss is then for new groups.
+        baseline : array-like, default=None
+            What the model in use today predicts for each trusted row, for the report to compare with: numbers, classes
+            or probabilities.
+        progress : callable, default=None
+            Called as `progress(stage, done, total)` while the fit runs.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
         """
         with requiring_torch("fit"):
             from eigensieve.estimators import fitting
@@ -119,24 +133,45 @@ def label_errors_of(model: SieveEstimator) -> pd.DataFrame:
 
 
 class SieveRegressor(SieveEstimator, Regressor):
-    """Predicts a number, from many training rows and a few trusted rows from where the model will run.
+    """Predict a number, from many training rows and a few trusted rows from where the model will run.
 
-    Args:
-        width: Units per hidden layer of the network.
-        max_steps: The most AdamW steps in training, which stops early when it can. By default 600, and more
-            for over 10,000 rows. Below 200, it limits the boosted trees too.
-        n_landmarks: How many training rows span the modes. The others count in the fit too.
-        filter: One of `es.filters`, to give each mode its gain in place of the posterior. It is for comparison, and is
-            usually less accurate.
-        device: Where to fit, such as "cuda". Predictions are made on the CPU.
-        random_state: One value gives one result.
-        target_scale: Whether errors add ("linear") or multiply ("log"). "auto" fits both where no label is negative,
-            and lets the rows mix them. The prediction is always the mean, in the label's own units.
-        site: The column that names each row's site, such as its hospital or shop. The model learns how sites differ.
-        time: The column that says when each row is from. "auto" takes a column of dates, and None takes none.
+    Parameters
+    ----------
+    width : int, default=128
+        Units in each hidden layer of the networks.
+    max_steps : int, default=None
+        The most training steps. By default 600, and more for over 10,000 rows. Raise it for tables with little noise.
+        Below 200, it limits the boosted trees too.
+    n_landmarks : int, default=1000
+        How many training rows are used to describe the patterns that the model learned. More is slower and slightly
+        more exact. Every row counts in the fit regardless.
+    filter : Filter, default=None
+        One of `es.filters`, to correct the model by the natural gradient paper's rule. It is for comparison, and is
+        usually less accurate.
+    device : str, default="cpu"
+        Where to fit, such as "cuda". Predictions are made on the CPU.
+    random_state : int or RandomState, default=None
+        One value gives one result, on one machine with one number of threads.
+    target_scale : {"auto", "linear", "log"}, default="auto"
+        Whether errors add ("linear") or multiply ("log"). "auto" fits both where no label is negative, and mixes them.
+        The prediction is always the mean, in the label's own units.
+    site : str, default=None
+        The column that names each row's site, such as its hospital or shop. The model learns how sites differ.
+    time : str or None, default="auto"
+        The column that says when each row is from. "auto" takes a column of dates, and None takes none.
 
-    Attributes:
-        report_: The expected mean squared error, with its interval, and what explains it.
+    Attributes
+    ----------
+    report_ : Report
+        How well the model will do, and why.
+    label_errors_ : ndarray of shape (n_rows,)
+        The probability that each training label is wrong.
+    left_out_predictions_ : ndarray
+        What is predicted for each trusted row without its own label.
+    n_features_in_ : int
+        The number of columns in `fit`.
+    feature_names_in_ : ndarray of shape (n_columns,)
+        Their names, if they had any.
     """
 
     def __init__(
@@ -158,16 +193,47 @@ class SieveRegressor(SieveEstimator, Regressor):
 
 
 class SieveClassifier(SieveEstimator, Classifier):
-    """Predicts a class, from many training rows and a few trusted rows from where the model will run.
+    """Predict a class, from many training rows and a few trusted rows from where the model will run.
 
-    It takes the arguments of `SieveRegressor`, with `threshold` in place of `target_scale`.
+    Parameters
+    ----------
+    width : int, default=128
+        Units in each hidden layer of the networks.
+    max_steps : int, default=None
+        The most training steps. By default 600, and more for over 10,000 rows. Raise it for tables with little noise.
+        Below 200, it limits the boosted trees too.
+    n_landmarks : int, default=1000
+        How many training rows are used to describe the patterns that the model learned. More is slower and slightly
+        more exact. Every row counts in the fit regardless.
+    filter : Filter, default=None
+        One of `es.filters`, to correct the model by the natural gradient paper's rule. It is for comparison, and is
+        usually less accurate.
+    device : str, default="cpu"
+        Where to fit, such as "cuda". Predictions are made on the CPU.
+    random_state : int or RandomState, default=None
+        One value gives one result, on one machine with one number of threads.
+    threshold : float, default=None
+        With two classes, `predict` names the positive one wherever its probability is at least this.
+        `report_.positive_class` says which class that is, and `report_.thresholds` helps to choose.
+    site : str, default=None
+        The column that names each row's site, such as its hospital or shop. The model learns how sites differ.
+    time : str or None, default="auto"
+        The column that says when each row is from. "auto" takes a column of dates, and None takes none.
 
-    Args:
-        threshold: Of two classes, `predict` names the positive one wherever its probability is at least this.
-            `report_.positive_class` says which that is, and `report_.thresholds` helps to choose.
-
-    Attributes:
-        report_: The expected Brier score summed over classes, with its interval, and what explains it.
+    Attributes
+    ----------
+    report_ : Report
+        How well the model will do, and why.
+    label_errors_ : ndarray of shape (n_rows,)
+        The probability that each training label is wrong.
+    classes_ : ndarray of shape (n_classes,)
+        The classes, sorted.
+    left_out_predictions_ : ndarray
+        What is predicted for each trusted row without its own label.
+    n_features_in_ : int
+        The number of columns in `fit`.
+    feature_names_in_ : ndarray of shape (n_columns,)
+        Their names, if they had any.
     """
 
     def __init__(

@@ -52,27 +52,51 @@ def generalization_gap(
 ) -> Gap:
     """Expected test loss minus training loss, per row, from the training rows alone. Read `reliable` first.
 
-    Args:
-        net: The trained module. It runs in evaluation mode and in float64, and is left as it was.
-        data: All the rows it was trained on, as `(x, y)` or a DataLoader.
-        loss: "mse", "cross_entropy" or "binary_cross_entropy", summed over outputs; the last two take logits.
-        weight_decay: If training minimised `mean(loss) + weight_decay / 2 * |parameters|^2`. Leave it out for AdamW.
-        method: "loo" (leave-one-out), "fv" (functional variance) and "tic" are closed forms on the linearised network.
-            "lfv" samples the real network. "cv" calls `retrain`, and "twin" trains fresh copies by itself. "auto"
-            takes "loo" where it is known to hold, and otherwise "cv" if there is a `retrain`, or else "twin".
-        noise_variance: Of each label, for "mse". By default it is estimated from the residuals.
-        readout: Picks the outputs from what the module returns.
-        kappa: "tic" keeps the modes whose Fisher eigenvalue exceeds `kappa^2`.
-        retrain: For "cv": `retrain(x, y)` returns a new module, trained on those rows as `net` was on all.
-        folds: For "cv" and "twin".
-        step_size: For "lfv": runs the poster's own plain chain, with this step. By default a quicker chain is run.
-        steps: Of each chain. By default enough for the slow modes, up to 8,000 passes through the rows.
-        burn_in: The share of each chain that is discarded.
-        chains: How many chains are run.
-        batch_rows: The rows in a chain's minibatch; all of them by default.
-        seed: For the chains, the probes, the folds and the twins.
-        max_bytes: Past this much memory, "loo" and "fv" use random probes in place of a matrix, and "tic" is refused.
-        progress: Called with a stage, the units done and their total.
+    Parameters
+    ----------
+    net : torch.nn.Module
+        The trained module. It runs in evaluation mode and in float64, and is left as it was.
+    data : (x, y), dict or DataLoader
+        All the rows it was trained on, as `(x, y)` or a DataLoader.
+    loss : str or torch.nn.Module
+        "mse", "cross_entropy" or "binary_cross_entropy", summed over outputs; the last two take logits.
+    weight_decay : float, default=0.0
+        If training minimised `mean(loss) + weight_decay / 2 * |parameters|^2`. Leave it out for AdamW.
+    method : {"auto", "twin", "cv", "loo", "fv", "lfv", "tic"}, default="auto"
+        "loo" (leave-one-out), "fv" (functional variance) and "tic" are closed forms on the linearised network. "lfv"
+        samples the real network. "cv" calls `retrain`, and "twin" trains fresh copies by itself. "auto" takes "loo"
+        where it is known to hold, and otherwise "cv" if there is a `retrain`, or else "twin".
+    noise_variance : float, default=None
+        Of each label, for "mse". By default it is estimated from the residuals.
+    readout : callable, default=None
+        Picks the outputs from what the module returns.
+    kappa : float, default=0.0
+        "tic" keeps the modes whose Fisher eigenvalue exceeds `kappa^2`.
+    retrain : callable, default=None
+        For "cv": `retrain(x, y)` returns a new module, trained on those rows as `net` was on all.
+    folds : int, default=5
+        For "cv" and "twin".
+    step_size : float, default=None
+        For "lfv": runs the poster's own plain chain, with this step. By default a quicker chain is run.
+    steps : int, default=None
+        Of each chain. By default enough for the slow modes, up to 8,000 passes through the rows.
+    burn_in : float, default=0.1
+        The share of each chain that is discarded.
+    chains : int, default=4
+        How many chains are run.
+    batch_rows : int, default=None
+        The rows in a chain's minibatch; all of them by default.
+    seed : int or torch.Generator, default=0
+        For the chains, the probes, the folds and the twins.
+    max_bytes : float, default=4e9
+        Past this much memory, "loo" and "fv" use random probes in place of a matrix, and "tic" is refused.
+    progress : callable, default=None
+        Called with a stage, the units done and their total.
+
+    Returns
+    -------
+    Gap
+        The estimate, its 90% interval, and whether to believe it.
     """
     _check_choices(method, loss, noise_variance, retrain)
     check_numbers("0 or more", lambda value: value >= 0, weight_decay=weight_decay, kappa=kappa)

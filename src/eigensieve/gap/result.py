@@ -16,18 +16,36 @@ from eigensieve.stats.intervals import Estimate, deviations_for
 
 @dataclass(frozen=True)
 class Trace:
-    """What the Langevin chains did, at up to 200 of their steps."""
+    """What the Langevin chains did, at up to 200 of their steps.
 
-    steps: Tensor  # (looks,)
-    loss: Tensor  # (chains, looks): the mean loss of the rows
-    estimate: Tensor  # (chains, looks): the gap from that chain's draws so far; NaN during the burn-in
+    Attributes
+    ----------
+    steps : Tensor of shape (looks,)
+        The steps that were recorded.
+    loss : Tensor of shape (chains, looks)
+        The mean loss of the rows.
+    estimate : Tensor of shape (chains, looks)
+        The gap from that chain's draws so far; NaN during the burn-in.
+    """
+
+    steps: Tensor
+    loss: Tensor
+    estimate: Tensor
 
 
 @dataclass(frozen=True)
 class Difference(Estimate):
-    """One network's expected test loss minus another's, with its 90% interval."""
+    """One network's expected test loss minus another's, as an `Estimate`.
 
-    reliable: bool  # whether both gaps are
+    Attributes
+    ----------
+    reliable : bool
+        Whether both gaps are.
+    notes : tuple of str
+        What was noticed.
+    """
+
+    reliable: bool
     notes: tuple[str, ...]
 
 
@@ -64,45 +82,80 @@ class Finding:
 
 @dataclass(frozen=True)
 class Gap:
-    """Expected test loss minus training loss, and whether to believe it."""
+    """Expected test loss minus training loss, and whether to believe it.
+
+    Attributes
+    ----------
+    value : float
+        The gap. Add it to `training_loss` for the expected test loss.
+    low : float
+        With `high`, a 90% interval for this network's gap on new rows. It counts the luck of the training rows, any
+        sampling, and the error of the method itself.
+    high : float
+        The interval's upper end.
+    standard_error : float
+        Of the mean of `per_row`, with `sampling_error`. It leaves out most of the error, so quote `low` and `high`.
+    unit : str
+        Of the gap, its errors and the losses.
+    reliable : bool
+        Whether the method passed its checks.
+    notes : tuple of str
+        What was noticed and, where the estimate is not reliable, why and what to do next.
+    method : str
+        The one that gave the estimate.
+    training_loss : float
+        The mean loss on the rows given.
+    penalty : float
+        The gap in nats, summed over the rows. A well-determined parameter adds about 1.
+    per_row : Tensor
+        Each row's contribution, in the order in which the rows were read. Their mean is `value`.
+    sampling_error : float
+        The Monte Carlo error and bias of Langevin chains or of random probes; otherwise 0.
+    noise_variance : float or None
+        For "mse": that of each output, as stated or estimated.
+    effective_parameters : float or None
+        The trace of the hat matrix, from "loo", "fv" and "tic".
+    waic : float or None
+        From "fv" and "lfv", in nats summed over the rows. Double it for the deviance scale.
+    diagnostics : mapping
+        The measurements behind the verdict.
+    trace : Trace or None
+        From "lfv": what the chains did.
+    """
 
     value: float
-    """In `unit`, as are `low`, `high`, `standard_error`, `sampling_error`, `training_loss` and `per_row`."""
     low: float
-    """With `high`, a 90% interval for this network's gap on new rows. It counts the luck of the training rows, any
-    sampling, and the error of the method itself."""
     high: float
-    """The interval's upper end."""
     standard_error: float
-    """Of the mean of `per_row`, with `sampling_error`. It leaves out most of the error, so quote `low` and `high`."""
     unit: str
     reliable: bool
     notes: tuple[str, ...]
-    """What was noticed and, where the estimate is not reliable, why and what to do next."""
     method: str
     training_loss: float
     penalty: float
-    """The gap in nats, summed over the rows. A well-determined parameter adds about 1."""
     per_row: Tensor = field(repr=False)
-    """Each row's contribution, in the order the rows were read. Their mean is `value`."""
     sampling_error: float
-    """The Monte Carlo error and bias of Langevin chains or of random probes; otherwise 0."""
     noise_variance: float | None
-    """Per output, as stated or estimated. None for cross-entropy."""
     effective_parameters: float | None
-    """The trace of the hat matrix, from the closed forms."""
     waic: float | None
-    """In nats, summed over the rows, from "fv" and "lfv"."""
     diagnostics: Mapping[str, float]
-    """The measurements behind the verdict."""
     trace: Trace | None = field(default=None, repr=False)
-    """From "lfv"."""
     _rows: Rows | None = field(default=None, repr=False)
 
     def compare(self, other: "Gap") -> Difference:
         """This network's expected test loss minus the other's. Below 0, this one is the better.
 
         Both must have been trained on the same rows, given in the same order. Most of a row's luck then cancels.
+
+        Parameters
+        ----------
+        other : Gap
+            The other network's gap.
+
+        Returns
+        -------
+        Difference
+            With its 90% interval, which counts each method's own error too.
         """
         mine, theirs = self._rows, getattr(other, "_rows", None)
         if mine is None or theirs is None or self.unit != other.unit or not _alike(mine.targets, theirs.targets):

@@ -28,13 +28,25 @@ def tangent_kernel(
 ) -> Tensor:
     """The kernel `J(x) J(x2)^T`, of shape (rows * outputs, rows2 * outputs) with the output running fastest.
 
-    Args:
-        net: Any module. It runs in evaluation mode and in `dtype`, and is left as it was.
-        x: A tensor, or a tuple (positional arguments) or dict (keyword arguments) of tensors, or a DataLoader.
-        x2: Other rows; `x` itself by default.
-        dtype: float32 is faster, but resolves far fewer of the small eigenvalues.
-        readout: Picks the outputs from what the module returns.
-        chunk_rows: How many rows are differentiated at a time. By default, as many as fit the memory budget.
+    Parameters
+    ----------
+    net : torch.nn.Module
+        Any module. It runs in evaluation mode and in `dtype`, and is left as it was.
+    x : Tensor, tuple or dict of Tensors, or DataLoader
+        A tensor, or a tuple (positional arguments) or dict (keyword arguments) of tensors, or a DataLoader.
+    x2 : like x, default=None
+        Other rows; `x` itself by default.
+    dtype : torch.dtype, default=torch.float64
+        float32 is faster, but resolves far fewer of the small eigenvalues.
+    readout : callable, default=None
+        Picks the outputs from what the module returns.
+    chunk_rows : int, default=None
+        How many rows are differentiated at a time. By default, as many as fit the memory budget.
+
+    Returns
+    -------
+    Tensor
+        The kernel.
     """
     check_counts(**unless_none(chunk_rows=chunk_rows))
     if not (isinstance(dtype, torch.dtype) and dtype.is_floating_point):

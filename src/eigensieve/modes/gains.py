@@ -11,11 +11,23 @@ from eigensieve.errors import InputError
 
 @dataclass(frozen=True)
 class Evidence:
-    """All that a filter sees. Each tensor has one entry per mode, largest eigenvalue first."""
+    """All that a filter sees. Each tensor has one entry per mode, largest eigenvalue first.
+
+    Attributes
+    ----------
+    eigenvalues : Tensor
+        Of the tangent kernel.
+    residual : Tensor
+        `U^T r`: what the training rows would remove from each mode.
+    trusted : Tensor or None
+        What the trusted rows would remove, on the same scale.
+    lr : float
+        The step's learning rate.
+    """
 
     eigenvalues: Tensor
-    residual: Tensor  # U^T r: what the training rows would remove from each mode
-    trusted: Tensor | None  # what the trusted rows would remove, on the same scale
+    residual: Tensor
+    trusted: Tensor | None
     lr: float
 
     @property

@@ -30,11 +30,23 @@ _GUARDED_ROWS, _SLOTS_AT_ONCE = 4, 2**14
 
 @dataclass(frozen=True)
 class TopModes:
-    """The kernel's largest eigenvalues, and whether they were found to the tolerance."""
+    """The kernel's largest eigenvalues, and whether they were found to the tolerance.
 
-    eigenvalues: Tensor  # (k,), descending
-    eigenvectors: Tensor = field(repr=False)  # (rows * outputs, k), orthonormal, with the output running fastest
-    residuals: Tensor = field(repr=False)  # (k,): how far each pair is from exact, relative to its eigenvalue
+    Attributes
+    ----------
+    eigenvalues : Tensor of shape (k,)
+        In descending order.
+    eigenvectors : Tensor of shape (rows * outputs, k)
+        Orthonormal, with the output running fastest.
+    residuals : Tensor of shape (k,)
+        How far each pair is from exact, relative to its eigenvalue.
+    converged : bool
+        Whether all of those are within the tolerance.
+    """
+
+    eigenvalues: Tensor
+    eigenvectors: Tensor = field(repr=False)
+    residuals: Tensor = field(repr=False)
     converged: bool
 
 
@@ -54,14 +66,27 @@ def top_modes(
 
     Under a process group, each process passes its share of the rows. All get the modes of all rows, in rank order.
 
-    Args:
-        net: Any module. It runs in evaluation mode, and is left as it was.
-        x: A tensor, a tuple or dict of tensors, or a DataLoader.
-        k: How many modes.
-        readout: Picks the outputs from what the module returns.
-        tolerance: For each pair's residual, relative to its eigenvalue. The eigenvalue's error is about its square.
-        seed: For the starting vectors.
-        progress: Called with a stage, the modes that have converged, and `k`.
+    Parameters
+    ----------
+    net : torch.nn.Module
+        Any module. It runs in evaluation mode, and is left as it was.
+    x : Tensor, tuple or dict of Tensors, or DataLoader
+        A tensor, a tuple or dict of tensors, or a DataLoader.
+    k : int
+        How many modes.
+    readout : callable, default=None
+        Picks the outputs from what the module returns.
+    tolerance : float, default=1e-4
+        For each pair's residual, relative to its eigenvalue. The eigenvalue's error is about its square.
+    seed : int, default=0
+        For the starting vectors.
+    progress : callable, default=None
+        Called with a stage, the modes that have converged, and `k`.
+
+    Returns
+    -------
+    TopModes
+        The eigenvalues and eigenvectors.
     """
     check_counts(k=k)
     check_seed(seed)

@@ -37,11 +37,21 @@ _RESOLVED, _ALIKE = 1e-10, 1e-3
 
 @dataclass(frozen=True)
 class Risk:
-    """The mean squared error on some rows, as three terms that add up to `total`."""
+    """The mean squared error on some rows, as three terms that add up to `total`.
 
-    initial: float  # the network's own error
-    alignment: float  # twice the product of its residual and the change: negative when the change helps
-    movement: float  # the square of the change
+    Attributes
+    ----------
+    initial : float
+        The network's own error.
+    alignment : float
+        Twice the mean product of its residual and the change. It is negative when the change helps.
+    movement : float
+        The mean square of the change.
+    """
+
+    initial: float
+    alignment: float
+    movement: float
 
     @property
     def total(self) -> float:
@@ -71,7 +81,18 @@ class Solution(LinearizedModel):
 
     @own_defaults()
     def risk(self, data: Data) -> Risk:
-        """Split the squared error on these rows, summed over outputs."""
+        """Split the squared error on these rows, summed over outputs.
+
+        Parameters
+        ----------
+        data : (x, y), dict or DataLoader
+            Any labelled rows.
+
+        Returns
+        -------
+        Risk
+            The three terms.
+        """
         if self._loss != "mse":
             raise InputError(f'Only squared error splits into three terms, and this fit used "{self._loss}".')
         x, y = gather(data)
@@ -96,17 +117,32 @@ def solve(
 ) -> Solution:
     """One step of `NaturalGradient` with `lr = 1 - exp(-time)`, applied to a linearised copy of `net`.
 
-    Args:
-        net: Any module. It is left as it was.
-        train: A pair `(x, y)` or a DataLoader.
-        trusted: Likewise. Only the filter looks at these rows.
-        loss: "mse", or "cross_entropy" or "binary_cross_entropy" on logits.
-        filter: Gives each mode its gain; see `es.filters`. By default every gain is 1.
-        damping: A ridge relative to the mean eigenvalue. 0 is the pseudo-inverse; "auto" chooses by leave-one-out.
-        time: How long the flow runs: the sum of the learning rates of many small steps.
-        readout: Picks the outputs from what the module returns.
-        modes: Move only along those that `top_modes` found on these rows, or in the span of so many landmarks. By
-            default all modes are used, or 1,000 landmarks past 20,000 rows times outputs.
+    Parameters
+    ----------
+    net : torch.nn.Module
+        Any module. It is left as it was.
+    train : (x, y), dict or DataLoader
+        A pair `(x, y)` or a DataLoader.
+    trusted : (x, y), dict or DataLoader, default=None
+        Likewise. Only the filter looks at these rows.
+    loss : str or torch.nn.Module
+        "mse", or "cross_entropy" or "binary_cross_entropy" on logits.
+    filter : Filter, default=None
+        Gives each mode its gain; see `es.filters`. By default every gain is 1.
+    damping : float or "auto", default="auto"
+        A ridge relative to the mean eigenvalue. 0 is the pseudo-inverse; "auto" chooses by leave-one-out.
+    time : float, default=math.inf
+        How long the flow runs: the sum of the learning rates of many small steps.
+    readout : callable, default=None
+        Picks the outputs from what the module returns.
+    modes : int or TopModes, default=None
+        Move only along those that `top_modes` found on these rows, or in the span of so many landmarks. By default all
+        modes are used, or 1,000 landmarks past 20,000 rows times outputs.
+
+    Returns
+    -------
+    Solution
+        The network after that step. Call it as you call the network.
     """
     check_module(net)
     check_filter(filter)

@@ -28,16 +28,31 @@ def read_table(
     What had to be guessed is listed in `table.attrs["eigensieve.notices"]`, and from there reaches a fit's report.
     What cannot be guessed raises `InputError`, naming the argument that settles it.
 
-    Args:
-        path: The file; or a folder or a pattern of files, whose rows are joined.
-        separator: The character between cells.
-        header: The line that names the columns, counted from 1, or 0 if none does.
-        sheet: The name of a workbook's sheet.
-        encoding: The encoding of text that is not Unicode.
-        decimal: The decimal mark, for numbers such as 1,234 that read both ways.
-        dates: The order of dates such as 01/02/2024 that read both ways.
-        missing: More spellings of a missing cell.
-        categorical: Columns that hold categories, taken exactly as spelled.
+    Parameters
+    ----------
+    path : str or Path
+        The file; or a folder or a pattern of files, whose rows are joined.
+    separator : str, default=None
+        The character between cells.
+    header : int, default=None
+        The line that names the columns, counted from 1, or 0 if none does.
+    sheet : str, default=None
+        The name of a workbook's sheet.
+    encoding : str, default=None
+        The encoding of text that is not Unicode.
+    decimal : {".", ","}, default=None
+        The decimal mark, for numbers such as 1,234 that read both ways.
+    dates : {"day-first", "month-first"}, default=None
+        The order of dates such as 01/02/2024 that read both ways.
+    missing : list of str, default=()
+        More spellings of a missing cell.
+    categorical : list of str, default=()
+        Columns that hold categories, taken exactly as spelled.
+
+    Returns
+    -------
+    DataFrame
+        The table, with a type for each column.
     """
     missing, categorical = (
         (each,) if isinstance(each, str) else tuple(map(str, each)) for each in (missing, categorical)

@@ -8,35 +8,83 @@ from eigensieve.stats.intervals import Estimate, TrainingGap
 
 @dataclass(frozen=True)
 class Alternative:
-    """A simpler fit, scored on the same rows as the model."""
+    """A simpler fit, scored on the same rows as the model.
+
+    Attributes
+    ----------
+    loss : Estimate
+        Its expected loss.
+    excess : Estimate
+        Its loss minus the model's, row by row. Above 0, the model is the better.
+    """
 
     loss: Estimate
-    excess: Estimate  # its loss minus the model's, row by row, which is sharper than comparing two intervals
+    excess: Estimate
 
 
 @dataclass(frozen=True)
 class ColumnShift:
-    """How one column differs between the training and the trusted rows."""
+    """How one column differs between the training and the trusted rows.
+
+    Attributes
+    ----------
+    name : str
+        The column.
+    size : float
+        The largest gap in the share of rows below some value, in some category, or missing: from 0 to 1.
+    clear : bool
+        Whether chance is an unlikely cause, at a false discovery rate of 5% over the columns.
+    measure : str
+        What `training` and `trusted` are: "mean", "mean date" in days from 1970, "share" or "share missing".
+    level : str or None
+        The category that the share is of.
+    training : float or None
+        That figure in the training rows. None for fewer than five, which would give away their cells.
+    trusted : float or None
+        The same in the trusted rows.
+    """
 
     name: str
-    size: float  # the largest gap in the share of rows below a value, in a category, or missing: from 0 to 1
-    clear: bool  # more than chance explains, allowing for how many columns were looked at
-    measure: Literal["mean", "mean date", "share", "share missing"]  # dates count in days from 1970
-    level: str | None  # the category that the share is of
-    training: float | None  # None where so few rows would give away their cells
+    size: float
+    clear: bool
+    measure: Literal["mean", "mean date", "share", "share missing"]
+    level: str | None
+    training: float | None
     trusted: float | None
 
 
 @dataclass(frozen=True)
 class ModeGains:
-    eigenvalues: tuple[float, ...]  # descending
-    gains: tuple[float, ...]  # the factor by which the trusted rows rescaled what training learned along each mode
-    scale: float  # the slope of the model's outputs on the source model's, over the trusted rows
+    """What the trusted rows did to each pattern that training learned.
+
+    Attributes
+    ----------
+    eigenvalues : tuple of float
+        Of the modes, strongest first.
+    gains : tuple of float
+        The factor by which the trusted rows rescaled each: 1 keeps it and 0 drops it.
+    scale : float
+        The slope of the model's outputs on those from before the trusted rows.
+    """
+
+    eigenvalues: tuple[float, ...]
+    gains: tuple[float, ...]
+    scale: float
 
 
 @dataclass(frozen=True)
 class Bin:
-    """Scored rows with similar predictions: mean prediction and label, or confidence and accuracy."""
+    """Scored rows with similar predictions: mean prediction and label, or confidence and accuracy.
+
+    Attributes
+    ----------
+    rows : int
+        How many.
+    predicted : float
+        Their mean prediction or confidence.
+    observed : Estimate
+        Their mean label or accuracy.
+    """
 
     rows: int
     predicted: float
@@ -45,89 +93,137 @@ class Bin:
 
 @dataclass(frozen=True)
 class Histogram:
+    """Of labels minus predictions.
+
+    Attributes
+    ----------
+    edges : tuple of float
+        Of the bins.
+    counts : tuple of int
+        The rows in each.
+    """
+
     edges: tuple[float, ...]
     counts: tuple[int, ...]
 
 
 @dataclass(frozen=True)
 class Suspect:
-    """A trusted row whose label disagrees with what the other rows imply."""
+    """A trusted row whose label disagrees with what the other rows imply.
 
-    row: int  # counted from 1
-    surprise: float  # label minus prediction, in typical errors; or the probability of `likelier_class`
+    Attributes
+    ----------
+    row : int
+        Counted from 1.
+    surprise : float
+        The label minus the prediction, in typical errors; or the probability of `likelier_class`.
+    likelier_class : str or None
+        What the other rows suggest.
+    """
+
+    row: int
+    surprise: float
     likelier_class: str | None
 
 
 @dataclass(frozen=True)
 class Threshold:
-    """What comes of naming the positive class wherever its probability is at least `value`."""
+    """What comes of naming the positive class wherever its probability is at least `value`.
+
+    Attributes
+    ----------
+    value : float
+        The threshold.
+    share_positive : float
+        The share of rows that are then called positive.
+    precision : Estimate
+        Of those, the share that are.
+    recall : Estimate
+        Of the positive rows, the share that are found.
+    """
 
     value: float
-    share_positive: float  # of the scored rows, those that are called so
+    share_positive: float
     precision: Estimate
     recall: Estimate
 
 
 @dataclass(frozen=True)
 class SiteLoss:
+    """The loss to expect at one site.
+
+    Attributes
+    ----------
+    name : str
+        The site.
+    labels : int
+        How many it has, training and trusted.
+    loss : Estimate
+        On its new rows.
+    """
+
     name: str
-    labels: int  # training and trusted ones
+    labels: int
     loss: Estimate
 
 
 @dataclass(frozen=True)
 class Forecast:
-    at: float  # how long after the last labels, or with how many labels
+    """The loss to expect later, or at a new site.
+
+    Attributes
+    ----------
+    at : float
+        How long after the last labels, or with how many labels.
+    loss : Estimate
+        At that point.
+    """
+
+    at: float
     loss: Estimate
 
 
 @dataclass(frozen=True)
 class Confusion:
+    """One class that is often labelled as another.
+
+    Attributes
+    ----------
+    true : str
+        The right class.
+    given : str
+        The label that it gets.
+    share : float
+        Of the training rows of the right class.
+    """
+
     true: str
     given: str
-    share: float  # of the training rows of the true class
+    share: float
 
 
 @dataclass(frozen=True)
 class WrongLabels:
-    """Among the training rows."""
+    """Among the training rows.
+
+    Attributes
+    ----------
+    verdict : str
+        "found", "not found" or "cannot tell".
+    share : float
+        Of wrong labels if they were found, or else the most that the rows leave open.
+    confusions : tuple of Confusion
+        For classes, which is mistaken for which, commonest first.
+    """
 
     verdict: Literal["found", "not found", "cannot tell"]
-    share: float  # if they were found, or else the most that the rows leave open
-    confusions: tuple[Confusion, ...] = ()  # the commonest first
+    share: float
+    confusions: tuple[Confusion, ...] = ()
 
 
 @dataclass(frozen=True)
 class Facts:
-    """How well a fitted model is expected to do, and why.
-
-    Attributes:
-        expected_loss: The loss per new row that is like the scored ones, with its 90% interval.
-        metric: "mse", or "brier" for the Brier score summed over classes.
-        scored_on: "trusted" if the figures are for rows like the trusted ones, else "training".
-        scored_rows: How many left-out errors the figures rest on.
-        trusted_groups: How many groups the trusted rows came in, if they did.
-        accuracy: A classifier's expected share of right answers.
-        commonest_class_share: Among the scored rows: the accuracy of always giving one answer.
-        constant_loss: The loss of ignoring every column, and predicting the other scored rows' mean label.
-        alternatives: Fits to the "training" rows only, the "trusted" rows only and both "pooled"; any "baseline",
-            and that baseline "corrected" with the same trusted rows. A corrected model's baseline is its base.
-        column_shifts: The clear ones first, then by size.
-        training_gap: The generalization gap of the fit to the training rows, estimated in three ways.
-        residuals: A regressor's left-out labels minus predictions.
-        notices: What was done to the data, or is doubtful about it.
-        metrics: "mae", "rmse" and "r2", or "accuracy", "log_loss", "roc_auc", "precision" and "recall".
-        baseline_metrics: The same of the baseline, if one was given.
-        positive_class: Of two classes, the one that precision and recall are about.
-        importances: How much the expected loss grows when a column's cells are shuffled, largest first.
-        rows_to_halve: About how many trusted rows in all would make the expected loss's interval half as wide.
-        threshold: Of two classes, the model's own, if it has one. The metrics follow it.
-        thresholds: Of two classes, the precision and recall at several.
-        sites: The loss to expect at each of the larger sites, highest first.
-        new_site: The loss to expect at a new site, by how many labels it is given.
-        ahead: The loss to expect so long after the last labels, counted in `time_unit`.
-        wrong_labels: Whether many training labels are wrong, their share, and which classes are mistaken for which.
-    """
+    """The fields of `Report`, which describes them. Serving reads these alone."""
 
     expected_loss: Estimate
     metric: Literal["mse", "brier"]

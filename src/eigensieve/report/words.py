@@ -137,14 +137,44 @@ def against_baseline(report: Facts) -> str:
     else:
         losses = [in_own_units(report, each.value) for each in (report.expected_loss, baseline.loss)]
         scores = f"Its {own_units_name(report)} is {losses[0]}, against the current model's {losses[1]}."
-    gain = baseline.excess
+    return f"{_beats(baseline.excess)} {scores}"
+
+
+def beats_baseline(report: Facts) -> str:
+    """The same answer, with the difference as a share."""
+    baseline = report.alternatives["baseline"]
+    if gives_answers_only(report) or not baseline.loss.value:
+        return against_baseline(report)
+    change = _ratio(report, report.expected_loss, baseline.loss) - 1
+    side = "higher" if change > 0 else "lower"
+    return f"{_beats(baseline.excess)} Its {own_units_name(report)} is {abs(change):.0%} {side}."
+
+
+def _beats(gain: Estimate) -> str:
     if gain.low > 0:
-        return f"Yes. {scores}"
+        return "Yes."
     if gain.high < 0:
-        return f"No, the current model is better. {scores}"
+        return "No, the current model is better."
     if gain.value == 0:
-        return f"No, they are level on these rows. {scores}"
-    return f"It is too close to tell: on these rows the difference may be chance. {scores}"
+        return "No, they are level on these rows."
+    return "It is too close to tell: on these rows the difference may be chance."
+
+
+def _ratio(report: Facts, loss: Estimate, other: Estimate) -> float:
+    return (loss.value / other.value) ** (0.5 if report.metric == "mse" else 1)
+
+
+def growth_elsewhere(report: Facts) -> str:
+    """How much larger the error is at a new site, and later on."""
+    own, places = report.expected_loss, {"At a new site": report.new_site[0]} if report.new_site else {}
+    if report.ahead:
+        later = report.ahead[len(report.ahead) // 2]
+        places[f"About {later.at:,g} {report.time_unit} after the last labels"] = later
+    return "\n".join(
+        f"{place}, expect a {own_units_name(report)} {_ratio(report, each.loss, own):.1f} times as large."
+        for place, each in places.items()
+        if own.value
+    )
 
 
 def against_corrected(report: Facts) -> str:
@@ -226,12 +256,16 @@ def mean_label(target: str | None, estimates: Sequence[Estimate], classes: Seque
     return f"The classes' shares of these rows, with 90% intervals, are about {', '.join(shares)}{more}."
 
 
+def is_no_better_than_a_constant(report: Facts) -> bool:
+    return bool(report.constant_loss and report.expected_loss.value >= 0.995 * report.constant_loss)
+
+
 def expected_loss(report: Facts) -> str:
     loss, constant = report.expected_loss, report.constant_loss
     text = f"The expected {loss_name(report)} is {number(loss.value)} ({interval(loss)})."
     if not constant:
         return text
-    if loss.value >= 0.995 * constant:
+    if is_no_better_than_a_constant(report):
         return f"{text} That is no better than ignoring every column, which scores {number(constant)}."
     # R² and the AUC compare with a constant on the same rows, and the page must not say otherwise.
     sure = any(name in report.metrics and report.metrics[name].low > chance for name, chance in _BY_CHANCE.items())

@@ -20,7 +20,17 @@ _LEAST_SHARE_SEEN = 1e-3  # keeps the upper end finite where nearly all losses a
 
 @dataclass(frozen=True)
 class Estimate:
-    """A figure with its 90% interval."""
+    """A figure with its 90% interval.
+
+    Attributes
+    ----------
+    value : float
+        The best estimate.
+    low : float
+        The interval's lower end.
+    high : float
+        Its upper end.
+    """
 
     value: float
     low: float
@@ -29,12 +39,24 @@ class Estimate:
 
 @dataclass(frozen=True)
 class TrainingGap:
-    """How far the training loss understates that on new training rows: in squared error, or nats for classes."""
+    """How far the training loss understates that on new training rows: in squared error, or nats for classes.
+
+    Attributes
+    ----------
+    training_loss : float
+        Of the model before any trusted row.
+    functional_variance : float
+        An approximation of the gap, from up to 1,000 rows that the networks were trained on.
+    leave_one_out : float
+        Another approximation. Both are far too small for a network that memorises its rows.
+    held_out : float
+        The gap as measured, on the rows that were held out of training.
+    """
 
     training_loss: float
     functional_variance: float
-    leave_one_out: float  # approximate, like the functional variance, from the rows that were trained on
-    held_out: float  # measured on the rows that were held out of training
+    leave_one_out: float
+    held_out: float
 
 
 def allowing_for_tails(estimate: Estimate, losses: Floats, training_losses: Floats) -> Estimate:
