@@ -106,7 +106,10 @@ def update(settings: Settings, source: SourceModel, trusted: Dataset, earlier: P
     known = source.schema, source.encoder, source.labels, source.summary.label
     prepared = prepare_trusted(trusted, *known, settings.name)
     if earlier is not None:
-        _check_nothing_is_dropped(earlier, prepared.dataset)
+        # With its copies, since more rows can show two earlier ones to be copies of each other.
+        counted = trusted.take(prepared.places >= 0)
+        table = source.schema.read(counted.table, counted.where, settings.name)
+        _check_nothing_is_dropped(earlier, replace(counted, table=table))
     rows = encoded(prepared.dataset, source.encoder, source.labels)
     if source.sketch is not None and source.sketch.holds_many(row_hashes(rows.x.numpy(), rows.y.numpy())):
         raise InputError(
