@@ -9,7 +9,6 @@ from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 import pandas as pd
-import scipy
 from numpy.typing import NDArray
 
 from eigensieve.encoding.dataset import Dataset
@@ -297,7 +296,8 @@ class ClassLabels(Labels):
         return np.where(probabilities[:, self.positive] >= threshold, self.positive, 1 - self.positive)
 
     def expected(self, outputs: Floats) -> Floats:
-        return scipy.special.softmax(outputs, axis=1)
+        odds = np.exp(outputs - outputs.max(1, keepdims=True))  # SciPy's softmax takes longer to load than a small file
+        return odds / odds.sum(1, keepdims=True)
 
     def decode(self, expected: Floats) -> Floats:
         return expected

@@ -38,7 +38,8 @@ def compare(training: Profile, trusted: Profile, independent: float = 1.0, least
         before, after = (each.mean if each.present >= FEWEST_SHARING else None for each in both)
         measure: Literal["mean", "mean date"] = "mean date" if training.holds == "dates" else "mean"
         shift = ColumnShift(training.name, size, False, measure, None, before, after)
-        candidates.append(Tested(shift, float(scipy.special.kolmogorov(size * count**0.5))))
+        # Kolmogorov's test by the first term of its series, which is all that matters for a small p-value.
+        candidates.append(Tested(shift, min(2 * float(np.exp(-2 * count * size**2)), 1.0)))
     if training.counts[0] or trusted.counts[0]:
         gaps = [(each.present, each.counts[0]) for each in both]
         candidates.append(_compare_shares(training.name, gaps[0], gaps[1], [""], independent, least))

@@ -10,7 +10,7 @@ import numpy as np
 from eigensieve.serving.features import Array, FeatureMap, Features
 
 _FEW_ROWS = 2048  # these are quick in float64, and then give the same digits in any company
-_CHUNK_ROWS = 2048
+_CHUNK_ROWS = 1024
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,6 +5,7 @@ the errors are estimated from few rows.
 """
 
 from dataclasses import dataclass
+from statistics import NormalDist
 from typing import Self
 
 import numpy as np
@@ -47,7 +48,7 @@ class Bias:
 
     def applied(self, level: float, rows: float) -> Estimate:
         """To so many independent rows with this mean prediction."""
-        own = scipy.special.ndtri(_UPPER) ** 2 * (
+        own = NormalDist().inv_cdf(_UPPER) ** 2 * (
             self.variance / rows + self.slope_variance * (level - self.level) ** 2
         )
         below, above = (float(np.sqrt((end - self.mean.value) ** 2 + own)) for end in (self.mean.low, self.mean.high))

@@ -109,4 +109,5 @@ def fitted_spread(training: Residuals, trusted: Residuals | None) -> VaryingSpre
     values = np.r_[z_training * wanted / training_size, z * wanted / size]
     weights = np.r_[TRAINING_WORTH * training.weights / training.weights.sum(), own.weights][order := values.argsort()]
     places = ((weights.cumsum() - weights / 2) / weights.sum())[weights > 0]
-    return replace(shape, quantiles=tuple(np.interp(QUANTILE_LEVELS, places, values[order][weights > 0]).tolist()))
+    quantiles = np.interp(QUANTILE_LEVELS, places, values[order][weights > 0])
+    return replace(shape, quantiles=tuple(quantiles.tolist())).widened()
