@@ -13,22 +13,25 @@ from solvers import natural_gradient
 
 from eigensieve.papers.experiment import markdown_table
 
-STEPS = 120
-# About what the best rival in race.py reaches. For Burgers it is lower.
+STEPS, MOST_STEPS = 120, 200
+# About what the best rival in race.py reaches. For Burgers, none comes near.
 WANTED = dict(zip(PROBLEMS, (2e-4, 3.4e-5, 1e-4, 2e-4, 2e-5), strict=True))
 
 
 def run(problem: Problem, seed: int, wanted: float, *, draws: bool) -> tuple[float, float]:
     net, inside, given = problem.draw(seed)
     step, error = natural_gradient(problem, net, inside, given, draws), problem.error_of(net)
-    spent, reached = 0.0, math.inf
-    for _ in range(STEPS):
+    spent, reached, last = 0.0, math.inf, math.inf
+    for done in range(1, MOST_STEPS + 1):
         began = time.perf_counter()
         step(0.0)
         spent += time.perf_counter() - began
         if reached == math.inf and error() <= wanted:
             reached = spent
-    return error(), reached
+        last = error() if done == STEPS else last
+        if done >= STEPS and reached < math.inf:
+            break
+    return last, reached
 
 
 def main() -> None:

@@ -43,7 +43,7 @@ def test_an_update_says_which_notices_are_from_the_fit(run):
     assert "Notice: train.csv: dropped currency" in run("fit train.csv --target y --out m").err
     told = run("update m --trusted test.csv --out m").err
     assert "Notice: test.csv: dropped currency" in told
-    assert "Notice: From the earlier fit: train.csv: dropped currency" in told
+    assert "Notice: The report also has 1 notice from the earlier fit" in told
 
 
 def test_two_rounds_give_what_python_gives(run):

@@ -9,6 +9,8 @@ from eigensieve.cli import main
 
 
 def serve(file, path):
+    if "sites" in path:  # it has more columns
+        file = str(Path(path).with_name("rows.csv"))
     model, rows = es.load(path), es.read_table(file)
     more = model.predict_proba if hasattr(model, "classes_") else model.predict_interval
     assert len(model.predict(rows)) == len(more(rows)) == len(rows)

@@ -14,9 +14,8 @@ from samples import brier, mse
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 FILES = [
-    pytest.param(FIXTURES / f"version-{version}" / f"{name}.safetensors", id=f"{name}-{version}")
-    for version in (1, 2)
-    for name in ("regressor", "classifier", "classifier-of-arrays")
+    pytest.param(path.with_suffix(".safetensors"), id=f"{path.stem}-{path.parent.name[-1]}")
+    for path in sorted(FIXTURES.glob("version-*/*.json"))
 ]
 
 
@@ -35,12 +34,14 @@ def assert_same(found, expected):
 def test_it_predicts_the_same(path):
     model, rows = es.load(path), pd.read_csv(path.with_name("rows.csv"), parse_dates=["when"])
     for method, expected in saved(path)["predictions"].items():
-        assert_same(getattr(model, method)(rows), expected)
+        assert_same(getattr(model, method)(rows.iloc[:, :6] if "arrays" in path.stem else rows), expected)
 
 
 @pytest.mark.parametrize("path", FILES)
 def test_the_command_predicts_the_same(path, tmp_path):
-    assert main(["predict", str(path), str(path.with_name("rows.csv")), "--out", str(tmp_path / "out.csv")]) == 0
+    rows = pd.read_csv(path.with_name("rows.csv"), dtype=str, keep_default_na=False)
+    rows.iloc[:, : 6 if "arrays" in path.stem else None].to_csv(tmp_path / "rows.csv", index=False)
+    assert main(["predict", str(path), str(tmp_path / "rows.csv"), "--out", str(tmp_path / "out.csv")]) == 0
     assert_same(pd.read_csv(tmp_path / "out.csv")["prediction"], saved(path)["predictions"]["predict"])
 
 
@@ -54,9 +55,10 @@ def test_its_arguments_and_report_survive_another_save(path, tmp_path):
     assert "90% interval" in (tmp_path / "report.html").read_text(encoding="utf-8")
 
 
+@pytest.mark.parametrize("version", [2, 3])
 @pytest.mark.parametrize("name", ["regressor", "classifier"])
-def test_a_model_of_version_2_still_takes_suggestions_and_an_update(name):
-    model, (X, y) = es.load(FIXTURES / "version-2" / f"{name}.safetensors"), write.rows(600, 3, 1.0)
+def test_a_released_model_still_takes_suggestions_and_an_update(name, version):
+    model, (X, y) = es.load(FIXTURES / f"version-{version}" / f"{name}.safetensors"), write.rows(600, 3, 1.0)
     labels, loss = (y, mse) if name == "regressor" else (write.graded(y), brier)
     before, rows = loss(model, X, labels), model.suggest(X, 60)
     model.update(X.iloc[rows], labels.iloc[rows], replace=True)

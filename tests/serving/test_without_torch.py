@@ -35,7 +35,7 @@ def test_models_of_every_version_are_served_without_importing_torch(tmp_path):
     command = [sys.executable, Path(__file__).with_name("serve.py"), CSV, *models, tmp_path / "new"]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stderr
-    assert done.stdout.count("prediction,") == 7
+    assert done.stdout.count("prediction,") == len(models) + 1
 
 
 def test_what_needs_torch_says_so(monkeypatch):
