@@ -205,8 +205,12 @@ def _without_outliers(values: Floats) -> Floats:
 
 
 def _cycles(days: Floats) -> tuple[float, ...]:
-    """Those that the dates go round about twice, at more than one point. With less, a season is only a trend."""
-    return tuple(period for period in _CYCLES if np.ptp(days) > 1.5 * period and np.ptp(days % period) > 1e-6)
+    """Those that the dates go round about twice, in steps small enough to follow. With less, a season is only a trend.
+
+    The weekday of a month's first day says nothing of weeks. It would only tell the months apart.
+    """
+    step = np.diff(np.unique(days)).min(initial=np.inf)
+    return tuple(period for period in _CYCLES if np.ptp(days) > 1.5 * period and step <= period / 2)
 
 
 def moments(values: Floats) -> tuple[float, float]:
