@@ -45,6 +45,8 @@ def test_the_page_opens_with_no_request_and_no_error(browser, tmp_path, monkeypa
     assert "eigenvalue" not in page.inner_text("body")
     page.click("summary")
     assert "eigenvalue" in page.inner_text("body")
+    page.set_viewport_size({"width": 360, "height": 700})
+    assert page.evaluate("document.documentElement.scrollWidth") == 360
     text = page.inner_text("body")
     assert all(part in text for part in (NAME, LABEL, "trusted: read the comma as the decimal mark"))
 
