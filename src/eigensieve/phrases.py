@@ -10,3 +10,7 @@ def count(amount: int, noun: str) -> str:
 def row_list(rows: list[int]) -> str:
     more = f" and {len(rows) - _NAMED_ROWS:,} more" if len(rows) > _NAMED_ROWS else ""
     return f"{'row' if len(rows) == 1 else 'rows'} {', '.join(map(str, rows[:_NAMED_ROWS]))}{more}"
+
+
+def number(value: float) -> str:
+    return f"{value:,.0f}" if 999.5 <= abs(value) < 1e12 else f"{value:.3g}"

@@ -57,6 +57,15 @@ def test_one_site_leaves_no_trace_in_the_next(saved, tmp_path):
     np.testing.assert_array_equal(elsewhere.update(*TRUSTED, replace=True).predict(TEST[0]), direct.predict(TEST[0]))
 
 
+def test_an_earlier_row_that_turns_out_to_be_a_copy_is_not_missed(saved, monkeypatch):
+    X, y = (each.iloc[[0, *range(30)]].reset_index(drop=True) for each in TRUSTED)
+    with monkeypatch.context() as few_rows:  # which may be too few to tell a copy from chance
+        few_rows.setattr("eigensieve.stats.copies._BY_CHANCE", 0)
+        model = es.load(saved).update(X[:10], y[:10])
+    assert model.report_.trusted_rows == 10
+    assert model.update(X, y).report_.trusted_rows == 30
+
+
 def test_a_second_round_without_the_first_is_refused(saved, tmp_path):
     X, y = TRUSTED
     model = reloaded(es.load(saved).update(X[:25], y[:25]), tmp_path)

@@ -46,11 +46,12 @@ def demo(folder: Path = Path("eigensieve-demo"), /, *, overwrite: bool = False) 
     _show_command("suggest", start, pool, "--rows", _LABELS, "--out", suggested)
     suggest(start, pool, rows=_LABELS, out=suggested, overwrite=overwrite)
     write_text(labelled, to_csv(flats.iloc[pd.read_csv(suggested)[POOL_ROW] - 1]))
-    show(f"Filled in their rents, as {labelled}.")
+    show(f"The demo has filled in their rents for you, and saved them as {labelled}.")
     _show_command("update", start, "--trusted", labelled, "--baseline", BASELINE, "--out", model, "--report", report)
     update(start, trusted=(labelled,), baseline=BASELINE, out=model, report=report, overwrite=overwrite)
     _show_command("evaluate", model, test)
     evaluate(model, test)
+    show(f"\nNext: open {report} in a browser, and follow the manual's tutorial.")
 
 
 def _lines_of(text: str) -> OutputKind:

@@ -72,11 +72,11 @@ def evaluate(
         show(f"Does it beat the current model? {words.beats_baseline(measured)}")
     loss, expectation = (
         words.in_own_units(measured, result.loss),
-        words.with_interval(measured, expected, "90% interval "),
+        words.with_interval(measured, expected),
     )
-    show(f"Measured {words.own_units_name(measured)} on {result.rows:,} rows: {loss}.")
-    show(f"The fit expected {expectation}, and this is {place} that interval.")
+    show(f"Measured on {result.rows:,} rows, with 90% intervals:")
     show(words.metric_list({name: each for name, each in measured.metrics.items() if name != "rmse"}))
+    show(f"The {words.own_units_name(measured)} is {loss}. That is {place} the {expectation} that the model expected.")
     if measured.positive_class is not None:
         show(f"Precision and recall are those of '{measured.positive_class}'.")
     if result.interval_coverage is not None:

@@ -136,7 +136,9 @@ def _write_label_errors(model: "SieveEstimator", X: "pd.DataFrame", y: "pd.Serie
     order = errors["probability"].dropna().sort_values(ascending=False, kind="stable").index
     with replacing(path) as stream:
         stream.write(to_csv(table.join(cells).loc[order], header=True).encode("utf-8-sig"))
-    notify(f"Wrote the training rows to {path}. The first {(errors['probability'] > 0.5).sum():,} are probably wrong.")
+    likely = int((errors["probability"] > 0.5).sum())
+    finding = f"The first {likely:,} are probably wrong" if likely else "None is clearly wrong, but check the first few"
+    notify(f"Wrote the training rows to {path}, with the most doubtful labels first. {finding}.")
 
 
 @contextmanager

@@ -92,9 +92,8 @@ def suggest(
 
     notify_all([*inputs.reading_notices(), *notices])
     notify(f"Chose {rows:,} of {total:,} rows. Label them all: skipping the hard ones would flatter the model.")
-    notify(
-        words.more_labels(report) or f"To halve the interval that they give, expect to need about {4 * rows:,} in all."
-    )
+    if advice := words.more_labels(report):
+        notify(advice)
     earlier = " --trusted EARLIER_FILE" if report.trusted_rows else ""
     target = "" if predictor.schema.target else f" --target {label}"
     file, saved = "FILE" if out is None else shlex.quote(str(out)), shlex.quote(str(model))

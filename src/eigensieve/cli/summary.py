@@ -14,7 +14,8 @@ if TYPE_CHECKING:
 def state_task(task: str, reason: str | None) -> None:
     if reason is not None:
         other = "regression" if task == "classification" else "classification"
-        notify(f"Chose {task}, because {reason}. To override: --task {other}")
+        advice = "" if reason.endswith("holds text") else f" To override: --task {other}"
+        notify(f"Chose {task}, because {reason}.{advice}")
 
 
 def present(
@@ -28,7 +29,7 @@ def present(
         report.save_html(page)
     notify_all(each for each in report.notices if each not in inherited)
     if earlier := sum(each in inherited for each in report.notices):
-        notify(f"Notice: The report also has {words.count(earlier, 'notice')} from the earlier fit.")
+        notify(f"Notice: The report also has {words.count(earlier, 'notice')} from the earlier fit. See --report.")
     if json:
         show_json({"task": task, "model": str(model), **report.to_dict()})
         return
@@ -38,7 +39,7 @@ def present(
     written = "Saved the model" if page is None else f"Saved the model, and the report as {page}"
     following = f"Next: eigensieve predict {saved} FILE"
     if not report.trusted_rows:
-        following = f"Next, for other rows than these: eigensieve suggest {saved} POOL --rows 60 --out to-label.xlsx"
+        following = f"Next, if it will run elsewhere: eigensieve suggest {saved} POOL --rows 60 --out to-label.xlsx"
     show("\n".join(filter(None, [opening, *_answer(report), *_needing_attention(report), f"{written}. {following}"])))
 
 
@@ -49,6 +50,7 @@ def _answer(report: "Report") -> Iterator[str]:
     if "baseline" in report.alternatives:
         yield f"Does it beat the current model? {words.beats_baseline(report)}"
     yield words.headline(report)
+    yield words.gain_from_trusted_rows(report)
     yield words.growth_elsewhere(report)
 
 

@@ -48,6 +48,9 @@ class Difference(Estimate):
     reliable: bool
     notes: tuple[str, ...]
 
+    def __str__(self) -> str:
+        return "\n".join([super().__str__(), *self.notes])
+
 
 class Rows(NamedTuple):
     losses: Tensor
@@ -179,7 +182,9 @@ class Gap:
         verdict = "reliable" if self.reliable else "not reliable"
         interval = f"90% interval {self.low:.3g} to {self.high:.3g}"
         headline = f"gap {self.value:.3g} {self.unit} ({interval}), by {self.method}: {verdict}"
-        return "\n".join([headline, *self.notes])
+        value, low, high = (self.training_loss + each for each in (self.value, self.low, self.high))
+        test_loss = f"training loss {self.training_loss:.3g}, expected test loss {Estimate(value, low, high)}"
+        return "\n".join([headline, *[test_loss] * self.reliable, *self.notes])
 
 
 def _alike(targets: Tensor, others: Tensor) -> bool:

@@ -24,7 +24,7 @@ _FALSE_ALARMS = 0.02  # over all columns
 _LEAST_SHIFT = 0.15  # large tables show differences that are real and too small to matter
 _MANY_CELLS = 0.25  # a share of a column
 _OTHER_UNIT = 1.5  # a factor between two means
-_DAYS_OF_GRACE, _GAPS_OF_GRACE = (30.0, 90.0), 8  # around a quarter of the dates' span; and gaps between two of them
+_DAYS_OF_GRACE, _GAPS_OF_GRACE = (32.0, 90.0), 8  # around a quarter of the dates' span; and gaps between two of them
 _NAMED_COLUMNS = 5
 _COUNTED_VALUES = 1000  # of a column, which may have another in every row
 
@@ -91,8 +91,8 @@ class DriftMonitor:
             findings[_NAMED_COLUMNS:] = [f"The rows also differ in {words.count(others, 'other column')}."]
         if findings:
             findings[-1] += (
-                " The expected loss and the intervals may not hold for such rows. Correct them, or label a few dozen "
-                "and update the model."
+                " The expected loss and the intervals may not hold for such rows. Unless that is a mistake in "
+                "the data, label a few dozen of them and update the model."
             )
         return findings
 

@@ -174,7 +174,7 @@ class Forecast:
     Attributes
     ----------
     at : float
-        How long after the last labels, or with how many labels.
+        How long after the last labels, or how many labels the one new site is given.
     loss : Estimate
         At that point.
     """

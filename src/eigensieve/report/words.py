@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from eigensieve.phrases import count as count
+from eigensieve.phrases import number as number
 from eigensieve.phrases import row_list
 from eigensieve.report.record import Alternative, ColumnShift, Facts, ModeGains, Suspect
 from eigensieve.stats.intervals import Estimate, TrainingGap
@@ -38,10 +39,6 @@ _CLEAR_BY_CHANCE = 0.05  # the share of useless columns whose interval lies abov
 _NAMED_COLUMNS, _NAMED_CLASSES = 4, 10
 _ALMOST_NONE = 0.02  # a share of the rows
 _STRONG_MODES = 20
-
-
-def number(value: float) -> str:
-    return f"{value:,.0f}" if 999.5 <= abs(value) < 1e12 else f"{value:.3g}"
 
 
 def loss_name(report: Facts) -> str:
@@ -162,6 +159,14 @@ def _beats(gain: Estimate) -> str:
 
 def _ratio(report: Facts, loss: Estimate, other: Estimate) -> float:
     return (loss.value / other.value) ** (0.5 if report.metric == "mse" else 1)
+
+
+def gain_from_trusted_rows(report: Facts) -> str:
+    """Only where it is clear."""
+    if (without := report.alternatives.get("training")) is None or verdict(without, report) != "worse":
+        return ""
+    gain = 1 - _ratio(report, report.expected_loss, without.loss)
+    return f"The trusted rows cut its {own_units_name(report)} there by {gain:.0%}."
 
 
 def growth_elsewhere(report: Facts) -> str:
@@ -412,8 +417,8 @@ def wrong_labels(report: Facts) -> str:
         )
     doubt = "" if report.trusted_rows else " Only trusted rows can show that they are not real."
     return (
-        f"About {wrong.share:.0%} of the training labels look wrong, and the fit allows for that.{doubt} To list "
-        "them, fit with --label-errors FILE."
+        f"About {wrong.share:.0%} of the training labels look wrong, and the fit allows for that.{doubt} The "
+        "option --label-errors of fit lists them."
     )
 
 

@@ -23,7 +23,7 @@ from eigensieve.errors import InputError
 from eigensieve.labelled import Encoded
 from eigensieve.parallel.group import alone, gathered, processes, together
 from eigensieve.parallel.shares import Shard, own_share, pooled
-from eigensieve.phrases import row_list
+from eigensieve.phrases import count, row_list
 from eigensieve.reading.cells import as_codes, holds
 from eigensieve.reading.frames import notices_of, origin_of, read_frame
 from eigensieve.reading.hints import ColumnFormat
@@ -75,15 +75,15 @@ class TrainingData:
         """A row that is in both tables counts as a trusted row alone, so that it can be predicted without its label."""
         with together():
             copies = are_among(self.rows, encoded(trusted, self.encoder, self.labels))
-        count, rows = np.sum(gathered([copies.sum(), len(copies)]), axis=0)
-        if not count:
+        shared, rows = np.sum(gathered([copies.sum(), len(copies)]), axis=0)
+        if not shared:
             return self
-        if rows - count < 2:
+        if rows - shared < 2:
             raise InputError(
-                f"{count:,} of the {rows:,} training rows are trusted rows too, which leaves too few to train on. "
+                f"{shared:,} of the {rows:,} training rows are trusted rows too, which leaves too few to train on. "
                 "If these rows are all you have, pass them as the training rows alone."
             )
-        notice = f"{count:,} of the training rows are trusted rows too, and count only as those."
+        notice = f"{shared:,} of the training rows are trusted rows too, and count only as those."
         kept = self.rows.take(torch.from_numpy(~copies))
         return replace(self, rows=kept, table=self.table[~copies], notices=[*self.notices, notice])
 
@@ -129,7 +129,7 @@ def prepare_training(
     with together():
         rows, first = merged(encoded(own, encoder, labels))
     if copies := sum(gathered(len(own) - len(rows))):
-        notices.append(f"{copies:,} of the training rows copy another, and only add to its weight.")
+        notices.append(f"Merged {count(copies, 'training row')} with an equal or nearly equal one, adding the weights.")
     label, table = labels.profile(target or "the label", sample), own.take(first == np.arange(len(first))).table
     copied = np.full(passed, -1)
     copied[own.table.index] = own.table.index[first]

@@ -6,6 +6,8 @@ import numpy as np
 import scipy
 from numpy.typing import NDArray
 
+from eigensieve.phrases import number
+
 Floats = NDArray[np.float64]
 Codes = NDArray[np.int64]
 
@@ -35,6 +37,9 @@ class Estimate:
     value: float
     low: float
     high: float
+
+    def __str__(self) -> str:
+        return f"{number(self.value)} (90% interval {number(self.low)} to {number(self.high)})"
 
 
 @dataclass(frozen=True)
