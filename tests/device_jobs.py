@@ -126,6 +126,7 @@ RANDOM_JOBS = {
     "cross-validation": cross_validated,
     "chains": partial(gap, "lfv", "cross_entropy", steps=40, chains=2, batch_rows=25),
     "quick chains": partial(gap, "lfv", "mse", steps=20, chains=1),
+    "twins": partial(gap, "twin", "cross_entropy", folds=2),
     "probes": partial(gap, "loo", "mse", max_bytes=1),
     "regressor": partial(fitted, regressor, np.sin, grouped=True),
     "regressor with a filter": partial(fitted, regressor, np.sin, filter=filters.Agreement()),

@@ -26,7 +26,7 @@ def write(label=lambda y: y):
 def label_round(run, model, name, rows, labels):
     result = run(f"suggest {model} pool.csv --rows {rows} --out {name}")
     assert result.status == 0
-    assert "halve" in result.err
+    assert "Next: eigensieve update" in result.err
     chosen = pd.read_csv(name, dtype=str)
     assert chosen["y"].isna().all()
     assert list(chosen["id"]) == [f"{int(row) - 1:05}" for row in chosen["pool_row"]]

@@ -38,6 +38,7 @@ def test_dates_count_in_days():
 
 def test_dates_as_text_encode_as_dates_do():
     dates = pd.Series(pd.date_range("2020-01-01", periods=60, freq="250h"))
+    dates[1] = dates[0] + pd.Timedelta("3h")  # even steps that long could follow neither the day nor the week
     assert encoded(dates).shape == (60, 7)  # the trend, and a circle each for the day, the week and the year
     np.testing.assert_array_equal(encoded(dates.dt.strftime("%d/%m/%Y %H:%M")), encoded(dates))
 

@@ -92,6 +92,10 @@ def test_every_kind_of_layer_has_a_twin(name, monkeypatch):
     assert gap.per_row.isfinite().all(), gap
 
 
+def test_fewer_rows_than_folds_are_no_mistake():
+    assert es.generalization_gap(network(), wavy(3), "mse").method == "twin"
+
+
 def test_a_comparison_counts_the_twins_own_error():
     rows = wavy(200)
     first, second = (es.generalization_gap(trained(network(), *rows, 60), rows, "mse", seed=seed) for seed in (0, 1))

@@ -73,7 +73,7 @@ def test_it_is_adapted_exported_and_left_as_it_was(name):
     net, x = TWINS[name](mlp(2))[0] if name in TWINS else CASES[name].build().eval(), torch.randn(40, 4)
     before = net(x).detach()
     fit = es.adapt(net, None, (x, 1.3 * before + 0.03 * x[:, :2]), "mse")
-    assert fit.export(x).relative_departure < 0.3
+    assert fit.export(torch.randn(200, 4)).departure < 0.3 * (fit(x) - before).square().mean().sqrt()
     assert fit(x).equal(fit.requires_grad_(False)(x))
     assert net(x).equal(before)
 

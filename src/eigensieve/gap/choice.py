@@ -6,7 +6,7 @@ from typing import Literal, get_args
 import torch
 from torch import nn
 
-from eigensieve.errors import InputError, check_counts, check_numbers, check_seed, unless_none
+from eigensieve.errors import InputError, check_counts, check_numbers, check_seed, is_count, unless_none
 from eigensieve.gap.closed_forms import ClosedForms
 from eigensieve.gap.cost import bytes_needed, matrix_size, seconds_a_pass, seconds_for_modes, state_cost
 from eigensieve.gap.cross_validation import Retrain, by_retraining, by_twins
@@ -154,6 +154,8 @@ def _leave_one_out_if_it_holds(problem: Problem, probing: Probing) -> Finding | 
 def _refitted(
     problem: Problem, retrain: Retrain | None, folds: int, generator: torch.Generator, progress: Progress
 ) -> Finding:
+    if retrain is None and is_count(folds):  # nobody asked for folds, so very few rows are no mistake
+        folds = min(folds, max(problem.repeats.distinct, 2))
     _check_folds(folds, problem.repeats.distinct)
     a_pass = seconds_a_pass(problem)
     work, times = (

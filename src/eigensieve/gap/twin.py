@@ -34,7 +34,8 @@ def trained_twin(problem: Problem, kept: Tensor, weight_decay: float, generator:
         batches, a_pass = _shuffled(rows, count), max(count, _LEAST_BATCHES)
 
         weights = [each for each in twin.parameters() if each.requires_grad]
-        optimizer = torch.optim.Adam(weights, _LEARNING_RATE, weight_decay=weight_decay, fused=True)
+        is_fused = problem.weights.device.type in ("cpu", "cuda")
+        optimizer = torch.optim.Adam(weights, _LEARNING_RATE, weight_decay=weight_decay, fused=is_fused)
         plateau = torch.optim.lr_scheduler.ReduceLROnPlateau(optimizer, factor=0.3, patience=4, threshold=0.05)
         steps = 0
         while steps < _MOST_PASSES * a_pass and optimizer.param_groups[0]["lr"] > _LAST_LEARNING_RATE:

@@ -141,11 +141,8 @@ class NaturalGradient(torch.optim.Optimizer):
         fresh_loss = None
         if are_blocks(data):
             collocation = self._collocation(data, weights)
-            data, fresh_loss, state = (
-                collocation.blocks,
-                collocation.fresh_loss,
-                replace(state, points=collocation.kept),
-            )
+            data, fresh_loss = collocation.blocks, collocation.fresh_loss
+            state = replace(state, points=collocation.kept)
         if stale is None:
             source = self._source(data, "The batch")
             batch, filter = source.batch_at(weights), options.filter

@@ -101,7 +101,7 @@ def _forecasts(report: Facts, forecasts: Sequence[Forecast], along: str) -> Figu
     axes.fill_between(places, lows, highs, color=_ACCENT, alpha=0.15, linewidth=0)
     axes.plot(places, values, "o-", color=_ACCENT)
     axes.set(xlabel=along, ylabel=words.own_units_name(report), ylim=(0, None))
-    axes.xaxis.get_major_locator().set_params(steps=[1, 2, 5, 10])
+    axes.locator_params("x", steps=[1, 2, 5, 10])
     return figure
 
 
