@@ -92,6 +92,21 @@ def test_every_kind_of_layer_has_a_twin(name, monkeypatch):
     assert gap.per_row.isfinite().all(), gap
 
 
+def test_a_twin_that_gets_nowhere_ends_the_work():
+    class DeadAtBirth(nn.Linear):
+        def reset_parameters(self):
+            self.weight.data.zero_(), self.bias.data.fill_(-1)
+
+    net, x, stages = nn.Sequential(DeadAtBirth(6, 1), nn.ReLU()), torch.randn(50, 6), []
+    net[0].weight.data.fill_(1)
+    gap = es.generalization_gap(
+        net, (x, net(x).detach()), "mse", method="twin", progress=lambda *each: stages.append(each)
+    )
+    assert not gap.reliable
+    assert "stalled" in str(gap)
+    assert stages[-1] == ("Training twins", 0, 5)
+
+
 def test_fewer_rows_than_folds_are_no_mistake():
     assert es.generalization_gap(network(), wavy(3), "mse").method == "twin"
 

@@ -20,11 +20,12 @@ from eigensieve.kernel.running import copy_module
 _LEARNING_RATE, _BATCH_ROWS, _COMPARED_ROWS = 3e-3, 128, 4096
 _STEPS_A_LOOK = 1 / 12  # of the steps so far
 _PATIENT_PASSES, _MOST_PASSES, _LEAST_BATCHES = 20, 600, 10  # a pass counts as at least so many batches
-_LAST_LEARNING_RATE = _LEARNING_RATE / 20
+_WIDE_FROM = 256  # inputs to a unit; Adam moves every weight alike, so past this the rate falls in proportion
+_LAST_SHARE_OF_RATE = 1 / 20
 
 
 def trained_twin(problem: Problem, kept: Tensor, weight_decay: float, generator: torch.Generator) -> nn.Module:
-    """On the rows that `kept` marks. If its loss stalls above the network's, it is returned as it is."""
+    """On the rows that `kept` marks. If its loss stalls near the network's, it is returned as it is."""
     with _seeded(generator, problem.weights.device):
         twin = _reset(copy_module(problem.net))
         rows = kept.nonzero()[:, 0]
@@ -35,20 +36,24 @@ def trained_twin(problem: Problem, kept: Tensor, weight_decay: float, generator:
 
         weights = [each for each in twin.parameters() if each.requires_grad]
         is_fused = problem.weights.device.type in ("cpu", "cuda")
-        optimizer = torch.optim.Adam(weights, _LEARNING_RATE, weight_decay=weight_decay, fused=is_fused)
+        rate = _LEARNING_RATE * _WIDE_FROM / max(_WIDE_FROM, *(each.shape[1:].numel() for each in weights))
+        optimizer = torch.optim.Adam(weights, rate, weight_decay=weight_decay, fused=is_fused)
         plateau = torch.optim.lr_scheduler.ReduceLROnPlateau(optimizer, factor=0.3, patience=4, threshold=0.05)
-        steps = 0
-        while steps < _MOST_PASSES * a_pass and optimizer.param_groups[0]["lr"] > _LAST_LEARNING_RATE:
+        steps, first = 0, None
+        while steps < _MOST_PASSES * a_pass and optimizer.param_groups[0]["lr"] > _LAST_SHARE_OF_RATE * rate:
             _set_mode(twin, training=False)
             losses = [_losses(twin, problem, some).detach() for some in compared.split(problem.chunk_rows)]
             if not (excess := float(torch.cat(losses).mean()) - wanted) > 0:
-                break
+                return twin
+            first = first or excess
             if steps > _PATIENT_PASSES * a_pass:
                 plateau.step(excess)
             _set_mode(twin, training=True)
             for batch in islice(batches, 1 + int(steps * _STEPS_A_LOOK)):
                 _step(twin, optimizer, problem, batch)
                 steps += 1
+    if first and excess > first / 2 and steps > _PATIENT_PASSES * a_pass:  # the other twins would take as long to fail
+        raise RuntimeError(f"its loss stalled at {wanted + excess:.3g}, and the network's is {wanted:.3g}.")
     return twin
 
 
