@@ -90,8 +90,8 @@ class AdaptedModel(LinearizedModel):
         x = without_labels(gather_inputs(x, self.net, network.function))
         head, wanted = head_names(self.net, network, take_rows(x, slice(2))), self.outputs(x)
         matched, held_back = _split(x, wanted)
-        # A network that was far too sure changes by more than is left of its outputs, and only that tells rows apart.
         change = _size(network.outputs(x) - wanted)
+        # Most of a change may be a drop in confidence. Beside that, losing the whole pattern would look small.
         unit = max(min(change, _size(wanted - wanted.mean(0)) or change), _NO_CHANGE * _size(wanted))
         with SWAP_LOCK, frozen_parts_remembered(self.net, update.tangent):
             weights = first_guess(network.function.parameters, update, head)

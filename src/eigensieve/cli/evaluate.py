@@ -70,10 +70,7 @@ def evaluate(
     place = "below" if result.loss < expected.low else "above" if result.loss > expected.high else "inside"
     if baseline is not None:
         show(f"Does it beat the current model? {words.beats_baseline(measured)}")
-    loss, expectation = (
-        words.in_own_units(measured, result.loss),
-        words.with_interval(measured, expected),
-    )
+    loss, expectation = words.in_own_units(measured, result.loss), words.with_interval(measured, expected)
     show(f"Measured on {result.rows:,} rows, with 90% intervals:")
     show(words.metric_list({name: each for name, each in measured.metrics.items() if name != "rmse"}))
     show(f"The {words.own_units_name(measured)} is {loss}. That is {place} the {expectation} that the model expected.")

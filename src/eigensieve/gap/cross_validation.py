@@ -40,7 +40,7 @@ def by_retraining(
 
 def by_twins(problem: Problem, folds: int, generator: torch.Generator, progress: Progress) -> Finding:
     # Any other stated decay, such as AdamW's, would keep a twin from ever fitting as closely.
-    decay = problem.ridge / problem.rows if problem.is_balanced else 0.0
+    decay = problem.weight_decay if problem.is_balanced else 0.0
     train = partial(trained_twin, problem, weight_decay=decay, generator=generator)
     try:
         refits = _Refits.of(problem, train, folds, generator, partial(progress, "Training twins"))
@@ -48,11 +48,11 @@ def by_twins(problem: Problem, folds: int, generator: torch.Generator, progress:
         note = f"A copy of the network could not be trained: {error}"
         return Finding("twin", torch.full_like(problem.losses, torch.nan), None, notes=(note,))
     per_row, distance = refits.held_out - refits.trained_on, refits.distance()
-    gap, luck = abs(float(per_row.mean())), problem.repeats.standard_error(refits.held_out) + problem.rounding
+    gap = abs(float(per_row.mean()))
+    standard_error = problem.repeats.standard_error(refits.held_out) + problem.rounding
+    finding = refits.finding("twin", per_row, max(_TWIN_ERROR * distance, _LEAST_TWIN_ERROR) * gap)
     # Twins of a barely trained network differ by their random start, which matters little while the gap is so small.
-    return refits.finding("twin", per_row, max(_TWIN_ERROR * distance, _LEAST_TWIN_ERROR) * gap).checked(
-        unlikeness=distance * gap / (gap + luck)
-    )
+    return finding.checked(disagreement=distance * gap / (gap + standard_error))
 
 
 @dataclass(frozen=True)

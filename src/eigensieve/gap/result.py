@@ -182,9 +182,11 @@ class Gap:
         verdict = "reliable" if self.reliable else "not reliable"
         interval = f"90% interval {self.low:.3g} to {self.high:.3g}"
         headline = f"gap {self.value:.3g} {self.unit} ({interval}), by {self.method}: {verdict}"
-        value, low, high = (self.training_loss + each for each in (self.value, self.low, self.high))
-        test_loss = f"training loss {self.training_loss:.3g}, expected test loss {Estimate(value, low, high)}"
-        return "\n".join([headline, *[test_loss] * self.reliable, *self.notes])
+        lines = [headline]
+        if self.reliable:
+            test_loss = Estimate(*(self.training_loss + each for each in (self.value, self.low, self.high)))
+            lines.append(f"training loss {self.training_loss:.3g}, expected test loss {test_loss}")
+        return "\n".join([*lines, *self.notes])
 
 
 def _alike(targets: Tensor, others: Tensor) -> bool:

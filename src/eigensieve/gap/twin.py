@@ -18,10 +18,10 @@ from eigensieve.kernel.rows import as_arguments, map_tensors, take_rows
 from eigensieve.kernel.running import copy_module
 
 _LEARNING_RATE, _BATCH_ROWS, _COMPARED_ROWS = 3e-3, 128, 4096
-_STEPS_A_LOOK = 1 / 12  # of the steps so far
-_PATIENT_PASSES, _MOST_PASSES, _LEAST_BATCHES = 20, 600, 10  # a pass counts as at least so many batches
+_STEPS_PER_CHECK = 1 / 12  # of the steps so far
+_WARM_UP_PASSES, _MOST_PASSES, _LEAST_BATCHES = 20, 600, 10  # a pass counts as at least so many batches
 _WIDE_FROM = 256  # inputs to a unit; Adam moves every weight alike, so past this the rate falls in proportion
-_LAST_SHARE_OF_RATE = 1 / 20
+_LEAST_RATE_FACTOR = 1 / 20
 
 
 def trained_twin(problem: Problem, kept: Tensor, weight_decay: float, generator: torch.Generator) -> nn.Module:
@@ -32,7 +32,7 @@ def trained_twin(problem: Problem, kept: Tensor, weight_decay: float, generator:
         compared = rows[torch.randperm(len(rows))[:_COMPARED_ROWS]]
         wanted, size = float(problem.losses[compared].mean()), min(_BATCH_ROWS, problem.chunk_rows)
         count = max(min(math.ceil(len(rows) / size), len(rows) // 2), 1)  # BatchNorm needs two rows
-        batches, a_pass = _shuffled(rows, count), max(count, _LEAST_BATCHES)
+        batches, epoch_steps = _shuffled(rows, count), max(count, _LEAST_BATCHES)
 
         weights = [each for each in twin.parameters() if each.requires_grad]
         is_fused = problem.weights.device.type in ("cpu", "cuda")
@@ -40,19 +40,20 @@ def trained_twin(problem: Problem, kept: Tensor, weight_decay: float, generator:
         optimizer = torch.optim.Adam(weights, rate, weight_decay=weight_decay, fused=is_fused)
         plateau = torch.optim.lr_scheduler.ReduceLROnPlateau(optimizer, factor=0.3, patience=4, threshold=0.05)
         steps, first = 0, None
-        while steps < _MOST_PASSES * a_pass and optimizer.param_groups[0]["lr"] > _LAST_SHARE_OF_RATE * rate:
+        while steps < _MOST_PASSES * epoch_steps and optimizer.param_groups[0]["lr"] > _LEAST_RATE_FACTOR * rate:
             _set_mode(twin, training=False)
             losses = [_losses(twin, problem, some).detach() for some in compared.split(problem.chunk_rows)]
             if not (excess := float(torch.cat(losses).mean()) - wanted) > 0:
                 return twin
             first = first or excess
-            if steps > _PATIENT_PASSES * a_pass:
+            if steps > _WARM_UP_PASSES * epoch_steps:
                 plateau.step(excess)
             _set_mode(twin, training=True)
-            for batch in islice(batches, 1 + int(steps * _STEPS_A_LOOK)):
+            for batch in islice(batches, 1 + int(steps * _STEPS_PER_CHECK)):
                 _step(twin, optimizer, problem, batch)
                 steps += 1
-    if first and excess > first / 2 and steps > _PATIENT_PASSES * a_pass:  # the other twins would take as long to fail
+    # The other twins would take as long to fail.
+    if first and excess > first / 2 and steps > _WARM_UP_PASSES * epoch_steps:
         raise RuntimeError(f"its loss stalled at {wanted + excess:.3g}, and the network's is {wanted:.3g}.")
     return twin
 

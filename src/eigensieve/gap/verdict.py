@@ -64,7 +64,7 @@ LIMITS = {
         "not stand for it. A `retrain` must repeat the network's own training, from the same kind of start.",
         high=1.0,
     ),
-    "unlikeness": Limit(
+    "disagreement": Limit(
         "The network is {:.2g} times as far from its twins as they are from each other. It was pretrained, or trained "
         "in a way that they do not repeat, so their gap need not be its own.",
         high=1.6,
@@ -114,13 +114,13 @@ def _copies(problem: Problem) -> list[str]:
 def _interval(finding: Finding, problem: Problem) -> tuple[float, float]:
     """The training loss is known, so the gap is as uncertain as the test loss. That is a mean of skewed losses."""
     left_out, repeats = problem.losses + finding.per_row, problem.repeats
-    test_loss, luck = float(left_out.mean()), repeats.standard_error(left_out)
+    test_loss, standard_error = float(left_out.mean()), repeats.standard_error(left_out)
     if math.isnan(test_loss):
         return math.nan, math.nan
     if finding.method != "twin" and test_loss > 0:  # a twin's own error was measured with this in it
         # Left-out losses share their training rows. For least squares, that adds the gap's share to their variance.
-        luck *= (2 - min(problem.training_loss / test_loss, 1)) ** 0.5
-    low, high = positive_interval(test_loss, math.hypot(luck, finding.own_error), repeats.distinct)
+        standard_error *= (2 - min(problem.training_loss / test_loss, 1)) ** 0.5
+    low, high = positive_interval(test_loss, math.hypot(standard_error, finding.own_error), repeats.distinct)
     return low - problem.training_loss, high - problem.training_loss
 
 
